@@ -42,6 +42,7 @@ def start_child(
         is_sample=parent.is_sample,
         started_by_id=parent.started_by_id,
         started_by_name=parent.started_by_name,
+        token_name=parent.token_name,
     )
     append_messages(child, [{"role": "user", "content": task}])
     data = {"agent": agent, "name": agent, "task": task, "invocation_id": str(child.id), "status": "running"}

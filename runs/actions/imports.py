@@ -57,7 +57,7 @@ def _session(trajectory: Trajectory, by: Caller) -> Session:
     key = f"import:{trajectory.session_key}"
     if len(key) > limits.NAME_LENGTH:
         key = f"import:{uuid.uuid5(uuid.NAMESPACE_OID, ascii(key))}"
-    return Session.objects.exclude(key="").get_or_create(project=by.project, key=key)[0]
+    return Session.objects.exclude(key="").get_or_create(project=by.project, key=key, token_name="")[0]
 
 
 def _store(trajectory: Trajectory, origin: Json, by: Caller, **place: Any) -> Invocation:

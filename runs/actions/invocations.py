@@ -39,15 +39,16 @@ def start_run(
     by.require(OPERATORS, "start a run")
     invocation = Invocation.objects.create(
         project=by.project,
-        session=_free_session(session_id, by) if session_id else Session.objects.create(project=by.project),
+        session=_free_session(session_id, by) if session_id else _new_session(by),
         agent=exact.check_name(agent, "agent"),
         driver=driver,
         state=State.RUNNING,
         input=input,
         title=title_of(input),
         is_sample=settings.SAYSO_DEMO,
-        started_by=by.user,
+        started_by_id=by.starter_id,
         started_by_name=by.name,
+        token_name=by.token_name,
         **fields,
     )
     if invocation.runs_in_worker:
@@ -62,6 +63,10 @@ def start_run(
 
 def title_of(text: str | None) -> str:
     return " ".join((text or "")[: limits.NAME_LENGTH].split())
+
+
+def _new_session(by: Caller) -> Session:
+    return Session.objects.create(project=by.project, token_name=by.token_name)
 
 
 def _free_session(session_id: UUID, by: Caller) -> Session:

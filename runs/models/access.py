@@ -52,6 +52,14 @@ class Token(models.Model):
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="tokens")
     user = models.ForeignKey(User, models.CASCADE, null=True, blank=True, related_name="tokens")
+    owner = models.ForeignKey(
+        User,
+        models.SET_NULL,
+        null=True,
+        blank=True,
+        related_name="owned_tokens",
+        help_text="Counts as the starter of an agent token's runs.",
+    )
     name = Name()
     digest = models.CharField(max_length=64, unique=True)
     hint = models.CharField(max_length=4, help_text="The token's last characters.")
@@ -108,6 +116,18 @@ class Caller:
     @property
     def may_answer(self) -> bool:
         return self.role in ANSWERERS and self.user is not None
+
+    @property
+    def token_name(self) -> str:
+        """An agent token's name, which owns what the token opens. Empty for people, whose tokens own none."""
+        return self.name if self.role == AGENT else ""
+
+    @property
+    def starter_id(self) -> int | None:
+        """The user who counts as having started this caller's runs."""
+        if self.user:
+            return self.user.pk
+        return self.token.owner_id if self.token else None
 
     def require(self, roles: tuple[str, ...], to: str) -> None:
         if self.role not in roles:

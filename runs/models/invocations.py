@@ -35,12 +35,15 @@ class Session(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     project = models.ForeignKey(Project, models.CASCADE, related_name="sessions")
     key = Name(help_text="What an outside system calls this conversation, such as an AG-UI thread.")
+    token_name = Name(help_text="The name of the agent token that opened it. Empty if a person did.")
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
         constraints = [
             models.UniqueConstraint(
-                fields=["project", "key"], condition=~models.Q(key=""), name="one_session_per_key"
+                fields=["project", "key", "token_name"],
+                condition=~models.Q(key=""),
+                name="one_session_per_key",
             )
         ]
 
@@ -89,6 +92,7 @@ class Invocation(SavedDirectly):
 
     started_by = models.ForeignKey(User, models.SET_NULL, null=True, blank=True, related_name="+")
     started_by_name = Name()
+    token_name = Name(help_text="The name of the agent token that started it. Empty if a person did.")
     created_at = models.DateTimeField(default=timezone.now)
     queued_at = models.DateTimeField(null=True, blank=True, help_text="When the last wake-up was sent.")
     active_at = models.DateTimeField(default=timezone.now, help_text="The last sign of life.")
@@ -102,6 +106,7 @@ class Invocation(SavedDirectly):
             models.Index(fields=["project", "-created_at", "-id"]),
             models.Index(fields=["project", "agent", "-created_at", "-id"]),
             models.Index(fields=["project", "state", "-created_at", "-id"]),
+            models.Index(fields=["project", "token_name", "-created_at", "-id"]),
             models.Index(fields=["state", "driver"]),
             models.Index(fields=["project", "task_key"]),
         ]
@@ -142,11 +147,12 @@ class Invocation(SavedDirectly):
 
 
 class Guidance(models.Model):
-    """Text that a person sent to a running agent."""
+    """Text that a person, or a program with an agent token, sent to a running agent."""
 
     invocation = models.ForeignKey(Invocation, models.CASCADE, related_name="guidance")
     text = SafeText()
     author = Name()
+    is_from_token = models.BooleanField(default=False, help_text="If so, `author` names an agent token.")
     created_at = models.DateTimeField(default=timezone.now)
     delivered_at = models.DateTimeField(null=True, blank=True)
 

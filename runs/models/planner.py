@@ -23,7 +23,7 @@ LARGE_TABLES = (
 # Columns that many rows share, and into how many parts each cuts a table. It is their order that counts.
 PARTS = {
     **dict.fromkeys(("driver", "risk", "resolved_by_id", "user_id", "group_id", "queue_id"), 2),
-    **dict.fromkeys(("agent", "tool_name", "action", "rater"), 4),
+    **dict.fromkeys(("agent", "tool_name", "action", "rater", "token_name"), 4),
     "status": 5,
     "project_id": 10,
     "parent_id": 12,  # Mostly NULL. `IS NULL` counts as twice the rows, and must lose to the project.

@@ -1,0 +1,43 @@
+"""Give what agent tokens opened to their names. The audit tells a token from a person of the same name."""
+
+from django.db import migrations
+from django.db.models import Exists, OuterRef, Subquery
+
+
+def name_owners(apps, schema_editor):
+    runs = apps.get_model("runs", "Invocation").objects
+    by_tokens = apps.get_model("runs", "AuditEntry").objects.filter(role="agent", action="run.started")
+    for column in ("id", "root_id"):
+        started = by_tokens.filter(invocation_id=OuterRef(column))
+        runs.filter(Exists(started)).update(token_name=Subquery(started.values("actor")[:1]))
+
+    own = runs.filter(session=OuterRef("pk"), parent=None).order_by("created_at")
+    sessions = apps.get_model("runs", "Session").objects.filter(Exists(own))
+    sessions.update(token_name=Subquery(own.values("token_name")[:1]))
+
+
+def mark_guidance(apps, schema_editor):
+    entries, guidance, blocks, events = (
+        apps.get_model("runs", name).objects for name in ("AuditEntry", "Guidance", "Block", "Event")
+    )
+    for entry in entries.filter(role="agent", action="run.steered").iterator():
+        steered = apps.get_model("runs", "Invocation").objects.filter(id=entry.invocation_id).first()
+        if steered is None:
+            continue
+        sent = guidance.filter(invocation__session=steered.session_id, author=entry.actor)
+        for each in sent.filter(text=entry.detail["text"].strip()):
+            guidance.filter(pk=each.pk).update(is_from_token=True)
+            place = {"invocation": each.invocation_id, "block_id": f"guidance-{each.pk}"}
+            for block in blocks.filter(**place):
+                blocks.filter(pk=block.pk).update(snapshot=block.snapshot | {"is_from_token": True})
+            for event in events.filter(**place, op="apply"):
+                events.filter(pk=event.pk).update(data=event.data | {"is_from_token": True})
+
+
+class Migration(migrations.Migration):
+    dependencies = [("runs", "0003_token_names")]
+
+    operations = [
+        migrations.RunPython(name_owners, migrations.RunPython.noop),
+        migrations.RunPython(mark_guidance, migrations.RunPython.noop),
+    ]
