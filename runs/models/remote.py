@@ -15,6 +15,7 @@ class Dialect(models.TextChoices):
     SPEC = "spec", "AG-UI specification"
     BATCHED = "langchain-batched", "LangChain middleware, batched"
     PER_CALL = "langchain-per-call", "LangChain middleware, per call"
+    AGENT_INBOX = "langchain-inbox", "LangChain Agent Inbox"
     BARE = "langgraph", "Bare LangGraph interrupt()"
 
 
@@ -26,6 +27,9 @@ class RemoteAgent(models.Model):
     header_names = ExactJSON(default=list)
     sealed_headers = models.TextField(editable=False)
     timeout = models.FloatField(default=120, help_text="Seconds of silence after which a stream has stalled.")
+    # AG-UI does not carry what the agent's model is given, so an admin may state it for training data.
+    system_prompt = SafeText()
+    tools = ExactJSON(help_text="In OpenAI's chat form. Null if neither they nor the prompt were stated.")
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
