@@ -12,22 +12,23 @@ if TYPE_CHECKING:
     from cryptography.fernet import Fernet
 
 
-def seal(value: Any) -> str:
-    return _fernet().encrypt(json.dumps(value).encode()).decode()
+def seal(value: Any, *, key: str = "") -> str:
+    """With a `key`, unsealing takes both it and the secret key."""
+    return _fernet(key).encrypt(json.dumps(value).encode()).decode()
 
 
-def unseal(sealed: str) -> Any:
+def unseal(sealed: str, *, key: str = "") -> Any:
     from cryptography.fernet import InvalidToken
 
     try:
-        return json.loads(_fernet().decrypt(sealed))
+        return json.loads(_fernet(key).decrypt(sealed))
     except InvalidToken:
         raise Conflict(
             "A stored credential was encrypted with another secret key. Restore that key, or enter it again."
         ) from None
 
 
-def _fernet() -> "Fernet":
+def _fernet(key: str) -> "Fernet":
     from cryptography.fernet import Fernet
 
-    return Fernet(base64.urlsafe_b64encode(salted_hmac("sayso.sealing", "", algorithm="sha256").digest()))
+    return Fernet(base64.urlsafe_b64encode(salted_hmac("sayso.sealing", key, algorithm="sha256").digest()))

@@ -24,7 +24,7 @@ def panel(request: PageRequest, asked: HitlRequest) -> HttpResponse:
     return screen.show(asked)
 
 
-@page(ANSWERERS, model=HitlRequest, methods=("POST",))
+@page(ANSWERERS, model=HitlRequest, methods=("POST",), idempotent=True)
 def send_answer(request: PageRequest, asked: HitlRequest) -> HttpResponse:
     screen, form = Screen(request), AnswerForm(asked, request.POST)
     try:

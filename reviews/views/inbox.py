@@ -39,19 +39,19 @@ def detail(request: PageRequest, asked: HitlRequest) -> HttpResponse:
     return screen.show(asked)
 
 
-@page(ANSWERERS, methods=("POST",))
+@page(ANSWERERS, methods=("POST",), idempotent=True)
 def next_request(request: PageRequest) -> HttpResponse:
     return Screen(request).show_next()
 
 
-@page(ANSWERERS, model=HitlRequest, methods=("POST",))
+@page(ANSWERERS, model=HitlRequest, methods=("POST",), idempotent=True)
 def skip(request: PageRequest, asked: HitlRequest) -> HttpResponse:
     screen = Screen(request)
     screen.skip(asked)
     return screen.show_next(skipped=asked)
 
 
-@page(ANSWERERS, model=HitlRequest, methods=("POST",))
+@page(ANSWERERS, model=HitlRequest, methods=("POST",), idempotent=True)
 def claim(request: PageRequest, asked: HitlRequest) -> HttpResponse:
     tab = Screen(request).tab
     if "take_over" in request.GET:
@@ -60,7 +60,7 @@ def claim(request: PageRequest, asked: HitlRequest) -> HttpResponse:
     return HttpResponse(status=204)
 
 
-@page(ANSWERERS, methods=("POST",))
+@page(ANSWERERS, methods=("POST",), idempotent=True)
 def release(request: PageRequest) -> HttpResponse:
     claims.release(Screen(request).tab, by=request.caller)
     return HttpResponse(status=204)

@@ -1,7 +1,7 @@
 """What all pages share: who is looking, in which project, and how a refusal is shown."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from django.conf import settings
@@ -18,7 +18,9 @@ from runs.models import Caller, HitlRequest, Project, Status
 from runs.models.access import ADMINS, ANSWERERS, PEOPLE, projects_of
 from runs.protocol.errors import Forbidden, NotFound, Refused, Unauthenticated
 from runs.protocol.exact import Json
+from runs.views.confirmation import Unconfirmed
 from runs.views.errors import refusal
+from runs.views.once import respond_once
 
 View = Callable[..., HttpResponseBase]
 
@@ -50,15 +52,28 @@ class PageRequest(HttpRequest):
 
 
 def page(
-    roles: tuple[str, ...], *, model: type[Model] | None = None, methods: tuple[str, ...] = ("GET",)
+    roles: tuple[str, ...],
+    *,
+    model: type[Model] | None = None,
+    methods: tuple[str, ...] = ("GET",),
+    idempotent: bool = False,
 ) -> Callable[[View], View]:
     """Guard a view, and set `request.caller`.
 
     With `model`, the URL's `id` becomes the view's second argument, and that row's `project` is the
     caller's: a link works whichever project was last open, and is a 404 for anyone outside it.
+
+    A POST that is sent twice acts once, which costs two small writes. `idempotent` saves them, for a view
+    whose action already ignores a repeat.
     """
 
     def decorate(view: View) -> View:
+        def respond(request: PageRequest, **kwargs: Any) -> HttpResponseBase:
+            rows = [_find(model, kwargs.pop("id"))] if model else []
+            request.caller = _caller(request, rows[0].project if rows else None)
+            request.caller.require(roles, "open this page" if request.method == "GET" else "do this")
+            return view(request, *rows, **kwargs)
+
         @require_http_methods([*methods, "HEAD"] if "GET" in methods else list(methods))
         @wraps(view)
         def guarded(request: PageRequest, **kwargs: Any) -> HttpResponseBase:
@@ -67,15 +82,19 @@ def page(
                     return refusal(request, Unauthenticated("You are signed out, so nothing was sent."))
                 return redirect_to_login(request.get_full_path())
             try:
-                rows = [_find(model, kwargs.pop("id"))] if model else []
-                request.caller = _caller(request, rows[0].project if rows else None)
-                request.caller.require(roles, "open this page" if request.method == "GET" else "do this")
-                response = view(request, *rows, **kwargs)
+                if request.method == "POST" and not idempotent:
+                    # Around the search for the row too, which a repeated deletion would not find.
+                    response = respond_once(request, partial(respond, request, **kwargs))
+                else:
+                    response = respond(request, **kwargs)
+            except Unconfirmed as question:
+                response = question.response
             except Refused as error:
                 response = refusal(request, error)
             add_never_cache_headers(response)
             return response
 
+        guarded.methods = methods  # type: ignore[attr-defined]  # Tests find every form by it.
         return guarded
 
     return decorate

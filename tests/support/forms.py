@@ -44,3 +44,10 @@ def labelled(html, **values):
     """Values by the name of the first typed field with each label."""
     find = r'<label [^>]*for="([^"]+)">{}</label>'
     return {re.search(find.format(label), html, re.IGNORECASE)[1]: value for label, value in values.items()}
+
+
+def confirmed(client, url, data=None, **options):
+    """Post a form that must ask first, and agree."""
+    question = client.post(url, data, **options)
+    assert question.status_code == 428, question.text
+    return client.post(url, (data or {}) | {"_confirmed": fields_of(question.text)["_confirmed"]}, **options)

@@ -1,0 +1,52 @@
+"""The record of which forms have been sent, and of what each was answered.
+
+A submission is named by a text that only its browser can repeat. The database holds a digest of that text,
+and a reply encrypted with a key made from it, so even the server cannot read a stored reply by itself.
+"""
+
+import hashlib
+
+from django.db import IntegrityError, transaction
+from django.db.models import QuerySet
+
+from runs.models.replies import StoredReply
+from runs.protocol.exact import Json
+from runs.sealing import seal, unseal
+
+UNFINISHED = 0  # In place of an HTTP status.
+
+
+def claim(submission: str) -> bool:
+    """True for one caller only, in any process. It commits at once, so that no view runs under its lock."""
+    try:
+        with transaction.atomic():
+            StoredReply.objects.create(key=_key(submission), status=UNFINISHED)
+    except IntegrityError:
+        return False
+    return True
+
+
+@transaction.atomic
+def release(submission: str) -> None:
+    """Let the submission be sent again, since it changed nothing."""
+    _row(submission).delete()
+
+
+@transaction.atomic
+def store_reply(submission: str, status: int, reply: Json) -> None:
+    _row(submission).update(status=status, body=seal(reply, key=submission).encode())
+
+
+def find_reply(submission: str) -> tuple[int, Json] | None:
+    """The status and the reply. None if nobody has claimed the submission."""
+    if (stored := _row(submission).first()) is None:
+        return None
+    return stored.status, unseal(bytes(stored.body).decode(), key=submission) if stored.body else {}
+
+
+def _row(submission: str) -> QuerySet[StoredReply]:
+    return StoredReply.objects.filter(key=_key(submission))
+
+
+def _key(submission: str) -> str:
+    return hashlib.sha256(f"form\n{submission}".encode()).hexdigest()

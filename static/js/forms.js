@@ -1,0 +1,77 @@
+// The browser's half of sending a form once (runs/views/once.py) and of asking first (confirmation.py).
+"use strict";
+
+(() => {
+  const { on, make } = sayso;
+  const DOUBLE_CLICK_MS = 1000;
+  const newNonce = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+  let sendings = new WeakMap(); // A form or a button → its nonce, and when it was last sent or answered.
+
+  function sendingOf(source) {
+    if (!sendings.has(source)) sendings.set(source, { nonce: newNonce() });
+    return sendings.get(source);
+  }
+
+  // Whole pages. A form keeps its nonce for as long as its page is shown.
+
+  addEventListener("submit", (event) => {
+    const form = event.target;
+    if (event.defaultPrevented || form.method !== "post") return;
+    const sending = sendingOf(form);
+    // A second request would cut off the first one's reply, which may carry a new session cookie.
+    if (event.timeStamp - sending.sentAt < DOUBLE_CLICK_MS && event.submitter === sending.button) return event.preventDefault();
+    Object.assign(sending, { sentAt: event.timeStamp, button: event.submitter });
+    if (!form.elements._once) form.append(make("input", { type: "hidden", name: "_once" }));
+    form.elements._once.value = sending.nonce;
+  });
+
+  addEventListener("pageshow", ({ persisted }) => persisted && (sendings = new WeakMap()));
+
+  // htmx. The nonce stays until a reply has come, so a retry after a lost reply repeats it.
+
+  on("htmx:config:request", ({ detail: { ctx } }) => {
+    // What is posted while someone types is a preview.
+    if (ctx.request.method !== "POST" || ["input", "load"].includes(ctx.sourceEvent?.type)) return;
+    if (performance.now() - sendingOf(ctx.sourceElement).answeredAt > DOUBLE_CLICK_MS) sendings.delete(ctx.sourceElement);
+    ctx.request.body.set("_once", sendingOf(ctx.sourceElement).nonce);
+  });
+
+  on("htmx:after:request", (event) => {
+    const { ctx } = event.detail;
+    if (ctx.request.method !== "POST") return;
+    if (ctx.response.status < 500 && !ctx.hx.redirect) sendingOf(ctx.sourceElement).answeredAt = performance.now();
+    if (ctx.response.status !== 428) return;
+    event.preventDefault();
+    askFirst(ctx);
+  });
+
+  on("input", ({ target }) => sendings.get(target.form)?.answeredAt && sendings.delete(target.form));
+
+  // The second click of a double click must not press a button that took the first one's place.
+  let clicked;
+  document.addEventListener("click", (event) => {
+    const button = event.target.closest("button");
+    if (event.detail < 2) clicked = button;
+    else if (button !== clicked && button?.matches("[hx-post], form button:not([type=button])")) {
+      event.preventDefault();
+      event.stopImmediatePropagation();
+    }
+  }, true);
+
+  // Asking first
+
+  function askFirst({ text, sourceElement: source, request }) {
+    if (document.getElementById("confirmation")) return;
+    const dialog = make("dialog", { innerHTML: text });
+    dialog.setAttribute("aria-labelledby", "confirmation-title");
+    dialog.addEventListener("close", () => {
+      const values = Object.fromEntries(new FormData(dialog.querySelector("form")));
+      dialog.remove();
+      if (!dialog.returnValue) return;
+      // A live update may have replaced the button meanwhile.
+      htmx.ajax("POST", request.action, source.isConnected ? { source, values } : { values, swap: "none" });
+    });
+    document.body.append(dialog);
+    dialog.showModal();
+  }
+})();
