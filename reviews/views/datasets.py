@@ -22,6 +22,7 @@ from reviews.views.downloads import download
 from runs.models.access import ADMINS
 from runs.protocol.errors import Conflict, Invalid
 from runs.protocol.exact import Json
+from runs.views.confirmation import ask_first
 from runs.views.pages import PageRequest, page
 
 PREVIEW_RUNS = 200
@@ -117,6 +118,11 @@ def snapshot_file(request: PageRequest, snapshot: Snapshot, file: str) -> HttpRe
 
 @page(ADMINS, model=Snapshot, methods=("POST",))
 def delete_snapshot(request: PageRequest, snapshot: Snapshot) -> HttpResponse:
+    effects = [
+        "Its files can no longer be downloaded.",
+        "The runs and labels that it was made from are kept.",
+    ]
+    ask_first(request, f"Delete {snapshot}?", effects, button="Delete the snapshot", back="/datasets/")
     actions.delete_snapshot(snapshot, by=request.caller)
     messages.success(request, f"The snapshot {snapshot} was deleted.")
     return redirect("/datasets/")

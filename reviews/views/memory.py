@@ -17,6 +17,7 @@ from runs.models.memory import Memory, search_memories
 from runs.protocol.errors import Invalid
 from runs.protocol.secrets import mask, redact, secrets_among
 from runs.templatetags.text import plain
+from runs.views.confirmation import ask_first
 from runs.views.pages import PageRequest, page
 
 HERE = "/settings/memory/"
@@ -36,6 +37,8 @@ def listing(request: PageRequest) -> HttpResponse:
 @page(ANSWERERS, model=Memory, methods=("GET", "POST"))
 def change(request: PageRequest, memory: Memory) -> HttpResponse:
     if "delete" in request.POST:
+        effects = [f"{memory.agent} no longer recalls: {memory.text}"]
+        ask_first(request, "Delete this memory?", effects, button="Delete the memory", back=request.path)
         memories.forget(memory, by=request.caller)
         messages.success(request, f"{memory.agent} has forgotten it.")
         return redirect(HERE)

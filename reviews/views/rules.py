@@ -24,6 +24,7 @@ from runs.protocol import secrets
 from runs.protocol.conditions import WORDS
 from runs.protocol.errors import NotFound
 from runs.protocol.exact import Json
+from runs.views.confirmation import ask_first
 from runs.views.pages import PageRequest, page
 
 PER_PAGE = 50
@@ -88,6 +89,8 @@ def rule_page(request: PageRequest, rule: Rule) -> HttpResponse:
 
 @page(ANSWERERS, model=Rule, methods=("POST",))
 def delete_rule(request: PageRequest, rule: Rule) -> HttpResponse:
+    effects = [f"This no longer holds: {rule.sentence}", "Requests that are waiting now do not change."]
+    ask_first(request, "Delete this rule?", effects, button="Delete the rule", back=rule.get_absolute_url())
     actions.delete_rule(rule, by=request.caller)
     messages.success(request, f"The rule “{rule}” is deleted.")
     return redirect("/rules/?show=sessions" if rule.session_id else "/rules/")

@@ -11,6 +11,7 @@ from runs.models.remote import Dialect, RemoteAgent
 from runs.protocol.errors import Conflict, Invalid, Refused
 from runs.protocol.exact import Json
 from runs.starting import register_remote
+from runs.views.confirmation import ask_first
 from runs.views.pages import PageRequest, page
 
 HOME = "/settings/agents/"
@@ -38,6 +39,13 @@ def change_agent(request: PageRequest, agent: RemoteAgent) -> HttpResponse:
     if request.method == "POST":
         try:
             if "remove" in request.POST:
+                effects = [
+                    "Its address and headers are deleted, so it can no longer run.",
+                    "Its runs are kept.",
+                ]
+                ask_first(
+                    request, f"Remove {agent.name}?", effects, button="Remove the agent", back=request.path
+                )
                 remote_agents.remove(agent, by=request.caller)
                 messages.success(request, f"{agent.name} was removed. Its runs are kept.")
             else:

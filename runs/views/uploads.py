@@ -9,6 +9,7 @@ from runs.importers.files import reading_order
 from runs.importers.registry import format_named, formats
 from runs.models.access import PEOPLE
 from runs.models.uploads import Upload
+from runs.views.confirmation import ask_first
 from runs.views.pages import PageRequest, page
 
 
@@ -28,6 +29,8 @@ def uploads(request: PageRequest) -> HttpResponse:
 
 @page(PEOPLE, model=Upload, methods=("POST",))
 def stop(request: PageRequest, upload: Upload) -> HttpResponse:
+    effects = ["The rest of its files are not read.", "The runs imported so far are kept."]
+    ask_first(request, f"Stop importing {upload}?", effects, button="Stop the import", back="/runs/import/")
     stop_upload(upload, by=request.caller)
     return redirect("/runs/import/")
 

@@ -6,6 +6,7 @@ from reviews.reports.backtest import backtest
 from reviews.reports.suggestions import suggest
 from runs.actions.control import abort
 from runs.models import AuditEntry, Rule, Via
+from tests.support.forms import confirmed
 from tests.support.runs import ask, external_run, fresh
 from tests.support.teams import add_group, add_rule, refund, say
 
@@ -191,5 +192,5 @@ def test_reviewers_read_rules_and_their_spot_checks_but_change_none(admin, revie
     for path in ("/rules/new/", url, f"{url}delete/"):
         assert reviewer.pages.post(path, TYPED | {"save": ""}).status_code == 403
     assert outsider.pages.get(url).status_code == 404
-    admin.pages.post(f"{url}delete/")
+    confirmed(admin.pages, f"{url}delete/")
     assert not Rule.objects.exists()

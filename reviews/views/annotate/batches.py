@@ -21,6 +21,7 @@ from runs.models.access import ADMINS, PEOPLE
 from runs.protocol.errors import Invalid
 from runs.protocol.exact import Json
 from runs.search.filters import chosen_filters, filter_runs
+from runs.views.confirmation import ask_first
 from runs.views.pages import PageRequest, page
 
 PER_PAGE = 50
@@ -111,6 +112,11 @@ def project_quality(request: PageRequest) -> HttpResponse:
 @page(ADMINS, model=Batch, methods=("GET", "POST"))
 def batch_page(request: PageRequest, batch: Batch) -> HttpResponse:
     if "delete" in request.POST:
+        effects = [
+            "Its list of items, its gold items and its progress are deleted.",
+            "Its labels stay on the runs.",
+        ]
+        ask_first(request, f"Delete {batch}?", effects, button="Delete the batch", back=request.path)
         actions.delete_batch(batch, by=request.caller)
         messages.success(request, f"{batch} was deleted. Its labels stay on the runs.")
         return redirect("/annotate/")

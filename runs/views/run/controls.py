@@ -11,6 +11,7 @@ from runs.models import Invocation
 from runs.models.access import ANSWERERS
 from runs.protocol.errors import Conflict, Invalid
 from runs.starting import start_agent
+from runs.views.confirmation import ask_first
 from runs.views.pages import PageRequest, page
 
 VERBS = {"pause": control.pause, "resume": control.resume, "abort": control.abort, "retry": control.retry}
@@ -18,6 +19,12 @@ VERBS = {"pause": control.pause, "resume": control.resume, "abort": control.abor
 
 @page(ANSWERERS, model=Invocation, methods=("POST",))
 def act(request: PageRequest, run: Invocation, verb: str) -> HttpResponse:
+    if verb == "abort" and not run.has_ended:
+        effects = [
+            "It ends now, with its sub-agents, and cannot go on.",
+            "Its waiting requests are cancelled.",
+        ]
+        ask_first(request, "Abort this run?", effects, button="Abort the run", back=run.get_absolute_url())
     VERBS[verb](run, by=request.caller)
     return _done(request, run)
 

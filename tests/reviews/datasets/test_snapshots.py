@@ -3,6 +3,7 @@ import json
 import re
 
 from runs.models import Invocation
+from tests.support.forms import confirmed
 from tests.support.labels import label, refund_run
 
 
@@ -66,7 +67,7 @@ def test_the_page_previews_downloads_and_freezes(agent, annotator, admin, outsid
     assert b"I refunded the lamp." in admin.pages.get(link).getvalue()
     assert outsider.pages.get(link).status_code == 404
     assert "never changes" in admin.pages.post("/datasets/?format=dpo", {"name": "v1"}).text
-    admin.pages.post(link.replace("train.jsonl", "delete/"))
+    confirmed(admin.pages, link.replace("train.jsonl", "delete/"))
     assert not admin.project.snapshots.exists()
 
 

@@ -3,6 +3,7 @@ import pytest
 from runs.agent import Agent, tool
 from runs.models.memory import Memory
 from tests.support.agents import decide, host, run_agent
+from tests.support.forms import confirmed
 from tests.support.model import Turn
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -73,5 +74,5 @@ def test_a_correction_becomes_a_lesson_that_people_can_edit_and_delete(model, re
     entry = f"/settings/memory/{Memory.objects.get().pk}/"
     reviewer.pages.post(entry, {"text": "Replace damaged items."})
     assert "Replace damaged items." in system_for(model, reviewer, "support", "It is damaged.")
-    reviewer.pages.post(entry, {"delete": ""})
+    confirmed(reviewer.pages, entry, {"delete": ""})
     assert system_for(model, reviewer, "support", "It is damaged.") == "Help."

@@ -4,6 +4,7 @@ from runs.models import AuditEntry
 from runs.models.remote import RemoteAgent
 from runs.sealing import unseal
 from tests.runs.agui.support import ASKS
+from tests.support.forms import confirmed
 
 URL = "http://127.0.0.1:9/agent"  # Registered only: nothing here starts a run of it.
 BODY = {"name": "billing", "url": URL, "headers": {"Authorization": "Bearer made-up-secret"}}
@@ -90,5 +91,5 @@ def test_the_page_registers_changes_and_removes(admin):
     admin.pages.post(page, {"url": URL, "dialect": "langgraph", "timeout": "5"})
     agent = RemoteAgent.objects.get()
     assert (agent.dialect, agent.timeout, unseal(agent.sealed_headers)) == ("langgraph", 5, {"X-Key": "a:b"})
-    admin.pages.post(page, {"remove": ""})
+    confirmed(admin.pages, page, {"remove": ""})
     assert not RemoteAgent.objects.exists()

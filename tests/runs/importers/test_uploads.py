@@ -10,6 +10,7 @@ from runs.importers import uploads as worker
 from runs.models import Invocation
 from runs.models.uploads import Upload, UploadPiece
 from tests.runs.importers.samples import lines, record
+from tests.support.forms import confirmed
 from tests.support.runs import fresh
 
 
@@ -70,10 +71,9 @@ def test_an_upload_that_keeps_killing_its_worker_is_given_up(admin):
 
 def test_only_its_sender_or_an_admin_stops_it(annotator, reviewer, outsider):
     sent = upload(annotator, {"runs.jsonl": several(1)})
-    codes = [
-        each.pages.post(f"/uploads/{sent.pk}/stop/").status_code for each in (outsider, reviewer, annotator)
-    ]
-    assert codes == [404, 403, 302]
+    stop = f"/uploads/{sent.pk}/stop/"
+    assert outsider.pages.post(stop).status_code == 404
+    assert [confirmed(each.pages, stop).status_code for each in (reviewer, annotator)] == [403, 302]
     worker.work_on(sent.pk)
     assert not Invocation.objects.exists()
     assert not UploadPiece.objects.exists()

@@ -1,10 +1,14 @@
 from runs.models import Driver, Invocation, State
+from tests.support.forms import confirmed
 from tests.support.run_page import block, child_of, finish, report, transcript
 from tests.support.runs import external_run, fresh
 
 
 def post(member, run, verb, **fields):
-    return member.pages.post(f"/runs/{run.id}/{verb}/", fields, headers={"HX-Request": "true"})
+    url, headers = f"/runs/{run.id}/{verb}/", {"HX-Request": "true"}
+    if verb == "abort" and member.caller.may_answer and member.project == run.project:
+        return confirmed(member.pages, url, fields, headers=headers)
+    return member.pages.post(url, fields, headers=headers)
 
 
 def test_pause_resume_and_abort(agent, reviewer):
