@@ -31,9 +31,17 @@ class Annotation(models.Model):
     label = models.CharField(max_length=10, choices=Label, blank=True)
     first_mistake = models.BooleanField(default=False)
     rating = models.FloatField(null=True, blank=True)
-    scores = ExactJSON(default=dict)
+    scores = ExactJSON(default=dict, help_text="The latest answer to each question, by its name.")
+    batch_scores = ExactJSON(default=dict, help_text="The answers to each batch's rubric, by `Batch.key`.")
     note = SafeText()
     correction = ExactJSON(help_text="The assistant message that should have stood there.")
+    label_before_correction = models.CharField(  # noqa: DJ001  Blank is a value here: no label.
+        max_length=10,
+        choices=Label,
+        null=True,
+        blank=True,
+        help_text="Set while only the correction makes the step bad. Removing it restores this.",
+    )
     created_at = models.DateTimeField(default=timezone.now)
     updated_at = models.DateTimeField(default=timezone.now)
 
@@ -65,6 +73,8 @@ class AnnotationChange(models.Model):
     annotation = models.ForeignKey(Annotation, models.CASCADE, related_name="history")
     author = Name()
     changed = ExactJSON(default=dict)
+    save_key = Name(help_text="The page's name for the save, by which it is retried or undone.")
+    before = ExactJSON(help_text="With a `save_key`: the values that undoing it restores.")
     at = models.DateTimeField(default=timezone.now)
 
     class Meta:

@@ -1,5 +1,7 @@
 """Annotation work: a batch holds items, and a task is one rater's go at one item."""
 
+import uuid
+
 from django.db import models
 from django.utils import timezone
 
@@ -20,6 +22,7 @@ PAIR_UNITS: dict[str, str] = {Kind.RUN_PAIRS: Unit.RUN, Kind.TURN_PAIRS: Unit.TU
 
 class Batch(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="batches")
+    key = models.UUIDField(default=uuid.uuid4, help_text="Names its rubric's answers, also in other homes.")
     name = Name()
     kind = models.CharField(max_length=12, choices=Kind)
     guidelines = SafeText()
@@ -42,6 +45,12 @@ class Batch(models.Model):
     @property
     def unit(self) -> str | None:
         return PAIR_UNITS.get(self.kind)
+
+    @property
+    def export_format(self) -> str:
+        """The format that holds this kind of work. Only `reward` takes runs that part before a turn."""
+        formats: dict[str, str] = {Kind.RUNS: "sft", Kind.RUN_PAIRS: "reward"}
+        return formats.get(self.kind, "dpo")
 
 
 class BatchItem(models.Model):
