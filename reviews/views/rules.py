@@ -89,8 +89,11 @@ def rule_page(request: PageRequest, rule: Rule) -> HttpResponse:
 
 @page(ANSWERERS, model=Rule, methods=("POST",))
 def delete_rule(request: PageRequest, rule: Rule) -> HttpResponse:
-    effects = [f"This no longer holds: {rule.sentence}", "Requests that are waiting now do not change."]
-    ask_first(request, "Delete this rule?", effects, button="Delete the rule", back=rule.get_absolute_url())
+    if request.caller.is_admin or actions.may_delete(rule, request.caller):  # Others are refused below.
+        effects = [f"This no longer holds: {rule.sentence}", "Requests that are waiting now do not change."]
+        ask_first(
+            request, "Delete this rule?", effects, button="Delete the rule", back=rule.get_absolute_url()
+        )
     actions.delete_rule(rule, by=request.caller)
     messages.success(request, f"The rule “{rule}” is deleted.")
     return redirect("/rules/?show=sessions" if rule.session_id else "/rules/")
