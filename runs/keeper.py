@@ -11,7 +11,6 @@ from django.db import connection
 
 from runs import hooks
 from runs.actions.leases import Lease, LeaseLost, held, lease_end, release
-from runs.live import haste
 from runs.models import Invocation, State
 
 logger = logging.getLogger(__name__)
@@ -56,10 +55,9 @@ def drain(seconds: float) -> None:
 
 
 def sweep() -> None:
-    with haste.giving_way():
-        for job in hooks.sweep.functions:
-            if not is_stopping():
-                _attempt(job)
+    for job in hooks.sweep.functions:
+        if not is_stopping():
+            _attempt(job)
 
 
 def _watch_leases() -> None:

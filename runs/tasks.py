@@ -8,7 +8,6 @@ from django.utils.module_loading import import_string
 
 from runs import keeper
 from runs.actions.leases import Lease, LeaseLost, claim, fail
-from runs.live import haste
 from runs.models import Driver
 
 logger = logging.getLogger(__name__)
@@ -21,7 +20,6 @@ DRIVERS: dict[str, str] = {Driver.HOSTED: "runs.agent.loop.drive", Driver.AGUI: 
 @shared_task(name="runs.advance")
 def advance(invocation_id: str) -> None:
     """Carry a queued run as far as it can go. It is safe to send any number of times."""
-    haste.hurry()
     try:
         if not keeper.is_stopping() and (lease := claim(invocation_id)):
             with keeper.keeping(lease), suppress(LeaseLost):

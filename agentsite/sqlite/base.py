@@ -7,6 +7,7 @@ answer could wait for seconds behind streaming runs.
 import sqlite3
 import threading
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from django.db import OperationalError
@@ -23,6 +24,20 @@ _idle: dict[str, list[sqlite3.Connection]] = defaultdict(list)
 class DatabaseWrapper(base.DatabaseWrapper):
     is_writing = False
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.execute_wrappers.append(self._queue_lone_write)
+
+    def _queue_lone_write(self, execute: Callable[..., Any], sql: str, *arguments: Any) -> Any:
+        """A write outside a transaction, such as a lease's renewal, takes its turn too."""
+        if self.is_writing or not sql.startswith(("INSERT", "UPDATE", "DELETE")):
+            return execute(sql, *arguments)
+        self._start_writing()
+        try:
+            return execute(sql, *arguments)
+        finally:
+            self._stop_writing()
+
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
         try:
             return _idle[str(self.settings_dict["NAME"])].pop()
@@ -30,9 +45,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
             return super().get_new_connection(conn_params)
 
     def _start_transaction_under_autocommit(self) -> None:
-        if not _writing.acquire(timeout=self.settings_dict["OPTIONS"]["timeout"]):
-            raise OperationalError("database is locked")
-        self.is_writing = True
+        self._start_writing()
         try:
             super()._start_transaction_under_autocommit()  # type: ignore[misc]
         except BaseException:
@@ -62,6 +75,11 @@ class DatabaseWrapper(base.DatabaseWrapper):
                 super()._close()  # type: ignore[misc]
         finally:
             self._stop_writing()
+
+    def _start_writing(self) -> None:
+        if not _writing.acquire(timeout=self.settings_dict["OPTIONS"]["timeout"]):
+            raise OperationalError("database is locked")
+        self.is_writing = True
 
     def _stop_writing(self) -> None:
         if self.is_writing:

@@ -11,7 +11,6 @@ from runs import hooks
 from runs.actions.edits import checked_edit
 from runs.actions.locks import lock_request, save_request
 from runs.actions.requests import audit_request, describe_resolution, expire, match_edit, settle
-from runs.live import haste
 from runs.models import Caller, HitlRequest, Status, Via, direct
 from runs.models.access import ANSWERERS
 from runs.protocol import exact, schemas
@@ -32,7 +31,6 @@ def answer(
     by.require(ANSWERERS, "answer a request")
     if by.user is None:
         raise Forbidden("Only a person can answer a request.")
-    haste.hurry()
     with transaction.atomic():
         request = lock_request(request)
         expire(request)

@@ -11,6 +11,7 @@ from reviews import hooks
 from reviews.actions.quorum import answerers
 from reviews.models.teams import Assignment, Group, Queue
 from runs import hooks as run_hooks
+from runs.actions.due_rows import for_each_due
 from runs.actions.locks import lock_request, save_request
 from runs.actions.requests import audit_request, describe_resolution
 from runs.actions.rules import lineage
@@ -79,13 +80,17 @@ def reassign(
 def remind_and_escalate() -> None:
     now = timezone.now()
     due = Assignment.objects.filter(Q(remind_at__lte=now) | Q(escalate_at__lte=now))
-    for found in due.select_related("request__invocation")[:BATCH]:
-        with transaction.atomic():
-            request = lock_request(found.request)
-            # Read again under the lock, so that only one of several sweepers acts.
-            if assignment := due.filter(pk=found.pk).first():
-                request.assignment = assignment
-                _follow_up(request, assignment, now)
+
+    @transaction.atomic
+    def lock_and_follow_up(found: Assignment) -> None:
+        request = lock_request(found.request)
+        # Read again under the lock, so that only one of several sweepers acts.
+        if assignment := due.filter(pk=found.pk).first():
+            request.assignment = assignment
+            _follow_up(request, assignment, now)
+
+    with_runs = due.select_related("request__invocation")
+    for_each_due("follow up assignment", with_runs, lock_and_follow_up, limit=BATCH)
 
 
 def _follow_up(request: HitlRequest, assignment: Assignment, now: datetime) -> None:

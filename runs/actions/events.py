@@ -4,17 +4,17 @@ from dataclasses import asdict
 from datetime import datetime
 from itertools import groupby
 
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from django.utils import timezone
 
-from runs.actions.locks import announce_run
+from runs.actions.locks import announce_run, lock
 from runs.models import Block, Event, Invocation, direct
 from runs.models.blocks import with_data
 from runs.protocol import exact, kinds, limits
 from runs.protocol.errors import Invalid, TooLarge
 from runs.protocol.events import BlockEvent
 from runs.protocol.exact import Json
-from runs.protocol.merge import fold
+from runs.protocol.merge import fold, merge_custom
 from runs.protocol.paths import limited_padding
 
 # Each event with its position in the batch and its seq.
@@ -54,9 +54,40 @@ def emit(invocation: Invocation, events: Sequence[BlockEvent]) -> int:
     invocation.seq += len(numbered)
     invocation.active_at = now
     invocation.save(update_fields=["seq", "active_at"])
+    if custom := [key for key, block in blocks.items() if block.kind in kinds.merges]:
+        transaction.on_commit(lambda: _snapshot_custom_blocks(invocation, custom), robust=True)
     if events:
         announce_run(invocation, [asdict(event) for event in events if event.transient])
     return invocation.seq
+
+
+def check_custom_merges(invocation: Invocation, events: Sequence[BlockEvent]) -> None:
+    """Refuse a batch that a kind's own merge cannot take. Call it before locking the run."""
+    if not kinds.merges or not events:
+        return
+    stored = direct.rows(Block, invocation=invocation.id, block_id=list({each.block_id for each in events}))
+    kind_of = {block.block_id: block.kind for block in stored}
+    data = {each.block_id: each.data for each in with_data(b for b in stored if b.kind in kinds.merges)}
+    for position, event in enumerate(events):
+        if event.transient or (kind := kind_of.setdefault(event.block_id, event.kind)) not in kinds.merges:
+            continue
+        try:
+            data[event.block_id] = merge_custom(kind, data.get(event.block_id, {}), event.op, event.data)
+        except Invalid as error:
+            raise Invalid(str(error), field=f"events[{position}].data") from None
+
+
+def _snapshot_custom_blocks(invocation: Invocation, block_ids: list[str]) -> None:
+    """A kind's own merge is the user's code, so it runs after the commit, with no lock held."""
+    blocks = with_data(direct.rows(Block, invocation=invocation.id, block_id=block_ids))
+    sizes = [len(exact.dumps(block.data)) for block in blocks]
+    with transaction.atomic():
+        lock(invocation)
+        for block, size in zip(blocks, sizes, strict=True):
+            # If it has later events by now, their writer takes the snapshot.
+            Block.objects.filter(pk=block.pk, last_seq=block.last_seq).update(
+                snapshot=block.data, snapshot_seq=block.last_seq, snapshot_size=size, tail_size=0
+            )
 
 
 def _new_block(invocation: Invocation, seq: int, event: BlockEvent) -> Block:
@@ -76,7 +107,9 @@ def _needs_snapshot(block: Block, own: Numbered) -> bool:
 
     Rewriting the snapshot only when they outgrow it keeps the cost of a stream linear in its text.
     """
-    plain_deltas = block.kind not in kinds.merges and all(event.op == "delta" for _, _, event in own)
+    if block.kind in kinds.merges:
+        return False
+    plain_deltas = all(event.op == "delta" for _, _, event in own)
     return not plain_deltas or block.tail_size > block.snapshot_size
 
 
@@ -92,8 +125,7 @@ def _rewrite(blocks: dict[str, Block], by_block: dict[str, Numbered]) -> None:
 
 def _merged(kind: str, data: Json, own: Numbered) -> Json:
     # Deltas are merged together, and whatever can fail by itself, so that the error can name it.
-    is_standard = kind not in kinds.merges
-    for _, together in groupby(own, lambda each: -1 if is_standard and each[2].op == "delta" else each[0]):
+    for _, together in groupby(own, lambda each: -1 if each[2].op == "delta" else each[0]):
         group = list(together)
         try:
             data = fold(kind, data, [(event.op, event.data) for _, _, event in group])

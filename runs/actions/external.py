@@ -8,10 +8,11 @@ from django.db.models import Q
 
 from runs import hooks
 from runs.actions.control import deliver_guidance
-from runs.actions.events import emit
+from runs.actions.events import check_custom_merges, emit
 from runs.actions.invocations import end_run, start_run
 from runs.actions.locks import lock, save_run
 from runs.actions.messages import append_messages
+from runs.actions.replies import BeforeWrite, nothing
 from runs.actions.silence import set_silent
 from runs.models import Caller, Driver, Guidance, HitlRequest, Invocation, Message, State, Status
 from runs.models.access import REPORTERS
@@ -47,9 +48,17 @@ def lock_for_report(invocation: Invocation, by: Caller) -> Invocation:
     return invocation
 
 
-@transaction.atomic
-def report_events(invocation: Invocation, events: Sequence[BlockEvent], *, by: Caller) -> int:
-    return emit(lock_for_report(invocation, by), events)
+def report_events(
+    invocation: Invocation, events: Sequence[BlockEvent], *, by: Caller, before_write: BeforeWrite = nothing
+) -> int:
+    check_reporter(invocation, by)
+    if not events and invocation.state == State.SUSPENDED:
+        return invocation.seq  # A waiting run is never taken for silent, so its heartbeat writes nothing.
+    if not invocation.has_ended:
+        check_custom_merges(invocation, events)
+    before_write()
+    with transaction.atomic():
+        return emit(lock_for_report(invocation, by), events)
 
 
 @transaction.atomic

@@ -16,6 +16,7 @@ from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from runs import hooks
+from runs.actions.due_rows import failures_of
 from runs.models import Invocation, Project, direct
 from runs.models.blocks import with_data
 from runs.models.invocations import UNFINISHED
@@ -47,17 +48,17 @@ def index_later(invocation: Invocation) -> None:
 def index_quiet_runs() -> None:
     global _next_look_at_unfinished
     deadline = time.monotonic() + SWEEP_SECONDS
-    if _index_all(_ended(), deadline) and time.monotonic() > _next_look_at_unfinished:
+    if _index_all("index ended run", _ended(), deadline) and time.monotonic() > _next_look_at_unfinished:
         quiet = _unfinished().filter(active_at__lt=timezone.now() - QUIET_FOR)
-        if _index_all(quiet, deadline):
+        if _index_all("index quiet run", quiet, deadline):
             _next_look_at_unfinished = time.monotonic() + QUIET_FOR.total_seconds()
 
 
 def catch_up(project: Project | None = None) -> None:
     """Index what has changed in a project, or in all, for as long as someone can wait."""
     deadline = time.monotonic() + SEARCH_SECONDS
-    for behind in (_ended(), _unfinished()):
-        _index_all(behind, deadline, project)
+    _index_all("index ended run", _ended(), deadline, project)
+    _index_all("index unfinished run", _unfinished(), deadline, project)
 
 
 def index_now(run: Invocation) -> None:
@@ -113,16 +114,15 @@ def _unfinished() -> QuerySet[Invocation]:
     return Invocation.objects.filter(state__in=UNFINISHED).exclude(indexed__active_at=F("active_at"))
 
 
-def _index_all(runs: QuerySet[Invocation], deadline: float, project: Project | None = None) -> bool:
+def _index_all(job: str, runs: QuerySet[Invocation], deadline: float, project: Project | None = None) -> bool:
     # The project is checked here: in the query, it would make SQLite walk all of the project's runs.
-    waiting = deque(
-        run for run, owner in runs.values_list("pk", "project") if not project or owner == project.pk
-    )
+    owners, failures = dict(runs.values_list("pk", "project")), failures_of(job)
+    waiting = deque(run for run in failures.ready(list(owners)) if not project or owners[run] == project.pk)
     while waiting and time.monotonic() < deadline:
-        run = direct.row(Invocation, id=waiting.popleft())
-        with suppress(IntegrityError):  # It was deleted meanwhile.
-            if run and not index_step(run):
-                waiting.append(run.pk)
+        run_id = waiting.popleft()
+        with failures.caught(run_id), suppress(IntegrityError):  # It was deleted meanwhile.
+            if (run := direct.row(Invocation, id=run_id)) and not index_step(run):
+                waiting.append(run_id)
     return not waiting
 
 

@@ -104,7 +104,7 @@ def end_run(invocation: Invocation, state: State, *, output: Any = None, error: 
 def close_open_blocks(invocation: Invocation, status: str, kinds: tuple[str, ...] = ()) -> None:
     """Mark what was under way on a locked run: its blocks of `kinds`, or of any kind."""
     rows = invocation.blocks.filter(kind__in=kinds) if kinds else invocation.blocks.exclude(kind="guidance")
-    blocks = with_data(rows.order_by("first_seq"))
+    blocks = with_data(rows.order_by("first_seq"), is_locked=True)
     events = [
         BlockEvent(block.block_id, "patch", {"status": status})
         for block in blocks

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from datetime import timedelta
 
 from django.utils import timezone
@@ -6,6 +7,14 @@ from runs import hooks
 from runs.models.replies import StoredReply
 
 KEPT_FOR = timedelta(hours=24)
+
+# An action with slow checks calls this after them, just before its transaction. The API opens an outer
+# transaction there, to store its reply together with the effect.
+BeforeWrite = Callable[[], object]
+
+
+def nothing() -> None:
+    """The `BeforeWrite` of callers that store no reply."""
 
 
 @hooks.sweep.add

@@ -8,6 +8,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from runs import hooks
+from runs.actions.due_rows import for_each_due
 from runs.actions.invocations import end_run
 from runs.actions.locks import announce, announce_run, lock
 from runs.models import Driver, HitlRequest, Invocation, State, Status
@@ -38,11 +39,14 @@ def _running() -> QuerySet[Invocation]:
 @hooks.sweep.add
 def mark_silent_runs() -> None:
     quiet = _running().filter(silent_since=None, active_at__lte=timezone.now() - silent_after())
-    for invocation in quiet[:BATCH]:
-        with transaction.atomic():
-            locked = lock(invocation)
-            if quiet.filter(id=locked.id).exists():
-                set_silent(locked, True)
+
+    @transaction.atomic
+    def mark(invocation: Invocation) -> None:
+        locked = lock(invocation)
+        if quiet.filter(id=locked.id).exists():
+            set_silent(locked, True)
+
+    for_each_due("mark as silent run", quiet, mark, limit=BATCH)
 
 
 @hooks.sweep.add
@@ -52,9 +56,12 @@ def fail_abandoned_runs() -> None:
         invocation=OuterRef("pk"), status=Status.ANSWERED, decision="approve", started_at=None
     ).exclude(tool_name="")
     abandoned = _running().filter(~Exists(unspent), active_at__lte=timezone.now() - FAILED_AFTER)
-    for invocation in abandoned[:BATCH]:
-        with transaction.atomic():
-            locked = lock(invocation)
-            if abandoned.filter(id=locked.id).exists():
-                cause = "Its agent gave no sign of life for 24 hours, and never reported how the run ended."
-                end_run(locked, State.FAILED, error=cause)
+
+    @transaction.atomic
+    def fail(invocation: Invocation) -> None:
+        locked = lock(invocation)
+        if abandoned.filter(id=locked.id).exists():
+            cause = "Its agent gave no sign of life for 24 hours, and never reported how the run ended."
+            end_run(locked, State.FAILED, error=cause)
+
+    for_each_due("end abandoned run", abandoned, fail, limit=BATCH)

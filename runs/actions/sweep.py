@@ -6,6 +6,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from runs import hooks
+from runs.actions.due_rows import for_each_due
 from runs.actions.leases import recover
 from runs.actions.locks import lock_request
 from runs.actions.requests import expire
@@ -18,26 +19,31 @@ BATCH = 500
 
 @hooks.sweep.add
 def recover_lapsed_leases() -> None:
-    for invocation in Invocation.objects.filter(state=State.RUNNING, lease_until__lte=timezone.now())[:BATCH]:
-        recover(invocation)
+    expired = Invocation.objects.filter(state=State.RUNNING, lease_until__lte=timezone.now())
+    for_each_due("take over run", expired, recover, limit=BATCH)
 
 
 @hooks.sweep.add
 def expire_requests() -> None:
+    @transaction.atomic
+    def lock_and_expire(request: HitlRequest) -> None:
+        expire(lock_request(request))
+
     overdue = HitlRequest.objects.filter(status=Status.PENDING, expires_at__lte=timezone.now())
-    for request in overdue.select_related("invocation")[:BATCH]:
-        with transaction.atomic():
-            expire(lock_request(request))
+    for_each_due("expire request", overdue.select_related("invocation"), lock_and_expire, limit=BATCH)
 
 
 @hooks.sweep.add
 def resend_wake_ups() -> None:
     now = timezone.now()
     forgotten = Invocation.objects.filter(state=State.QUEUED, queued_at__lte=now - RESEND_AFTER)
-    for invocation_id in forgotten.order_by("queued_at").values_list("id", flat=True)[:BATCH]:
+
+    def resend(invocation: Invocation) -> None:
         # The condition lets only one of several sweepers send it.
-        if forgotten.filter(id=invocation_id).update(queued_at=now):
-            send_task("runs.advance", str(invocation_id))
+        if forgotten.filter(id=invocation.id).update(queued_at=now):
+            send_task("runs.advance", str(invocation.id))
+
+    for_each_due("requeue run", forgotten.only("id").order_by("queued_at"), resend, limit=BATCH)
 
 
 def forget_previous_process() -> None:

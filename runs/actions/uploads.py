@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from runs import hooks
 from runs.actions.audit import audit
+from runs.actions.due_rows import for_each_due
 from runs.actions.leases import lease_end
 from runs.actions.locks import announce
 from runs.actions.scheduling import send_task
@@ -87,16 +88,19 @@ def stop_upload(upload: Upload, *, by: Caller) -> None:
 @hooks.sweep.add
 def recover_uploads() -> None:
     overdue = Upload.objects.filter(due_at__lte=timezone.now())
-    for upload_id in overdue.values_list("pk", flat=True)[:20]:
-        with transaction.atomic():
-            if (upload := overdue.select_for_update(no_key=True).filter(pk=upload_id).first()) is None:
-                continue
-            if not upload.is_complete:
-                finish_upload(upload, "The server stopped while it stored the files. Upload them again.")
-            elif upload.is_claimed and upload.attempt >= limits.LAPSES_IN_A_ROW:
-                finish_upload(upload, f"Its worker stopped {upload.attempt} times. Try `sayso import`.")
-            else:
-                _wake(upload)
+
+    @transaction.atomic
+    def recover(found: Upload) -> None:
+        if (upload := overdue.select_for_update(no_key=True).filter(pk=found.pk).first()) is None:
+            return
+        if not upload.is_complete:
+            finish_upload(upload, "The server stopped while it stored the files. Upload them again.")
+        elif upload.is_claimed and upload.attempt >= limits.LAPSES_IN_A_ROW:
+            finish_upload(upload, f"Its worker stopped {upload.attempt} times. Try `sayso import`.")
+        else:
+            _wake(upload)
+
+    for_each_due("recover upload", overdue.only("pk"), recover, limit=20)
 
 
 def _wake(upload: Upload) -> None:

@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from runs.models.fields import ExactJSON, Name
 from runs.models.invocations import Invocation
+from runs.protocol import kinds
 from runs.protocol.exact import Json, clone
 from runs.protocol.merge import fold
 
@@ -56,8 +57,12 @@ class Event(models.Model):
         return f"{self.seq}: {self.op} {self.block_id}"
 
 
-def with_data(blocks: Iterable[Block]) -> list[Block]:
-    """Set each block's `data` as of its `last_seq`, with one query per 100 runs that have a block behind."""
+def with_data(blocks: Iterable[Block], *, is_locked: bool = False) -> list[Block]:
+    """Set each block's `data` as of its `last_seq`, with one query per 100 runs that have a block behind.
+
+    With `is_locked`, no user's code runs: a kind with its own merge shows only its snapshot, with any
+    newer `status`.
+    """
     blocks = list(blocks)
     behind = {(b.invocation_id, b.block_id): b for b in blocks if b.last_seq > b.snapshot_seq}
     by_run: dict[UUID, list[Block]] = defaultdict(list)
@@ -74,7 +79,11 @@ def with_data(blocks: Iterable[Block]) -> list[Block]:
                 tails[run_id, block_id].append((op, data))
     for block in blocks:
         tail = tails.get((block.invocation_id, block.block_id))
-        block.data = fold(block.kind, clone(block.snapshot), tail) if tail else block.snapshot
+        if tail and is_locked and block.kind in kinds.merges:
+            statuses = [{"status": data["status"]} for _, data in tail if "status" in data]
+            block.data = reduce(or_, statuses, block.snapshot)
+        else:
+            block.data = fold(block.kind, clone(block.snapshot), tail) if tail else block.snapshot
     return blocks
 
 

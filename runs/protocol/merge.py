@@ -1,11 +1,16 @@
 """How events change a block's data."""
 
-from collections.abc import Callable, Iterable
+import logging
+from collections.abc import Iterable
+from contextlib import suppress
 from itertools import groupby
 
 from runs.protocol import kinds
+from runs.protocol.errors import Invalid
 from runs.protocol.exact import Json, check_json, clone
 from runs.protocol.paths import parse_path, set_path
+
+logger = logging.getLogger(__name__)
 
 
 def merge(data: Json, op: str, change: Json) -> Json:
@@ -20,19 +25,38 @@ def merge(data: Json, op: str, change: Json) -> Json:
     return data
 
 
-def merge_for(kind: str) -> Callable[[Json, str, Json], Json]:
-    return kinds.merges.get(kind, merge)
+def merge_custom(kind: str, data: Json, op: str, change: Json) -> Json:
+    """A kind's own merge. It is the user's code, so never call this with a run locked."""
+    try:
+        merged = kinds.merges[kind](clone(data), op, clone(change))
+        if not isinstance(merged, dict):
+            raise TypeError(f"it returned a {type(merged).__name__}, not a dict")
+        check_json(merged, "")
+    except Exception as error:
+        raise Invalid(f"the merge of the kind '{kind}' failed: {type(error).__name__}: {error}") from error
+    return merged
 
 
 def fold(kind: str, data: Json, changes: Iterable[tuple[str, Json]]) -> Json:
-    """Merge a series of `(op, data)` into `data`, in time linear in their size."""
-    merge_one = merge_for(kind)
+    """Merge a series of `(op, data)` into `data`. The standard merge takes time linear in their size.
+
+    An event on which a kind's own merge fails gets the standard one, so that its block can still be read.
+    """
+    if kind in kinds.merges:
+        for op, change in changes:
+            try:
+                data = merge_custom(kind, data, op, change)
+            except Invalid:
+                logger.exception("A %s event of the kind '%s' gets the standard merge", op, kind)
+                with suppress(Invalid):
+                    data = merge(clone(data), op, change)
+        return data
     for op, run in groupby(changes, key=lambda change: change[0]):
-        if op == "delta" and merge_one is merge:
+        if op == "delta":
             data = _merge_deltas(data, (change for _, change in run))
         else:
             for _, change in run:
-                data = merge_one(data, op, change)
+                data = merge(data, op, change)
     return data
 
 
