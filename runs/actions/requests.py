@@ -66,6 +66,14 @@ def open_request(
     return _ask_people(request)
 
 
+def open_judged_request(
+    invocation: Invocation, question: Question, verdict: Verdict, rule: Rule | None
+) -> HitlRequest:
+    """`open_request` for a question about several calls, which the caller has put to the rules together."""
+    request = _new_request(invocation, question)
+    return _apply_verdict(request, verdict, rule, gated=True) or request
+
+
 def gate_call(invocation: Invocation, question: Question, *, gated: bool) -> HitlRequest | None:
     """Put a tool call on a locked run before the rules and people. None means that it may simply run."""
     return _put_to_rules(_new_request(invocation, question), gated=gated)
@@ -73,6 +81,12 @@ def gate_call(invocation: Invocation, question: Question, *, gated: bool) -> Hit
 
 def _put_to_rules(request: HitlRequest, *, gated: bool) -> HitlRequest | None:
     verdict, rule = judge(request.invocation, request.tool_name, request.arguments)
+    return _apply_verdict(request, verdict, rule, gated=gated)
+
+
+def _apply_verdict(
+    request: HitlRequest, verdict: Verdict, rule: Rule | None, *, gated: bool
+) -> HitlRequest | None:
     if rule is None:
         return _ask_people(request) if gated else None
     _note_rule(request, verdict, rule)
