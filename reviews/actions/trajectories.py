@@ -14,7 +14,8 @@ from runs.actions.events import emit
 from runs.actions.indexing import index_later
 from runs.actions.locks import announce
 from runs.actions.messages import store_prompt
-from runs.importers.registry import Format, register_format
+from runs.importers.format import Format
+from runs.importers.registry import register_format
 from runs.models import Caller, Driver, Invocation, Message, Project, Session, State, Status
 from runs.models.access import ADMINS
 from runs.models.invocations import ENDED
@@ -59,7 +60,7 @@ def restore_run(given: Json, origin: Json, by: Caller) -> Invocation | None:
         raise Invalid("the record holds the same request, reply or label twice") from None
 
 
-register_format(Format("trajectories", lambda record: record.get("format") == shapes.MARK, restore_run, -1))
+register_format(Format("trajectories", lambda record: record.get("format") == shapes.MARK, restore_run))
 
 
 def _check_messages(record: shapes.Record) -> None:

@@ -1,6 +1,7 @@
 """The external driver: the agent runs in the user's own process, and reports here."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from django.db import transaction
@@ -17,6 +18,7 @@ from runs.actions.silence import set_silent
 from runs.models import Caller, Driver, Guidance, HitlRequest, Invocation, Message, State, Status
 from runs.models.access import REPORTERS
 from runs.protocol import chat
+from runs.protocol.dialects import as_chat_messages
 from runs.protocol.errors import Conflict, Invalid
 from runs.protocol.events import BlockEvent
 from runs.protocol.exact import Json
@@ -74,13 +76,16 @@ def report_messages(
 ) -> int:
     """Append chat messages, and return how many the run has."""
     invocation = lock_for_report(invocation, by)
-    for position, body in enumerate(bodies):
-        chat.check_message(body, f"messages[{position}]")
+    read = [as_chat_messages(body, f"messages[{position}]") for position, body in enumerate(bodies)]
     chat.check_tools(tools or [])
     if block_ids is not None and len(block_ids) != len(bodies):
         raise Invalid("must have one item for each message", field="block_ids")
-    shown_at = [block_id or "" for block_id in block_ids or ()]
-    messages = append_messages(invocation, bodies, block_ids=shown_at, is_context=is_context)
+    shown_at = [
+        "" if position else block_id or ""
+        for block_id, split in zip(block_ids or [None] * len(read), read, strict=True)
+        for position in range(len(split))
+    ]
+    messages = append_messages(invocation, list(chain(*read)), block_ids=shown_at, is_context=is_context)
     if not is_context:
         _link_requests(invocation, messages)
     invocation.model = model or invocation.model

@@ -17,6 +17,7 @@ from runs.models.access import PEOPLE
 from runs.protocol import limits
 from runs.protocol.exact import Json
 from runs.protocol.trajectory import Trajectory, Turn
+from runs.protocol.values import others
 
 
 def import_run(trajectory: Trajectory, origin: Json, *, by: Caller) -> Invocation | None:
@@ -63,6 +64,8 @@ def _session(trajectory: Trajectory, by: Caller) -> Session:
 def _store(trajectory: Trajectory, origin: Json, by: Caller, **place: Any) -> Invocation:
     own = [turn for turn in trajectory.turns if not turn.is_context]
     asked, now = _first_text(own, "user"), timezone.now()
+    if trajectory.warnings:
+        origin = origin | {"warnings": [*origin.get("warnings", []), *trajectory.warnings]}
     # These come first, where a page shows them, and win over the file's fields of the same names.
     ours = ({} if trajectory.reward is None else {"reward": trajectory.reward}) | {"import": origin}
     columns = {
@@ -92,7 +95,7 @@ def _store(trajectory: Trajectory, origin: Json, by: Caller, **place: Any) -> In
                 "root_id": run.tree_id,
                 "parent_block_id": delegation_block_id(index, number),
             }
-            _store(child, origin, by, session=run.session, **nested)
+            _store(child, others(origin, "warnings"), by, session=run.session, **nested)
     return run
 
 

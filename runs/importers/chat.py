@@ -1,38 +1,35 @@
 """Builds a conversation in OpenAI's chat form, in which each call has an id of its own."""
 
+import re
 from collections import Counter, defaultdict, deque
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from runs.importers.values import (
-    as_name,
-    as_number,
-    as_object,
-    as_text,
-    decoded,
-    is_true,
-    objects_in,
-    others,
-    wrong,
-)
 from runs.protocol.chat import check_tools
+from runs.protocol.dialects import is_bookkeeping, read_message, role_of
 from runs.protocol.errors import Invalid
 from runs.protocol.exact import Json
 from runs.protocol.trajectory import Trajectory, Turn
+from runs.protocol.values import (
+    as_name,
+    as_number,
+    as_object,
+    decoded,
+    first_of,
+    objects_in,
+    others,
+    snake_case,
+    usage_of,
+)
 
-ROLES = {
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "ai", "model", "bot", "agent"), "assistant"),
-    **dict.fromkeys(("tool", "function", "observation", "function_response", "ipython"), "tool"),
-    "system": "system",
-    "developer": "developer",
-}
-_READ = ("role", "content", "tool_calls", "function_call", "tool_call_id", "tool_call_ids", "is_error")
-_READ_TOO = ("reasoning_content", "reasoning", "refusal", "name", "weight")
+T = TypeVar("T")
 
 
 class Conversation:
     def __init__(self) -> None:
         self.turns: list[Turn] = []
+        self.warnings: list[str] = []
+        self._bookkeeping: list[tuple[Json, str]] = []
         self._ids: set[str] = set()
         self._uses: Counter[str] = Counter()
         # Unanswered calls by the file's id, then by turn; and the last turn's, for results without an id.
@@ -40,87 +37,124 @@ class Conversation:
         self._latest: dict[str, str] = {}
         self._answered: set[str] = set()
 
-    def say(self, role: str, content: Any, **marks: Any) -> Turn:
-        self.turns.append(Turn({"role": role, "content": content}, **marks))
-        if role == "assistant":
-            self._latest = {}
-        return self.turns[-1]
+    def add(self, message: Json, where: str, *, tags: bool = True) -> list[Turn]:
+        """Add a message in any provider's form. With `tags`, Hermes's tags in text are calls and results."""
+        if is_bookkeeping(message):
+            self._bookkeeping.append((message, where))
+            return []
+        turns = read_message(message, where)
+        if tags:
+            turns = [untagged for turn in turns for untagged in self._untagged(turn, where)]
+        for turn in turns:
+            self._read_weight(turn, message, where)
+            self._append(turn)
+        return turns
 
-    def call(self, turn: Turn, given_id: Any, name: Any, arguments: Any, where: str) -> None:
-        if not (name := as_name(name)):
-            raise Invalid("the call names no tool", field=where)
-        given = as_name(given_id)
+    def add_all(self, messages: Any, where: str) -> None:
+        for message, at in objects_in(messages, where):
+            self.add(message, at)
+
+    def add_system(self, content: Any, where: str) -> None:
+        if content:
+            self.add({"role": "system", "content": content}, where)
+
+    def optional(self, read: Callable[..., T], *args: Any, **kwargs: Any) -> T | None:
+        """Read a field that a run can do without. A bad one gives None and a warning."""
+        try:
+            return read(*args, **kwargs)
+        except Invalid as error:
+            self.warnings.append(str(error))
+            return None
+
+    def optional_object(self, value: Any, where: str) -> Json:
+        return self.optional(as_object, value, where) or {}
+
+    def usage(self, counts: Any, where: str, **names: str) -> Json:
+        """Sayso's totals from a format's own, which `names` maps them to."""
+        counts = snake_case(self.optional_object(counts, where))
+        found = (self.optional(usage_of, counts, where, **{ours: its}) for ours, its in names.items())
+        return {name: amount for each in found for name, amount in (each or {}).items()}
+
+    def trajectory(self, record: Json, where: str, *read: str, **fields: Any) -> Trajectory:
+        """Finish, with the fields that most formats share. Those not in `read` become metadata."""
+        self._check_not_empty(where)
+        rest = others(record, where, *read, "tools", "functions", "model", "reward")
+        if isinstance(rest.get("metadata"), dict):
+            rest = rest.pop("metadata") | rest
+        if self._bookkeeping:
+            rest["other_rows"] = [row for row, _ in self._bookkeeping]
+        shared: Json = {
+            "agent": as_name(rest.get("agent")),
+            "model": as_name(record.get("model")),
+            "tools": self.optional(tools_of, record.get("tools") or record.get("functions"), "tools"),
+            "reward": self.optional(as_number, record.get("reward"), "reward"),
+            "task_key": as_name(rest.get("task_id", rest.get("instance_id"))),
+            "metadata": rest,
+            "warnings": self.warnings,
+        }
+        for name in ("model", "tools", "reward"):
+            if shared[name] in (None, "") and decoded(record.get(name)):
+                rest[f"unread_{name}"] = record[name]
+        return Trajectory(self.turns, **shared | fields)
+
+    def _check_not_empty(self, where: str) -> None:
+        if not self.turns:
+            for row, at in self._bookkeeping:
+                role_of(snake_case(row)["role"], f"{at}.role")
+            raise Invalid("there are no messages", field=where)
+        said = ("content", "tool_calls", "reasoning_content", "refusal")
+        if not any(turn.body.get(key) for turn in self.turns for key in said):
+            raise Invalid("every message is empty", field=where)
+
+    def _read_weight(self, turn: Turn, message: Json, where: str) -> None:
+        given = first_of(message, "weight", *["loss_weight"] if turn.body["role"] == "assistant" else [])
+        if (weight := self.optional(as_number, given, f"{where}.weight")) is not None:
+            turn.body["weight"] = int(bool(weight))
+            turn.source = others(turn.source, "weight")
+
+    def _untagged(self, turn: Turn, where: str) -> list[Turn]:
+        body = turn.body
+        if body["role"] == "assistant" and "tool_calls" not in body:
+            text, held = _split_tags("tool_call", body["content"])
+            calls = [decoded(call) for call in held]
+            if calls and all(isinstance(call, dict) and as_name(call.get("name")) for call in calls):
+                untagged = {"role": "assistant", "content": text, "tool_calls": calls}
+                body |= read_message(untagged, where)[0].body
+        elif body["role"] == "tool" or (body["role"] == "user" and self._latest):
+            text, held = _split_tags("tool_response", body["content"])
+            if held and not text:
+                result = body | {"role": "tool", "tool_call_id": body.get("tool_call_id", "")}
+                return [
+                    Turn(result | {"content": each}, is_error=turn.is_error, source=turn.source)
+                    for each in held
+                ]
+        return [turn]
+
+    def _append(self, turn: Turn) -> None:
+        body = turn.body
+        if body["role"] == "assistant":
+            self._latest = {}
+        for call in body.get("tool_calls", ()):
+            call["id"] = self._open_call(call["id"], call["function"]["name"])
+        if body["role"] == "tool":
+            body["tool_call_id"] = self._answer_call(body["tool_call_id"], body.pop("name", ""))
+        self.turns.append(turn)
+
+    def _open_call(self, given: str, name: str) -> str:
         call_id = self._unique(given)
         if not (self._open[given] and self._open[given][-1][-1] in self._latest):
             self._open[given].append(deque())
         self._open[given][-1].append(call_id)
         self._latest[call_id] = name
-        function = {"name": name, "arguments": _written(arguments)}
-        turn.body.setdefault("tool_calls", []).append(
-            {"id": call_id, "type": "function", "function": function}
-        )
+        return call_id
 
-    def result(self, given_id: Any, content: Any, *, name: str = "", **marks: Any) -> Turn:
+    def _answer_call(self, given: str, name: str) -> str:
         """Pair with the nearest unanswered call that fits. A result with no call is kept all the same."""
-        given = as_name(given_id)
         call_id = (
             (self._by_id(given) if given else None) or self._by_order(given, name) or self._unique(given)
         )
         self._answered.add(call_id)
-        self.turns.append(Turn({"role": "tool", "tool_call_id": call_id, "content": content}, **marks))
-        return self.turns[-1]
-
-    def add(self, message: Json, where: str) -> Turn:
-        """Add a message that is in OpenAI's form, or nearly."""
-        message = {key.lower() if key.lower() in _READ else key: value for key, value in message.items()}
-        role = role_of(message.get("role"), f"{where}.role")
-        source = others(message, *_READ, *_READ_TOO)
-        if source and message.keys().isdisjoint({*_READ[1:], *_READ_TOO}):
-            raise Invalid(f"has no content (its keys: {', '.join(message)[:100]})", field=where)
-        content, name = content_of(message.get("content")), as_name(message.get("name"))
-        if role == "tool":
-            ids = message.get("tool_call_ids")
-            first, *more = ids if isinstance(ids, list) and ids else [message.get("tool_call_id") or ids]
-            failed = is_true(message.get("is_error"))
-            turn = self.result(first, content, name=name, is_error=failed, source=source)
-            for given in more:
-                self.result(given, "(answered by the result before)")
-        else:
-            turn = self.say(role, content, source=source)
-            turn.body.update(others({key: message.get(key) or None for key in ("name", "refusal")}))
-            self._add_calls(turn, message, where)
-        if reasoning := message.get("reasoning_content") or message.get("reasoning"):
-            turn.body["reasoning_content"] = content_of(reasoning)
-        if message.get("weight") is not None:
-            turn.body["weight"] = int(bool(as_number(message["weight"], f"{where}.weight")))
-        return turn
-
-    def trajectory(self, record: Json, where: str, *read: str, **fields: Any) -> Trajectory:
-        """Finish, with the fields that most formats share. Those not in `read` become metadata."""
-        if not self.turns:
-            raise Invalid("there are no messages", field=where)
-        rest = others(record, where, *read, "tools", "functions", "model", "reward")
-        if isinstance(rest.get("metadata"), dict):
-            rest = rest.pop("metadata") | rest
-        shared: Json = {
-            "agent": as_name(rest.get("agent")),
-            "model": as_name(record.get("model")),
-            "tools": tools_of(record.get("tools") or record.get("functions"), "tools"),
-            "reward": as_number(record.get("reward"), "reward"),
-            "task_key": as_name(rest.get("task_id", rest.get("instance_id"))),
-            "metadata": rest,
-        }
-        return Trajectory(self.turns, **shared | fields)
-
-    def _add_calls(self, turn: Turn, message: Json, where: str) -> None:
-        for key in ("tool_calls", "function_call"):
-            for call, at in objects_in(message.get(key), f"{where}.{key}"):
-                if turn.body["role"] != "assistant":
-                    raise Invalid("only the assistant can call a tool", field=at)
-                function = as_object(call.get("function") or call.get("custom"), f"{at}.function") or call
-                names = ("arguments", "args", "parameters", "input")
-                arguments = next((function[name] for name in names if name in function), None)
-                self.call(turn, call.get("id"), function.get("name"), arguments, at)
+        return call_id
 
     def _by_id(self, given: str) -> str | None:
         turns = self._open[given]
@@ -152,26 +186,13 @@ class Conversation:
         return call_id
 
 
-def role_of(value: Any, where: str) -> str:
-    if not isinstance(value, str):
-        raise wrong(value, "a role", where)
-    if role := ROLES.get(value.strip().lower()):
-        return role
-    raise Invalid(f"'{value[:40]}' is not a role; use system, user, assistant or tool", field=where)
-
-
-def content_of(value: Any) -> str | list[Json]:
-    """Text, or OpenAI's parts where some are not text. A result that is other JSON becomes its text."""
-    if not isinstance(value, list) or not all(map(_is_part, value)):
-        return as_text(value)
-    parts = [_part(each) for each in value]
-    return "\n\n".join(part["text"] for part in parts) if all(map(_is_text, parts)) else parts
-
-
 def tools_of(value: Any, where: str) -> list[Json] | None:
     """Definitions in OpenAI's form. A provider's own tools, which have no schema, stay as they are."""
     tools = []
     for tool, at in objects_in(value, where):
+        if spec := as_object(tool.get("toolSpec"), f"{at}.toolSpec"):  # Bedrock's
+            schema = as_object(spec.get("inputSchema"), f"{at}.toolSpec.inputSchema").get("json")
+            tool = others(spec, "inputSchema") | {"parameters": schema}
         if "name" in tool and tool.get("type") in (None, "function", "custom"):
             function = {"parameters" if key == "input_schema" else key: item for key, item in tool.items()}
             tool = {"type": "function", "function": others(function, "type")}
@@ -185,31 +206,9 @@ def tools_of(value: Any, where: str) -> list[Json] | None:
     return tools or None
 
 
-def _is_part(value: Any) -> bool:
-    kinds = ("text", "image", "audio", "file", "document", "refusal", "video")
-    return isinstance(value, dict) and any(kind in as_name(value.get("type")).lower() for kind in kinds)
-
-
-def _is_text(part: Json) -> bool:
-    return "text" in part["type"].lower() and "text" in part
-
-
-def _part(part: Json) -> Json:
-    if "text" in part or part["type"] == "text":
-        return part | {"text": as_text(part.get("text"))}
-    source = part.get("source")
-    if part["type"] != "image" or not isinstance(source, dict):
-        return part
-    url = (
-        source.get("url")
-        or source.get("path")
-        or f"data:{source.get('media_type')};base64,{source.get('data')}"
-    )
-    return {"type": "image_url", "image_url": {"url": url}}
-
-
-def _written(arguments: Any) -> str:
-    """A string of JSON. One that is not JSON is the model's own mistake, and is kept."""
-    if isinstance(once := decoded(arguments), str) and isinstance(decoded(once), dict):
-        return once
-    return as_text(arguments) or "{}"
+def _split_tags(tag: str, content: Any) -> tuple[Any, list[str]]:
+    """The text outside Hermes's tags, and what each pair of them holds."""
+    pieces = re.split(f"</?{tag}>", content) if isinstance(content, str) else []
+    if len(pieces) < 3 or len(pieces) % 2 == 0:
+        return content, []
+    return "".join(pieces[::2]).strip(), [piece.strip() for piece in pieces[1::2]]

@@ -30,3 +30,4 @@ class Trajectory:
     task_key: str = ""
     session_key: str = ""
     error: str | None = None
+    warnings: list[str] = field(default_factory=list)  # Optional fields that could not be read.

@@ -2,11 +2,12 @@
 
 import re
 
-from runs.importers.chat import Conversation, content_of, role_of, tools_of
-from runs.importers.registry import Format, storing
-from runs.importers.values import as_name, as_object, is_true, objects_in, others, usage_of
+from runs.importers.chat import Conversation, tools_of
+from runs.importers.format import Format, storing
+from runs.protocol.dialects import role_of
 from runs.protocol.exact import Json
 from runs.protocol.trajectory import Trajectory
+from runs.protocol.values import as_name, as_object, is_true, objects_in, others
 
 _READ = ("source", "message", "reasoning_content", "tool_calls", "observation", "is_copied_context")
 _TOTALS = {"input_tokens": "prompt_tokens", "output_tokens": "completion_tokens", "cost": "cost_usd"}
@@ -32,23 +33,27 @@ def read(record: Json, within: str = "") -> Trajectory:
                 conversation.turns[-1].delegated.append(child)
         for turn in conversation.turns[start:]:
             turn.is_context = is_true(step.get("is_copied_context"))
-        metrics = as_object(step.get("metrics"), f"{where}.metrics")
-        for name, amount in usage_of(metrics, f"{where}.metrics", **_TOTALS).items():
+        for name, amount in conversation.usage(step.get("metrics"), f"{where}.metrics", **_TOTALS).items():
             spent[name] = spent.get(name, 0) + amount
 
     given = record.get("agent")
-    agent = {"name": given} if isinstance(given, str) else as_object(given, f"{within}agent")
-    final = as_object(record.get("final_metrics"), f"{within}final_metrics")
-    totals = usage_of(
-        final, f"{within}final_metrics", **{ours: f"total_{its}" for ours, its in _TOTALS.items()}
+    agent = (
+        {"name": given} if isinstance(given, str) else conversation.optional_object(given, f"{within}agent")
     )
+    totals = conversation.usage(
+        record.get("final_metrics"),
+        f"{within}final_metrics",
+        **{ours: f"total_{its}" for ours, its in _TOTALS.items()},
+    )
+    tools = conversation.optional(tools_of, agent.get("tool_definitions"), f"{within}agent.tool_definitions")
+    unread = tools is None and agent.get("tool_definitions")
     trajectory = conversation.trajectory(
-        record | {"agent": others(agent, "tool_definitions")},
+        record | {"agent": agent if unread else others(agent, "tool_definitions")},
         "steps",
         "subagent_trajectories",
         agent=as_name(agent.get("name")),
         model=as_name(agent.get("model_name")),
-        tools=tools_of(agent.get("tool_definitions"), f"{within}agent.tool_definitions"),
+        tools=tools,
         usage=spent | totals,
         # A continuation file goes on with the same conversation.
         session_key=re.sub(r"-cont-\d+$", "", as_name(record.get("session_id"))),
@@ -61,22 +66,21 @@ def read(record: Json, within: str = "") -> Trajectory:
 
 def _add_step(conversation: Conversation, step: Json, where: str) -> list[Json]:
     """Returns the step's references to sub-agents."""
-    role = role_of(step.get("source"), f"{where}.source")
-    turn = conversation.say(role, content_of(step.get("message")), source=others(step, *_READ))
-    if step.get("reasoning_content"):
-        turn.body["reasoning_content"] = content_of(step["reasoning_content"])
-    for call, at in objects_in(step.get("tool_calls"), f"{where}.tool_calls"):
-        conversation.call(
-            turn, call.get("tool_call_id"), call.get("function_name"), call.get("arguments"), at
-        )
+    message = {
+        "role": role_of(step.get("source"), f"{where}.source"),
+        "content": step.get("message"),
+        "reasoning_content": step.get("reasoning_content"),
+        "tool_calls": step.get("tool_calls"),
+    }
+    conversation.add(message, where, tags=False)[0].source = others(step, *_READ)
     observation = as_object(step.get("observation"), f"{where}.observation")
     references = []
     for result, at in objects_in(observation.get("results"), f"{where}.observation.results"):
         referred = [each for each, _ in objects_in(result.get("subagent_trajectory_ref"), at)]
         names = (as_name(each.get("trajectory_path")) or _identifier(each) for each in referred)
-        content = content_of(result.get("content")) or "\n".join(f"Sub-agent: {name}" for name in names)
-        source = others(result, "source_call_id", "content")
-        conversation.result(result.get("source_call_id"), content, source=source)
+        content = result.get("content") or "\n".join(f"Sub-agent: {name}" for name in names)
+        output = {"role": "tool", "tool_call_id": result.get("source_call_id"), "content": content}
+        conversation.add(output, at, tags=False)[0].source = others(result, "source_call_id", "content")
         references += referred
     return references
 
@@ -85,4 +89,4 @@ def _identifier(trajectory: Json) -> str:
     return as_name(trajectory.get("trajectory_id") or trajectory.get("session_id"))
 
 
-FORMAT = Format("atif", detect, storing(read), order=1)
+FORMAT = Format("atif", detect, storing(read))

@@ -1,11 +1,11 @@
 """mini-swe-agent: `{"info", "messages", "trajectory_format"}`, or in older files the messages alone."""
 
 from runs.importers.chat import Conversation
+from runs.importers.format import Format, storing
 from runs.importers.formats.swe_agent import with_outcome
-from runs.importers.registry import Format, storing
-from runs.importers.values import as_name, as_object, objects_in
 from runs.protocol.exact import Json
 from runs.protocol.trajectory import Trajectory
+from runs.protocol.values import as_name, objects_in
 
 
 def detect(record: Json) -> bool:
@@ -19,16 +19,17 @@ def detect(record: Json) -> bool:
 
 
 def read(record: Json) -> Trajectory:
-    conversation, info = Conversation(), as_object(record.get("info"), "info")
+    conversation = Conversation()
+    info = conversation.optional_object(record.get("info"), "info")
     for message, where in objects_in(record.get("messages"), "messages"):
         # The last message, with the role `exit`, is the submission.
         conversation.add(message | {"role": "user"} if message.get("role") == "exit" else message, where)
     trajectory = conversation.trajectory(record, "messages")
-    model = as_object(info.get("config"), "info.config").get("model")
+    model = conversation.optional_object(info.get("config"), "info.config").get("model")
     trajectory.model = trajectory.model or as_name(
         model.get("model_name") if isinstance(model, dict) else model
     )
-    return with_outcome(trajectory, info)
+    return with_outcome(conversation, trajectory, info)
 
 
-FORMAT = Format("mini-swe-agent", detect, storing(read), order=2)
+FORMAT = Format("mini-swe-agent", detect, storing(read))

@@ -1,13 +1,11 @@
 """ShareGPT, as LLaMA-Factory and Hermes write it: `{"conversations": [{"from", "value"}]}`."""
 
-import re
-
-from runs.importers.chat import Conversation, content_of, role_of
-from runs.importers.registry import Format, storing
-from runs.importers.values import as_name, decoded, objects_in, others
+from runs.importers.chat import Conversation
+from runs.importers.format import Format, storing
 from runs.protocol.errors import Invalid
 from runs.protocol.exact import Json
 from runs.protocol.trajectory import Trajectory
+from runs.protocol.values import as_name, decoded, objects_in, others, snake_case
 
 KEYS = ("conversations", "conversation", "messages")
 
@@ -22,11 +20,10 @@ def detect(record: Json) -> bool:
 
 def read(record: Json) -> Trajectory:
     conversation = Conversation()
-    if record.get("system"):
-        conversation.say("system", content_of(record["system"]))
+    conversation.add_system(record.get("system"), "system")
     key = next((key for key in KEYS if key in record), KEYS[0])
     for given, where in objects_in(record.get(key), key):
-        turn = {name.lower(): value for name, value in given.items()}
+        turn = snake_case(given)
         speaker, value = turn.get("from", turn.get("role")), turn.get("value", turn.get("content"))
         message = others(turn, "from", "value")
         if as_name(speaker).lower() in ("function_call", "tool_call"):
@@ -37,25 +34,9 @@ def read(record: Json) -> Trajectory:
                 )
             conversation.add(message | {"role": "assistant", "content": "", "tool_calls": calls}, where)
             continue
-        message["role"] = role_of(speaker, f"{where}.from")
-        if message["role"] == "assistant" and (tagged := _tagged("tool_call", value)):
-            text, calls = tagged[0], [decoded(call) for call in tagged[1]]
-            if all(isinstance(call, dict) and as_name(call.get("name")) for call in calls):
-                value, message["tool_calls"] = text, calls
-        results = _tagged("tool_response", value) if message["role"] == "tool" else None
-        for content in results[1] if results and not results[0] else [value]:
-            conversation.add(
-                message | ({"content": content} if turn.keys() & {"value", "content"} else {}), where
-            )
+        said = {"content": value} if turn.keys() & {"value", "content"} else {}
+        conversation.add(message | {"role": speaker} | said, where)
     return conversation.trajectory(record, key, "system")
 
 
-def _tagged(tag: str, value: object) -> tuple[str, list[str]] | None:
-    """The text outside Hermes's tags, and what each pair of them holds."""
-    pieces = re.split(f"</?{tag}>", value) if isinstance(value, str) else []
-    if len(pieces) < 3 or len(pieces) % 2 == 0:
-        return None
-    return "".join(pieces[::2]).strip(), [piece.strip() for piece in pieces[1::2]]
-
-
-FORMAT = Format("sharegpt", detect, storing(read), order=3)
+FORMAT = Format("sharegpt", detect, storing(read))

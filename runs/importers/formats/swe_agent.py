@@ -3,10 +3,10 @@
 import re
 
 from runs.importers.chat import Conversation
-from runs.importers.registry import Format, storing
-from runs.importers.values import as_name, as_object, decoded, is_true, objects_in, others, usage_of
+from runs.importers.format import Format, storing
 from runs.protocol.exact import Json
 from runs.protocol.trajectory import Trajectory, Turn
+from runs.protocol.values import as_name, decoded, is_true, objects_in, others
 
 # Both agents wrap the task in a template, whose first words are the same in every run.
 _TASK = re.compile(r"(?:ISSUE:|<pr_description>|Please solve this issue:)\s*(.{1,200})", re.DOTALL)
@@ -22,19 +22,19 @@ def detect(record: Json) -> bool:
 def read(record: Json) -> Trajectory:
     conversation = Conversation()
     for message, where in objects_in(record.get("history"), "history"):
-        turn = conversation.add(message, where)
-        turn.is_context = is_true(message.get("is_demo"))
-        # The thought is the message's own text, less the action.
-        turn.source = others(turn.source, "is_demo", "thought")
+        for turn in conversation.add(message, where):
+            turn.is_context = is_true(message.get("is_demo"))
+            # The thought is the message's own text, less the action.
+            turn.source = others(turn.source, "is_demo", "thought")
     trajectory = conversation.trajectory(record, "history", "trajectory")
     config = decoded(record.get("replay_config"))
     for key in ("agent", "model", "name"):
         config = config.get(key) if isinstance(config, dict) else None
     trajectory.model = trajectory.model or as_name(config)
-    return with_outcome(trajectory, as_object(record.get("info"), "info"))
+    return with_outcome(conversation, trajectory, conversation.optional_object(record.get("info"), "info"))
 
 
-def with_outcome(trajectory: Trajectory, info: Json) -> Trajectory:
+def with_outcome(conversation: Conversation, trajectory: Trajectory, info: Json) -> Trajectory:
     """Add what SWE-agent and mini-swe-agent record alike."""
     mark_observations(trajectory.turns)
     task = next(
@@ -42,9 +42,8 @@ def with_outcome(trajectory: Trajectory, info: Json) -> Trajectory:
     )
     if task and (found := _TASK.search(str(task.body["content"]))):
         trajectory.title = found[1]
-    stats = as_object(info.get("model_stats"), "info.model_stats")
     names = {"input_tokens": "tokens_sent", "output_tokens": "tokens_received", "cost": "instance_cost"}
-    trajectory.usage = usage_of(stats, "info.model_stats", **names)
+    trajectory.usage = conversation.usage(info.get("model_stats"), "info.model_stats", **names)
     if (status := as_name(info.get("exit_status"))).lower().partition(" ")[0] not in _SUCCESSES:
         trajectory.error = f"The agent stopped without submitting: {status}"
     return trajectory
@@ -59,4 +58,4 @@ def mark_observations(turns: list[Turn]) -> None:
         turn.is_observation = turn.body["role"] == "user" and turn.is_context in acted
 
 
-FORMAT = Format("swe-agent", detect, storing(read), order=4)
+FORMAT = Format("swe-agent", detect, storing(read))

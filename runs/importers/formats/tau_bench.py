@@ -1,17 +1,18 @@
 """tau-bench's results: `{"task_id", "trial", "reward", "info", "traj"}`."""
 
 from runs.importers.chat import Conversation
-from runs.importers.registry import Format, storing
-from runs.importers.values import as_name, as_object, objects_in
+from runs.importers.format import Format, storing
 from runs.protocol.errors import Invalid
 from runs.protocol.exact import Json
 from runs.protocol.trajectory import Trajectory
+from runs.protocol.values import as_name
 
 
 def read(record: Json) -> Trajectory:
-    conversation, info = Conversation(), as_object(record.get("info"), "info")
-    for message, where in objects_in(record.get("traj"), "traj"):
-        turn = conversation.add(message, where)
+    conversation = Conversation()
+    info = conversation.optional_object(record.get("info"), "info")
+    conversation.add_all(record.get("traj"), "traj")
+    for turn in conversation.turns:
         turn.is_error |= turn.body["role"] == "tool" and str(turn.body["content"]).startswith("Error:")
     if not conversation.turns and info.get("error"):
         raise Invalid(
@@ -28,4 +29,4 @@ def read(record: Json) -> Trajectory:
     return trajectory
 
 
-FORMAT = Format("tau-bench", lambda record: "traj" in record, storing(read), order=1)
+FORMAT = Format("tau-bench", lambda record: "traj" in record, storing(read))

@@ -13,7 +13,8 @@ from rich.progress import DownloadColumn, Progress, TaskID
 
 from runs.actions.members import DEFAULT_PROJECT, find_project
 from runs.importers.files import SUFFIXES, Outcome, import_file, reading_order
-from runs.importers.registry import Format, format_named, formats
+from runs.importers.format import Format
+from runs.importers.registry import format_named, formats
 from runs.models import Caller
 
 STANDARD_INPUT = Path("-")

@@ -34,7 +34,7 @@ def test_missing_files_empty_folders_and_unknown_formats(admin, tmp_path, capsys
     said = capsys.readouterr().err
     assert "gone.json: No such file" in said
     assert "has no file that ends in .json" in said
-    with pytest.raises(Invalid, match="Known formats: anthropic-messages"):
+    with pytest.raises(Invalid, match="Known formats: ai-sdk, anthropic-messages"):
         call_command("import", tmp_path, "--format", "csv")
 
 

@@ -76,11 +76,11 @@ def test_a_bare_conversation_as_an_array_or_one_message_a_line(admin):
             b'{"messages": [{"role": "assistant", "tool_calls": [{}]}]}',
             "tool_calls[0]: the call names no tool",
         ),
-        (b'{"traj": [], "reward": NaN}', "reward: NaN and infinity are not JSON"),
+        (b'{"traj": [], "reward": NaN}', "traj: there are no messages"),
         (b'{"role": "user", "content": "Hi"}', "one message, not a conversation"),
         (
             b'{"text": "Hi"}',
-            "unknown format (its keys: text). Known formats: anthropic-messages, atif, mini-swe",
+            "unknown format (its keys: text). Known formats: ai-sdk, anthropic-messages, atif",
         ),
         pytest.param(b'{"a":' * 50_000, "nests too deeply", id="deep"),
         pytest.param(b'{"a":' + b"9" * 5000 + b"}", "thousands of digits", id="long number"),
@@ -104,7 +104,7 @@ def test_a_broken_record_in_a_pretty_array_costs_only_itself(admin):
     ("data", "good", "cause"),
     [
         ("", 0, "the file is empty"),
-        ("role,content", 0, "line 1, column 1. Known formats: anthropic-messages"),
+        ("role,content", 0, "line 1, column 1. Known formats: ai-sdk"),
         ("[ ]", 0, "the array is empty"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 9\n", 0, "Git LFS pointer"),
         (b"PAR1\x15\x04\x00\x00\n\xff\n\x00", 0, "binary file"),

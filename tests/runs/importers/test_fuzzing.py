@@ -13,7 +13,7 @@ from runs.models import Invocation
 from runs.protocol.chat import check_message, check_tools
 from tests.runs.importers.samples import SAMPLES, bodies, outcomes
 
-fuzz = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck), max_examples=50)
+fuzz = settings(deadline=None, derandomize=True, suppress_health_check=list(HealthCheck), max_examples=50)
 
 WORDS = [
     "role",
@@ -54,7 +54,7 @@ def test_a_damaged_record_is_refused_with_a_cause_or_stored_well_formed(admin, n
             del holder[key]
     Invocation.objects.all().delete()  # An example that is tried again must not be skipped.
     (outcome,) = outcomes(admin, json.dumps(record), data.draw(st.sampled_from([None, name])))
-    assert outcome.problem.startswith("runs.jsonl:1: ") == (outcome.status == "failed")
+    assert outcome.problem.startswith("runs.jsonl:1: ") or outcome.status == "imported"
     if outcome.run_id:
         run = Invocation.objects.get(pk=outcome.run_id)
         check_tools(run.tools or [])

@@ -2,7 +2,9 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from runs.protocol.errors import Invalid
@@ -83,3 +85,21 @@ def usage_of(counts: Json, where: str, **names: str) -> Json:
 def others(record: Json, *read: str) -> Json:
     """The fields that an importer has no place for, so that they can be kept."""
     return {key: value for key, value in record.items() if key not in read and value is not None}
+
+
+def first_of(record: Json, *keys: str) -> Any:
+    return next((record[key] for key in keys if record.get(key) is not None), None)
+
+
+def snake_case(record: Json) -> Json:
+    """The record with keys such as `toolCallId` and `Role` spelt `tool_call_id` and `role`."""
+    renamed: Json = {}
+    for key, value in record.items():
+        if not renamed.get(name := snake_name(key)):
+            renamed[name] = value
+    return renamed
+
+
+@lru_cache(maxsize=1024)
+def snake_name(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name[:200]).lower()
