@@ -8,11 +8,27 @@ x-sayso: &sayso
     REDIS_URL: redis://redis
     SAYSO_SECRET_KEY: ${SAYSO_SECRET_KEY:?set it to 50 or more random characters}
     SAYSO_URL: ${SAYSO_URL:-http://127.0.0.1:8000}
-    SAYSO_DRAIN_SECONDS: "30"
+    SAYSO_DRAIN_SECONDS: ${SAYSO_DRAIN_SECONDS:-30}
+    SAYSO_LOG_FORMAT: ${SAYSO_LOG_FORMAT:-json}
+    SAYSO_LOG_LEVEL: ${SAYSO_LOG_LEVEL:-info}
+    # These are passed on if they are set where you run `docker compose`.
     SAYSO_AGENTS:
     SAYSO_MODEL:
     OPENAI_API_KEY:
     OPENAI_BASE_URL:
+    SAYSO_LEASE_SECONDS:
+    SAYSO_THREADS:
+    SAYSO_DATABASE_CONNECTIONS:
+    SAYSO_ALLOWED_HOSTS:
+    SAYSO_CLIENT_IP_HEADER:
+    SAYSO_TEMPLATES:
+    SAYSO_TOKEN_RATE:
+    SAYSO_SOCKETS:
+    SAYSO_METRICS_TOKEN:
+    SAYSO_TRACES:
+    OTEL_EXPORTER_OTLP_ENDPOINT:
+    OTEL_EXPORTER_OTLP_HEADERS:
+    OTEL_SERVICE_NAME:
   volumes:
     - ./agents:/agents:ro
   depends_on:

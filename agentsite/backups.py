@@ -41,7 +41,7 @@ def write_backup(destination: Path) -> None:
         with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             archive.write(copy, DATABASE_FILE)
             archive.writestr(SECRET_KEY_FILE, settings.SECRET_KEY)
-        with draft.open("rb") as written:
+        with draft.open("r+b") as written:  # Windows syncs only a handle that may write.
             os.fsync(written.fileno())
         draft.replace(destination)
 

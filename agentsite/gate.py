@@ -1,5 +1,6 @@
 """Daphne, with limits. By itself it spools any body, and buffers without end for a stalled reader."""
 
+import asyncio
 import hashlib
 import json
 import time
@@ -12,9 +13,13 @@ from autobahn.exception import Disconnected
 from daphne.http_protocol import HTTPFactory, WebRequest
 from daphne.server import Server
 from django.conf import settings
+from django.db import DatabaseError
 from twisted.internet import reactor as installed_reactor
 
 from agentsite import outflow
+from runs.consumers.base import user_of_session
+from runs.live.database import in_thread
+from runs.models import Membership
 from runs.protocol import limits
 from runs.protocol.errors import Refused, TooLarge, TooMany
 
@@ -43,6 +48,11 @@ class Allowances:
         return left >= 1
 
 
+def _is_member(session_key: str) -> bool:
+    user = user_of_session(session_key)
+    return user is not None and (user.is_superuser or Membership.objects.filter(user=user).exists())
+
+
 class GatedRequest(WebRequest):
     is_refused = False
     received = 0
@@ -51,11 +61,13 @@ class GatedRequest(WebRequest):
     def gotLength(self, length: int | None) -> None:
         """Called with the headers, before any of the body."""
         headers = {name.lower(): values[0] for name, values in self.requestHeaders.getAllRawHeaders()}
-        if (
-            self.channel._path.startswith(UPLOAD_PATH)
-            and settings.SESSION_COOKIE_NAME.encode() in self.received_cookies
-        ):
+        session_key = self.received_cookies.get(settings.SESSION_COOKIE_NAME.encode())
+        may_be_large = length is None or length > self.limit
+        if session_key and may_be_large and self.channel._path.startswith(UPLOAD_PATH):
             self.limit = UPLOAD_BYTES
+            self._checking = asyncio.ensure_future(
+                self._check_uploader(session_key.decode("latin-1"), length)
+            )
         token = headers.get(b"authorization", b"").rpartition(b" ")[2]
         if (length or 0) > self.limit:
             self._refuse_size()
@@ -66,6 +78,20 @@ class GatedRequest(WebRequest):
         elif b"upgrade" in headers and self.server.count_sockets() >= settings.SAYSO_SOCKETS:
             self._refuse(TooMany(f"This process already has its {settings.SAYSO_SOCKETS:,} open sockets."))
         super().gotLength(0 if self.is_refused else length)
+
+    async def _check_uploader(self, session_key: str, length: int | None) -> None:
+        """Only a member gets the upload's limit. No more of the body is read until that is known."""
+        transport = self.channel.transport
+        transport.pauseProducing()
+        is_member = False
+        with suppress(DatabaseError):
+            is_member = await in_thread(_is_member, session_key)
+        if not is_member:
+            self.limit = limits.BODY_BYTES
+        if self.channel is not None:  # The sender may have gone.
+            if not self.is_refused and max(length or 0, self.received) > self.limit:
+                self._refuse_size()
+            transport.resumeProducing()
 
     def handleContentChunk(self, data: bytes) -> None:
         self.received += len(data)

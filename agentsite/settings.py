@@ -3,7 +3,7 @@
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
@@ -35,6 +35,15 @@ def _names(name: str) -> list[str]:
     return [each.strip() for each in env.list(name, default=[]) if each.strip()]
 
 
+def _verifying(url: str) -> str:
+    """Celery takes any certificate on `rediss://`, unless the URL says otherwise."""
+    parts = urlsplit(url)
+    if parts.scheme != "rediss":
+        return url
+    options = {"ssl_cert_reqs": "required"} | dict(parse_qsl(parts.query))
+    return parts._replace(query=urlencode(options)).geturl()
+
+
 SAYSO_HOME = home.prepare()
 SAYSO_DEMO = env.bool("SAYSO_DEMO", False)
 SAYSO_SCRIPTED = False  # The demo sets it when it stands in for the model.
@@ -52,7 +61,7 @@ SAYSO_METRICS_TOKEN = env.str("SAYSO_METRICS_TOKEN", "")
 SAYSO_TRACES = env.bool("SAYSO_TRACES", False)
 
 DATABASE_URL = env.str("DATABASE_URL", "")
-REDIS_URL = env.str("REDIS_URL", "")
+REDIS_URL = _verifying(env.str("REDIS_URL", ""))
 SAYSO_SCALED = bool(DATABASE_URL)
 if bool(DATABASE_URL) != bool(REDIS_URL):
     given, missing = ("DATABASE_URL", "REDIS_URL") if DATABASE_URL else ("REDIS_URL", "DATABASE_URL")
@@ -162,6 +171,8 @@ if SAYSO_SCALED:
     if urlsplit(DATABASE_URL).scheme not in ("postgres", "postgresql"):
         raise ImproperlyConfigured("DATABASE_URL must name PostgreSQL: postgres://user:password@host/name.")
     DATABASES = {"default": env.db_url_config(DATABASE_URL) | {"CONN_HEALTH_CHECKS": True}}
+    # Behind PgBouncer, each transaction may get another connection, so nothing may outlive one.
+    DATABASES["default"]["DISABLE_SERVER_SIDE_CURSORS"] = True
     DATABASES["default"].setdefault("OPTIONS", {})["pool"] = {
         "min_size": 1,
         "max_size": max(2, int(_positive("SAYSO_DATABASE_CONNECTIONS", 16))),

@@ -1,7 +1,7 @@
 """What every command does to its database first."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from django.conf import settings
 from django.core.management import call_command
@@ -35,9 +35,12 @@ def _alone() -> Iterator[None]:
         with FileLock(settings.SAYSO_HOME / "migrate.lock"):
             yield
         return
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_lock(%s)", [MIGRATION_LOCK])
+    # A transaction on a second connection holds the lock. A session's lock would not survive PgBouncer.
+    with closing(connection.copy()) as holder:
+        holder.set_autocommit(False)
+        holder.cursor().execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+        holder.cursor().execute("SELECT pg_advisory_xact_lock(%s)", [MIGRATION_LOCK])
         try:
             yield
         finally:
-            cursor.execute("SELECT pg_advisory_unlock(%s)", [MIGRATION_LOCK])
+            holder.rollback()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
+from uuid import UUID
 
 from django.core.files import File
 from django.db import transaction
@@ -67,6 +68,10 @@ def save_progress(upload: Upload) -> bool:
     announce(upload.project_id, "uploads")
     progress = {name: getattr(upload, name) for name in PROGRESS}
     return bool(mine.update(**progress, is_claimed=True, due_at=lease_end()))
+
+
+def link_run(upload: Upload, run_id: UUID) -> None:
+    upload.runs.add(run_id)
 
 
 @transaction.atomic

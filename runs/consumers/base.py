@@ -31,6 +31,13 @@ def _seconds_to_next_check() -> float:
     return random.uniform(0.5, 1) * max(CHECK_SECONDS, len(_open) / CHECKS_PER_SECOND)
 
 
+def user_of_session(key: str | None) -> User | None:
+    """Who is signed in with this cookie, for code that runs before or without Django's middleware."""
+    session = import_module(settings.SESSION_ENGINE).SessionStore(key)
+    user = get_user(SimpleNamespace(session=session))  # type: ignore[arg-type]
+    return user if isinstance(user, User) else None
+
+
 class PageSocket(AsyncWebsocketConsumer):
     """A subclass names its `project` and sends from `stream`. This class itself refuses everyone."""
 
@@ -78,10 +85,8 @@ class PageSocket(AsyncWebsocketConsumer):
         return own or origin in settings.CSRF_TRUSTED_ORIGINS
 
     def _admit(self) -> Caller | None:
-        key = self.scope["cookies"].get(settings.SESSION_COOKIE_NAME)
-        session = import_module(settings.SESSION_ENGINE).SessionStore(key)
-        user = get_user(SimpleNamespace(session=session))  # type: ignore[arg-type]
-        if not isinstance(user, User):
+        user = user_of_session(self.scope["cookies"].get(settings.SESSION_COOKIE_NAME))
+        if user is None:
             return None
         project = self.project(**self.scope["url_route"]["kwargs"])
         return Caller.for_user(user, project) if project else None

@@ -10,7 +10,7 @@ from django.db import InterfaceError, OperationalError
 from django.db.models import Sum
 from django.db.models.functions import Length
 
-from runs.actions.uploads import claim_upload, finish_upload, save_progress
+from runs.actions.uploads import claim_upload, finish_upload, link_run, save_progress
 from runs.importers.files import Outcome, import_file
 from runs.importers.registry import format_named
 from runs.models import Caller
@@ -78,5 +78,7 @@ def _read_files(upload: Upload, by: Caller) -> bool:
 def _count(upload: Upload, outcome: Outcome) -> None:
     upload.records_done += 1
     setattr(upload, outcome.status, getattr(upload, outcome.status) + 1)
+    if outcome.run_id:
+        link_run(upload, outcome.run_id)
     if outcome.problem and len(upload.problems) < PROBLEMS_KEPT:
         upload.problems.append(outcome.problem)

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from runs.models.access import Project
 from runs.models.fields import ExactJSON, Name, SafeText
+from runs.models.invocations import Invocation
 
 
 class Upload(models.Model):
@@ -33,6 +34,7 @@ class Upload(models.Model):
     skipped = models.PositiveBigIntegerField(default=0)
     failed = models.PositiveBigIntegerField(default=0)
     problems = ExactJSON(default=list, help_text="The first of the failures.")
+    runs = models.ManyToManyField(Invocation, related_name="uploads", help_text="Those that it imported.")
     error = SafeText(help_text="Why it stopped early.")
     created_at = models.DateTimeField(default=timezone.now)
 

@@ -23,6 +23,7 @@ NAMES = (
     "metadata",
     "driver",
     "session",
+    "upload",
     "since",
     "until",
 )
@@ -112,6 +113,10 @@ def _condition(project: Project, name: str, value: str, by: Caller | None) -> An
             if not (session_id := _uuid(value)):
                 raise Invalid(f"'{value}' is not a session's id", field=name)
             return Q(session_id=session_id)
+        case "upload":
+            if not (upload_id := _uuid(value)):
+                raise Invalid(f"'{value}' is not an upload's id", field=name)
+            return Q(uploads=upload_id)
         case "since":
             return Q(created_at__gte=_moment(name, value, time.min))
         case _:

@@ -61,6 +61,15 @@ def test_limits_refuse_before_the_body_is_read(site, admin, agent, outsider):
     until(lambda: refusal_of(site, None) == 403)
 
 
+def test_only_a_member_gets_the_limit_of_uploads(site, annotator):
+    site.start()
+    url, pieces = f"{site.url}/runs/import/", [b"x" * 2**20] * (limits.BODY_BYTES // 2**20 + 2)
+    for cookie, status in ({"Cookie": "sessionid=guessed"}, 413), (cookie_of(annotator), 403):
+        for body in (b"".join(pieces), iter(pieces)):
+            # The member's body is read whole, and then lacks a CSRF token.
+            assert httpx.post(url, content=body, headers=cookie, timeout=60).status_code == status
+
+
 def test_a_socket_needs_a_member_on_our_own_page(site, admin, outsider):
     site.start()
     assert refusal_of(site, None) == 403

@@ -1,8 +1,12 @@
 import gzip
+import re
+from importlib import import_module
+from types import SimpleNamespace
 
 import pytest
+from django.apps import apps
 from django.core.files.uploadedfile import SimpleUploadedFile
-from django.db import OperationalError
+from django.db import OperationalError, connection
 from django.utils import timezone
 
 from runs.actions import uploads as actions
@@ -86,3 +90,21 @@ def test_a_bad_form_says_why(admin, fields, cause):
     response = admin.pages.post("/runs/import/", fields)
     assert response.status_code == 422
     assert cause in response.text
+
+
+def test_an_upload_leads_to_its_own_runs_and_so_does_one_from_before_they_were_linked(admin):
+    sent = []
+    for question in ("First?", "Second?"):
+        sent.append(upload(admin, {"runs.jsonl": lines(record(question)).encode()}))
+        worker.work_on(sent[-1].pk)
+
+    def listed():
+        links = re.findall(r'href="([^"]+)">Read the runs', admin.pages.get("/runs/import/").text)
+        return [set(re.findall(r"(First|Second)\?", admin.pages.get(link).text)) for link in links]
+
+    assert listed() == [{"Second"}, {"First"}]
+    Upload.runs.through.objects.all().delete()
+    import_module("runs.migrations.0006_upload_runs").link_stored_runs(
+        apps, SimpleNamespace(connection=connection)
+    )
+    assert listed() == [{"Second"}, {"First"}]
