@@ -71,7 +71,7 @@ def save_progress(upload: Upload) -> bool:
 
 
 def link_run(upload: Upload, run_id: UUID) -> None:
-    upload.runs.add(run_id)
+    Upload.runs.through.objects.create(upload=upload, invocation_id=run_id)
 
 
 @transaction.atomic

@@ -124,7 +124,7 @@ def read_message(given: Json, where: str) -> list[Turn]:
     if unread := _unread_key(snake_case(source), has_calls=has_calls, has_content=bool(held)):
         raise Invalid("is not understood, and may hold text or a call", field=f"{where}.{unread[:40]}")
 
-    turns = []
+    turns: list[Turn] = []
     # A result can stand inside the assistant's turn, and then splits it in two.
     for are_results, group in groupby(parts, key=lambda part: isinstance(part, Result)):
         alike = list(group)

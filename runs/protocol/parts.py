@@ -199,6 +199,7 @@ def _attachment(kind: str, given: Json) -> Json:
     inner = given.get("image")
     image = inner if isinstance(inner, dict) else given
     source = image.get("source")
+    url: Any
     if kind == "image" and isinstance(source, dict) and (data := first_of(source, "data", "bytes")):
         media_type = source.get("media_type") or f"image/{image.get('format')}"
         url = f"data:{media_type};base64,{data}"
