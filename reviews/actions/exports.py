@@ -4,10 +4,12 @@ import hashlib
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
+from datetime import timedelta
 from tempfile import TemporaryFile
 from typing import IO
 
 from django.db import IntegrityError, transaction
+from django.utils import timezone
 from pydantic import Field
 
 from reviews.datasets.card import write_card
@@ -15,11 +17,16 @@ from reviews.datasets.export import CHUNK_BYTES, Export
 from reviews.datasets.options import Options
 from reviews.datasets.splits import SPLITS, Splitter
 from reviews.models.snapshots import Snapshot, SnapshotPart
+from runs import hooks
 from runs.actions.audit import audit
+from runs.actions.due_rows import for_each_due
+from runs.actions.replies import BeforeWrite, nothing
 from runs.models import Caller
 from runs.models.access import ADMINS
 from runs.protocol.errors import Conflict, Invalid, NotFound
 
+ABANDONED_AFTER = timedelta(hours=1)  # By then, whatever was storing an incomplete snapshot has died.
+PARTS_DELETED_AT_ONCE = 50
 JSON_LINES = "application/x-ndjson"
 SNAPSHOT_FILES = {
     "train.jsonl": JSON_LINES,
@@ -42,7 +49,7 @@ def start_export(format: str, options: Options, *, by: Caller) -> Export:
     return export
 
 
-def create_snapshot(recipe: Recipe, *, by: Caller) -> Snapshot:
+def create_snapshot(recipe: Recipe, *, by: Caller, before_write: BeforeWrite = nothing) -> Snapshot:
     by.require(ADMINS, "make a snapshot")
     taken = Conflict(f"there is a snapshot '{recipe.name}' already, and it never changes", field="name")
     if by.project.snapshots.filter(name=recipe.name).exists():
@@ -50,7 +57,6 @@ def create_snapshot(recipe: Recipe, *, by: Caller) -> Snapshot:
     splitter = Splitter(recipe.seed, recipe.test_share)
     export = Export(by.project, recipe.format, recipe, admit=splitter.side)
     with ExitStack() as stack:
-        # Spooled first, so that the transaction, which on SQLite stops all other writers, is short.
         spools: dict[str, IO[bytes]] = {split: stack.enter_context(TemporaryFile()) for split in SPLITS}
         rows = dict.fromkeys(SPLITS, 0)
         for row in export:
@@ -67,12 +73,16 @@ def create_snapshot(recipe: Recipe, *, by: Caller) -> Snapshot:
             files={split: {"rows": rows[split], **_measure(spools[split])} for split in SPLITS},
             report=export.report.as_json(),
             created_by=by.name,
+            is_complete=False,
         )
         snapshot.card = write_card(snapshot)
-        try:
-            _store(snapshot, spools, by)
-        except IntegrityError:
-            raise taken from None
+        _store_parts(snapshot, spools)
+    before_write()
+    try:
+        _publish(snapshot, by)
+    except IntegrityError:
+        _abandon(snapshot)
+        raise taken from None
     return snapshot
 
 
@@ -82,14 +92,39 @@ def _measure(spool: IO[bytes]) -> dict[str, int | str]:
     return {"bytes": size, "sha256": hashlib.file_digest(spool, "sha256").hexdigest()}  # type: ignore[call-overload]
 
 
-@transaction.atomic
-def _store(snapshot: Snapshot, spools: dict[str, IO[bytes]], by: Caller) -> None:
+def _store_parts(snapshot: Snapshot, spools: dict[str, IO[bytes]]) -> None:
+    """Each part is a write of its own, since a long transaction would stop every answer on SQLite."""
     snapshot.save()
     for split, spool in spools.items():
         spool.seek(0)
-        while part := spool.read(4 * CHUNK_BYTES):
+        while part := spool.read(CHUNK_BYTES):
             snapshot.parts.create(split=split, compressed=zlib.compress(part, 1))
+
+
+@transaction.atomic
+def _publish(snapshot: Snapshot, by: Caller) -> None:
+    snapshot.is_complete = True
+    snapshot.save(update_fields=["is_complete"])
     audit("snapshot.created", snapshot.name, by=by, format=snapshot.format, **snapshot.recipe)
+
+
+def _abandon(snapshot: Snapshot) -> None:
+    """Hide it, and have the sweep delete it."""
+    abandoned_at = timezone.now() - ABANDONED_AFTER
+    Snapshot.with_incomplete.filter(pk=snapshot.pk).update(is_complete=False, created_at=abandoned_at)
+
+
+@hooks.sweep.add
+def delete_abandoned_snapshots() -> None:
+    def delete_some(snapshot: Snapshot) -> None:
+        parts = list(snapshot.parts.values_list("pk", flat=True)[:PARTS_DELETED_AT_ONCE])
+        for part in parts:
+            SnapshotPart.objects.filter(pk=part).delete()
+        if len(parts) < PARTS_DELETED_AT_ONCE:
+            snapshot.delete()
+
+    old = Snapshot.with_incomplete.filter(is_complete=False, created_at__lte=timezone.now() - ABANDONED_AFTER)
+    for_each_due("delete snapshot", old.only("pk"), delete_some, limit=1)
 
 
 def find_snapshot(name: str, *, by: Caller) -> Snapshot:
@@ -115,4 +150,4 @@ def read_snapshot(snapshot: Snapshot, file: str, *, by: Caller) -> Iterator[byte
 def delete_snapshot(snapshot: Snapshot, *, by: Caller) -> None:
     by.require(ADMINS, "delete a snapshot")
     audit("snapshot.deleted", snapshot.name, by=by)
-    snapshot.delete()
+    _abandon(snapshot)

@@ -5,6 +5,11 @@ from runs.models import Project
 from runs.models.fields import ExactJSON, Name, SafeText
 
 
+class CompleteSnapshots(models.Manager["Snapshot"]):
+    def get_queryset(self) -> models.QuerySet["Snapshot"]:
+        return super().get_queryset().filter(is_complete=True)
+
+
 class Snapshot(models.Model):
     """An export, frozen. Its bytes are in the database, where every process and every backup finds them."""
 
@@ -17,9 +22,17 @@ class Snapshot(models.Model):
     card = SafeText()
     created_by = Name()
     created_at = models.DateTimeField(default=timezone.now)
+    is_complete = models.BooleanField(default=True, help_text="False while its parts are stored or deleted.")
+
+    objects = CompleteSnapshots()
+    with_incomplete = models.Manager["Snapshot"]()
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_snapshot_per_name")]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["project", "name"], condition=models.Q(is_complete=True), name="one_snapshot_per_name"
+            )
+        ]
 
     def __str__(self) -> str:
         return self.name

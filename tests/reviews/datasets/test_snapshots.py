@@ -1,7 +1,15 @@
 import hashlib
 import json
 import re
+import zlib
+from datetime import timedelta
 
+import pytest
+from django.db import connection
+from django.utils import timezone
+
+from reviews.actions import exports
+from reviews.models.snapshots import Snapshot, SnapshotPart
 from runs.models import Invocation
 from tests.support.forms import confirmed
 from tests.support.labels import label, refund_run
@@ -69,6 +77,38 @@ def test_the_page_previews_downloads_and_freezes(agent, annotator, admin, outsid
     assert "never changes" in admin.pages.post("/datasets/?format=dpo", {"name": "v1"}).text
     confirmed(admin.pages, link.replace("train.jsonl", "delete/"))
     assert not admin.project.snapshots.exists()
+
+
+def test_parts_are_stored_outside_a_transaction_and_shown_only_together(
+    transactional_db, agent, admin, monkeypatch
+):
+    label(admin, refund_run(agent), 1, label="good")
+    seen, compress, recipe = [], zlib.compress, {"name": "v1", "format": "sft", "test_share": 0}
+
+    def watch(part, level):
+        seen.append((connection.in_atomic_block, admin.project.snapshots.exists()))
+        if len(seen) == 2:
+            raise OSError("The disk is full.")
+        return compress(part, level)
+
+    monkeypatch.setattr(exports, "CHUNK_BYTES", 50)
+    monkeypatch.setattr(zlib, "compress", watch)
+    key = {}
+    with pytest.raises(OSError, match="disk is full"):
+        admin.api.post("/snapshots", recipe, headers=key)
+    assert [admin.api.post("/snapshots", recipe, headers=key).status_code for _ in "1"] == [201]
+    assert set(seen) == {(False, False)}
+    whole = file_of(admin, "v1", "train.jsonl")
+    assert whole == admin.api.get("/exports/sft").getvalue()
+
+    exports.delete_abandoned_snapshots()
+    assert Snapshot.with_incomplete.count() == 2  # For all that the sweep knows, one is still being stored.
+    Snapshot.with_incomplete.update(created_at=timezone.now() - timedelta(days=1))
+    exports.delete_abandoned_snapshots()
+    assert (Snapshot.with_incomplete.count(), file_of(admin, "v1", "train.jsonl")) == (1, whole)
+    exports.delete_snapshot(Snapshot.objects.get(), by=admin.caller)
+    exports.delete_abandoned_snapshots()
+    assert not SnapshotPart.objects.exists()
 
 
 def test_the_command(site, agent, annotator):
