@@ -5,12 +5,16 @@ from itertools import chain
 from asgiref.sync import sync_to_async
 from channels.routing import ProtocolTypeRouter, URLRouter
 from channels.sessions import CookieMiddleware
+from django.conf import settings
 from django.core.handlers.asgi import ASGIHandler
 from django.http import HttpRequest, HttpResponseBase
 from django.urls import re_path
 
+from agentsite.back_pressure import PeopleFirst
 from runs.consumers.base import PageSocket
 from runs.discovery import collect
+
+REPORTS_AT_ONCE = 4 if settings.SAYSO_SCALED else 2  # On PostgreSQL, a report also waits for the network.
 
 
 class OneHopHandler(ASGIHandler):
@@ -29,7 +33,7 @@ def _router(name: str, otherwise: object) -> URLRouter:
 
 application = ProtocolTypeRouter(
     {
-        "http": _router("http_urlpatterns", OneHopHandler()),
+        "http": _router("http_urlpatterns", PeopleFirst(OneHopHandler(), REPORTS_AT_ONCE)),
         "websocket": CookieMiddleware(_router("websocket_urlpatterns", PageSocket.as_asgi())),
     }
 )

@@ -36,6 +36,7 @@ def serve(host: str, port: int, when_ready: Callable[[], None]) -> NoReturn:
     with only_server():
         if settings.SAYSO_SCALED:
             warn_of_differing_keys()
+            worker.share_the_core()
         else:
             forget_previous_process()
             worker.start()

@@ -13,9 +13,13 @@ from runs import keeper
 logger = logging.getLogger(__name__)
 
 
-def start() -> None:
+def share_the_core() -> None:
     # A thread gives up the GIL at each query. By default it may wait 5 ms to have it back from a busy one.
     sys.setswitchinterval(0.001)
+
+
+def start() -> None:
+    share_the_core()
     app.loader.import_default_modules()
     controller = app.WorkController(
         pool_cls="threads",

@@ -1,7 +1,7 @@
 """Putting a request to a person, and spending an approval."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote
@@ -49,11 +49,8 @@ class Request:
         if self.decision.outcome == "pending" and self.on_pending:
             self.on_pending(self.decision)
         try:
-            while wait and self.decision.outcome == "pending":
-                poll = Call(f"{self.path}?wait={POLL_SECONDS}", timeout=POLL_SECONDS + REPLY_SECONDS)
-                yield from self._call(poll, self.connection.outlast)
-                if self.decision.outcome == "pending":
-                    yield 0.1  # Whatever cut the poll short, this must not become a busy loop.
+            if wait:
+                yield from self._wait_for_answer()
         except GeneratorExit:
             raise
         except BaseException as error:
@@ -61,6 +58,16 @@ class Request:
                 yield from self.cancel(f"The agent stopped waiting ({type(error).__name__}).")
             raise
         return self.decision
+
+    def _wait_for_answer(self) -> Flow[None]:
+        # A request that was met again by its key may belong to another run.
+        is_own = self.run and self.run.outbox.run_id == self.shown["invocation_id"]
+        with self.run.outbox.polling() if self.run and is_own else nullcontext():
+            while self.decision.outcome == "pending":
+                poll = Call(f"{self.path}?wait={POLL_SECONDS}", timeout=POLL_SECONDS + REPLY_SECONDS)
+                yield from self._call(poll, self.connection.outlast)
+                if self.decision.outcome == "pending":
+                    yield 0.1  # Whatever cut the poll short, this must not become a busy loop.
 
     def cancel(self, reason: str) -> Flow[None]:
         with suppress(SaysoError):

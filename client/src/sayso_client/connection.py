@@ -23,6 +23,20 @@ from sayso_client.errors import Refused, Unreachable
 T = TypeVar("T")
 
 REPLY_SECONDS = 30.0
+LONGEST_RETRY_AFTER = 30
+
+
+class Busy(Unreachable):
+    """A 429: the server is up, did nothing, and asks for the same call after a pause."""
+
+    def __init__(self, message: str, retry_after: float = 1) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+    @property
+    def pause(self) -> float:
+        """Spread out, so that refused clients do not all come back together."""
+        return self.retry_after * random.uniform(1, 1.5)
 
 
 @dataclass(frozen=True)
@@ -45,11 +59,12 @@ def send(call: Call, retry_for: float) -> Flow[Json]:
         try:
             reply: Json = yield call
             return reply
-        except Unreachable:
+        except Unreachable as error:
             deadline = deadline or time.monotonic() + retry_for
             if time.monotonic() >= deadline:
                 raise
-        yield pause * random.uniform(0.5, 1)
+            seconds = error.pause if isinstance(error, Busy) else pause * random.uniform(0.5, 1)
+        yield seconds
         pause = min(pause * 2, 1.0)
 
 
@@ -113,7 +128,11 @@ class Connection:
 
     def _read(self, response: httpx.Response) -> Any:
         status = response.status_code
-        if status >= 500 or status in (408, 429):
+        if status == 429:
+            asked = response.headers.get("Retry-After", "")
+            seconds = min(max(float(asked), 0.1), LONGEST_RETRY_AFTER) if asked.isdecimal() else 1
+            raise Busy(f"Sayso at {self.url} is busy: it answered 429.", seconds)
+        if status >= 500 or status == 408:
             raise Unreachable(f"Sayso at {self.url} is not available: it answered {status}.")
         try:
             reply = response.json()

@@ -6,11 +6,12 @@ import os
 import threading
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
-from sayso_client.connection import Call, Connection, Flow
+from sayso_client.connection import Busy, Call, Connection, Flow
 from sayso_client.encoding import Json, logger, only_logged, plain
 from sayso_client.errors import Refused, SaysoError, Unreachable
 
@@ -42,8 +43,9 @@ class Outbox:
         self.failure: SaysoError | None = None  # Why nothing more can be sent.
         self._outage: tuple[float, Unreachable] | None = None
         self._reports: deque[_Report] = deque()
-        self._bytes = self._queued = self._done = self._dropped = 0
+        self._bytes = self._queued = self._done = self._dropped = self._polls = 0
         self._is_closed = self._is_awaited = self._is_stalled = False
+        self._is_told_to_wait = False
         self._changed = threading.Condition()
         _open.add(self)
         threading.Thread(target=self._work, args=(start,), name="sayso-outbox", daemon=True).start()
@@ -69,7 +71,7 @@ class Outbox:
     def _wait_for_room(self) -> bool:
         # An agent that outruns a healthy server is slowed down rather than made to lose events.
         while self._bytes >= BUFFER_BYTES and not (self.is_cut_off or self._is_stalled):
-            self._is_stalled = not self._changed.wait(STALL_SECONDS)
+            self._is_stalled = not (self._changed.wait(STALL_SECONDS) or self._is_told_to_wait)
         return self._bytes < BUFFER_BYTES
 
     def _append(self, report: _Report) -> None:
@@ -104,6 +106,17 @@ class Outbox:
             yield 0.005
         if self.failure:
             raise self.failure
+
+    @contextmanager
+    def polling(self) -> Iterator[None]:
+        """A long poll on one of the run's requests is its sign of life, so no heartbeat is sent meanwhile."""
+        with self._changed:
+            self._polls += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._polls -= 1
 
     def close_when_sent(self) -> None:
         with self._changed:
@@ -158,7 +171,9 @@ class Outbox:
         """Empty when it is time for a heartbeat, and None at the end."""
         with self._changed:
             if not self._reports:
-                self._changed.wait_for(lambda: self._reports or self._is_closed, HEARTBEAT_SECONDS)
+                while not self._changed.wait_for(lambda: self._reports or self._is_closed, HEARTBEAT_SECONDS):
+                    if not self._polls:
+                        break
                 self._changed.wait_for(lambda: self._is_awaited or self._is_closed, LINGER_SECONDS)
             self._is_awaited = False
             if not self._reports and self._is_closed:
@@ -195,23 +210,39 @@ class Outbox:
 
     def _insist(self, call: Call) -> Flow[Json]:
         """Repeat the very same call until it is answered, so that a restart loses and repeats nothing."""
+        began = time.monotonic()
         while True:
+            self._is_told_to_wait = False
             try:
                 reply: Json = yield call
             except Unreachable as error:
-                with self._changed:
-                    self._outage = (self._outage[0] if self._outage else time.monotonic(), error)
-                    self._changed.notify_all()  # An agent that waits for room would now wait in vain.
-                away_for = time.monotonic() - self._outage[0]
-                if self._is_closed and away_for > max(self.connection.outlast, self.connection.retry_for):
-                    raise
-                yield min(0.05 + away_for / 4, 1.0)
+                if isinstance(error, Busy) and time.monotonic() - began < self.connection.outlast:
+                    yield from self._wait_for_turn(error)
+                else:
+                    yield from self._wait_out(error)
             except Refused:
                 self._outage = None
                 raise
             else:
                 self._outage = None
                 return reply
+
+    def _wait_for_turn(self, busy: Busy) -> Flow[None]:
+        """A busy server is no outage, so the agent is slowed down and nothing is dropped."""
+        with self._changed:
+            self._outage, self._is_stalled, self._is_told_to_wait = None, False, True
+        yield busy.pause
+        with self._changed:
+            self._changed.notify_all()  # The next attempt gets its full time to be answered.
+
+    def _wait_out(self, error: Unreachable) -> Flow[None]:
+        with self._changed:
+            self._outage = (self._outage[0] if self._outage else time.monotonic(), error)
+            self._changed.notify_all()  # An agent that waits for room would now wait in vain.
+        away_for = time.monotonic() - self._outage[0]
+        if self._is_closed and away_for > max(self.connection.outlast, self.connection.retry_for):
+            raise error
+        yield min(0.05 + away_for / 4, 1.0)
 
 
 _open: set[Outbox] = set()  # Those whose thread is at work.

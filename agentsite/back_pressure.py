@@ -1,0 +1,112 @@
+"""People's requests go first: agents' reports are handled a few at a time, and the rest wait or get a 429.
+
+Python threads share one core and SQLite has one writer, so more reports at once would add no throughput,
+and each would delay an answer. A report waits here on the loop, before Django gives it a thread.
+"""
+
+import asyncio
+import re
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from runs.api.base import error_response
+from runs.protocol import limits
+from runs.protocol.errors import TooMany
+
+Message = dict[str, Any]
+Send = Callable[[Message], Awaitable[None]]
+Application = Callable[[Message, Any, Send], Awaitable[None]]
+
+# By route, since a token's role is known only after a query. Cancelling is left out: a client that is
+# exiting sends it once.
+_REPORT = re.compile(
+    r"POST /api/v1/(invocations(/[^/]+/(events|messages|guidance|finish))?|requests(/[^/]+/(start|result))?)"
+    r"|GET /api/v1/requests/[^/]+"
+)
+
+
+class Turns:
+    """First come, first served. While any other request is being handled, one report runs at a time."""
+
+    def __init__(self, at_once: int) -> None:
+        self.at_once = at_once
+        self.reports = self.others = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
+
+    async def begin_report(self) -> bool:
+        """False if the queue is full, or its turn did not come in time."""
+        if len(self._waiting) >= limits.WAITING_REPORTS:
+            return False
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.append(turn)
+        self._admit()
+        try:
+            if not turn.done():
+                await asyncio.wait([turn], timeout=limits.REPORT_WAIT_SECONDS)
+        except asyncio.CancelledError:
+            if turn.done():
+                self.end_report()
+            raise
+        finally:
+            if not turn.done():
+                self._waiting.remove(turn)
+        return turn.done()
+
+    def end_report(self) -> None:
+        self.reports -= 1
+        self._admit()
+
+    def end_other(self) -> None:
+        self.others -= 1
+        self._admit()
+
+    def _admit(self) -> None:
+        while self._waiting and self.reports < (1 if self.others else self.at_once):
+            self.reports += 1
+            self._waiting.popleft().set_result(None)
+
+
+class PeopleFirst:
+    """ASGI middleware. A turn ends when the reply starts, so a slow reader or a stream holds none."""
+
+    def __init__(self, application: Application, reports_at_once: int) -> None:
+        self.application, self.turns = application, Turns(reports_at_once)
+
+    async def __call__(self, scope: Message, receive: Any, send: Send) -> None:
+        if not _REPORT.fullmatch(f"{scope['method']} {scope['path']}"):
+            self.turns.others += 1
+            await self._handle(scope, receive, send, self.turns.end_other)
+        elif await self.turns.begin_report():
+            await self._handle(scope, receive, send, self.turns.end_report)
+        else:
+            await _refuse(send)
+
+    async def _handle(self, scope: Message, receive: Any, send: Send, end: Callable[[], None]) -> None:
+        has_ended = False
+
+        def end_once() -> None:
+            nonlocal has_ended
+            if not has_ended:
+                has_ended = True
+                end()
+
+        async def end_and_send(message: Message) -> None:
+            end_once()
+            await send(message)
+
+        try:
+            await self.application(scope, receive, end_and_send)
+        finally:
+            end_once()
+
+
+async def _refuse(send: Send) -> None:
+    refusal = error_response(TooMany("Sayso is busy with other agents. Send this again.", code="busy"))
+    headers = [
+        (b"content-type", b"application/json"),
+        (b"content-length", b"%d" % len(refusal.content)),
+        (b"retry-after", b"1"),
+    ]
+    await send({"type": "http.response.start", "status": refusal.status_code, "headers": headers})
+    await send({"type": "http.response.body", "body": refusal.content})
