@@ -6,7 +6,7 @@ from runs.actions import remote_agents
 from runs.actions.invocations import start_run
 from runs.agent import registry
 from runs.models import Caller, Driver, Invocation, Project
-from runs.models.access import ADMINS
+from runs.models.access import ADMINS, REPORTERS
 from runs.models.remote import RemoteAgent
 from runs.protocol.errors import Conflict, Invalid
 
@@ -24,6 +24,14 @@ def start_agent(name: str, *, by: Caller, **fields: Any) -> Invocation:
         known = ", ".join(sorted(drivers)) or "none; set SAYSO_AGENTS, or register a remote agent"
         raise Invalid(f"there is no agent named '{name}'. Known agents: {known}", field="agent")
     return start_run(name, drivers[name], by=by, **fields)
+
+
+def check_outside_name(name: str, *, by: Caller) -> None:
+    """Rules and reviewers know an agent by its name, so an outside agent may not use one that Sayso runs."""
+    by.require(REPORTERS, "act as an outside agent")
+    if registry.find(name) or by.project.remote_agents.filter(name=name).exists():
+        cause = f"'{name}' is the name of a hosted or remote agent, so an outside agent needs another"
+        raise Conflict(cause, field="agent", code="name_taken")
 
 
 def register_remote(name: str, url: str, *, by: Caller, **options: Any) -> RemoteAgent:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator
 from dataclasses import replace
 
 from agentsite.demo.model_server import Turn
-from runs.models.invocations import GUIDANCE_PREFIX
+from runs.protocol import guidance
 from runs.protocol.exact import Json
 
 Scene = Generator[Turn, str, Turn]
@@ -20,7 +20,9 @@ OFF_SCRIPT = "I am a scripted sample, and only know {}. Set `SAYSO_MODEL` to try
 
 def reply(request: Json) -> Turn:
     system, *history = request["messages"]
-    is_task = [each["role"] == "user" and not each["content"].startswith(GUIDANCE_PREFIX) for each in history]
+    is_task = [
+        each["role"] == "user" and not each["content"].startswith(guidance.PREFIXES) for each in history
+    ]
     task, *since = history[len(history) - 1 - is_task[::-1].index(True) :]
     role = re.match(r"You are (\w+)", system["content"])
     scene = SCENES.get(role[1] if role else "", _stranger)(task["content"])
@@ -36,7 +38,7 @@ def reply(request: Json) -> Turn:
     except StopIteration as end:
         turn = end.value
     if since and since[-1]["role"] == "user":
-        heard = since[-1]["content"].removeprefix(GUIDANCE_PREFIX).strip()
+        heard = since[-1]["content"].removeprefix(guidance.HUMAN_PREFIX).strip()
         turn = replace(
             turn, text=f"I read your guidance, “{heard}”, though a script cannot act on it. {turn.text}"
         )

@@ -26,7 +26,7 @@ messages = [{"role": "user", "content": "Refund 480 on order A-1042."}]
 
 with sayso.run("billing", input=messages[0]["content"]) as run:
     while True:
-        messages += [{"role": "user", "content": text} for text in run.guidance()]
+        messages += [{"role": "user", "content": each.message} for each in run.guidance()]
         response = model.chat.completions.create(
             model=os.environ["SAYSO_MODEL"], messages=messages, tools=tools
         )

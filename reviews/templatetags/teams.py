@@ -11,7 +11,7 @@ from runs.protocol import exact, secrets
 from runs.protocol.exact import Json
 from runs.templatetags.text import plain
 
-_SHOWN_ELSEWHERE = ("tool", "decision", "via", "rule", "rule_id", "when")
+_SHOWN_ELSEWHERE = ("tool", "token", "decision", "via", "rule", "rule_id", "when")
 
 register = template.Library()
 register.filter(spell_duration)

@@ -15,6 +15,7 @@ from runs.models.access import ANSWERERS, OPERATORS
 from runs.models.invocations import UNFINISHED
 from runs.protocol.errors import Conflict, Invalid
 from runs.protocol.events import BlockEvent
+from runs.protocol.exact import Json
 
 EVERY_AGENT = "*"
 
@@ -49,8 +50,12 @@ def steer(invocation: Invocation, text: str, *, by: Caller, agent: str | None = 
         raise Invalid(f"no agent named '{agent}' is at work in this run; these are: {known}", field="agent")
     queued = []
     for run in targets:
-        guidance = Guidance.objects.create(invocation=run, text=text.strip(), author=by.name)
-        data = {"content": guidance.text, "by": by.name, "status": "queued"}
+        guidance = Guidance.objects.create(
+            invocation=run, text=text.strip(), author=by.name, is_from_token=bool(by.token_name)
+        )
+        data: Json = {"content": guidance.text, "by": by.name, "status": "queued"}
+        if guidance.is_from_token:
+            data["is_from_token"] = True
         emit(run, [BlockEvent(guidance.block_id, data=data, kind="guidance")])
         queued.append(guidance)
     audit("run.steered", invocation.agent, by=by, run=invocation.id, text=text, agent=agent)
@@ -101,7 +106,7 @@ def resume(invocation: Invocation, *, by: Caller) -> Invocation:
 @transaction.atomic
 def abort(invocation: Invocation, *, by: Caller) -> Invocation:
     invocation = _lock_unfinished(invocation, by, OPERATORS, "abort")
-    end_run(invocation, State.ABORTED, error=f"Aborted by {by.name}.")
+    end_run(invocation, State.ABORTED, error=f"Aborted by {by.label}.")
     audit("run.aborted", invocation.agent, by=by, run=invocation.id)
     return invocation
 

@@ -17,7 +17,7 @@ from runs.actions.replies import BeforeWrite, nothing
 from runs.actions.silence import set_silent
 from runs.models import Caller, Driver, Guidance, HitlRequest, Invocation, Message, State, Status
 from runs.models.access import REPORTERS
-from runs.protocol import chat
+from runs.protocol import chat, guidance
 from runs.protocol.dialects import as_chat_messages
 from runs.protocol.errors import Conflict, Invalid
 from runs.protocol.events import BlockEvent
@@ -54,6 +54,9 @@ def report_events(
     invocation: Invocation, events: Sequence[BlockEvent], *, by: Caller, before_write: BeforeWrite = nothing
 ) -> int:
     check_reporter(invocation, by)
+    for position, event in enumerate(events):
+        if guidance.BLOCK_ID.fullmatch(event.block_id):
+            raise Invalid("is kept for the guidance that Sayso stores", field=f"events[{position}].block_id")
     if not events and invocation.state == State.SUSPENDED:
         return invocation.seq  # A waiting run is never taken for silent, so its heartbeat writes nothing.
     if not invocation.has_ended:

@@ -1,5 +1,6 @@
 """An external agent's side of a request: it asks, collects the answer, spends it and reports."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -15,25 +16,38 @@ from runs.models import Caller, Driver, HitlRequest, Invocation, Message
 from runs.models.access import AGENT, REPORTERS
 from runs.protocol import chat, exact, schemas
 from runs.protocol.answers import decisions_for
-from runs.protocol.errors import Conflict, Invalid
+from runs.protocol.errors import Conflict, Invalid, NotFound
 
 TURNS_SEARCHED = 20
 
 
 def ask(
-    question: Question, invocation: Invocation | None, *, by: Caller, agent: str | None = None
+    question: Question,
+    invocation: Invocation | None,
+    *,
+    by: Caller,
+    check_name: Callable[..., None],
+    agent: str | None = None,
 ) -> tuple[HitlRequest, bool]:
-    """The request, and whether it is new. Without a run it gets its own, which ends when it is done with."""
+    """The request, and whether it is new. Without a run it gets its own, which ends when it is done with.
+
+    `check_name` refuses a new request under a name that is not an outside agent's to use. A run's name is
+    checked again, since a hosted or remote agent may have been given it after the run began.
+    """
     by.require(REPORTERS, "open a request")
     question = _checked(question)
     same_id = HitlRequest.objects.filter(project=by.project, hitl_id=question.hitl_id)
     if not same_id.exists():
+        if invocation:
+            check_reporter(invocation, by)
+        check_name(invocation.agent if invocation else agent or by.name, by=by)
         try:
             return collect(_open(question, invocation, by, agent), by=by), True
         except IntegrityError:  # Another process asked the same at the same moment.
             if not same_id.exists():
                 raise
     request = same_id.select_related("invocation").get()
+    _check_is_own(request.invocation.token_name, by)
     _check_is_same(request, question)
     return collect(request, by=by), False
 
@@ -76,6 +90,13 @@ def _checked(question: Question) -> Question:
         if question.arguments is not None:
             schemas.check_value(question.schema, question.arguments, "arguments")
     return question
+
+
+def _check_is_own(token_name: str, by: Caller) -> None:
+    """People answer by `hitl_id`, so two tokens cannot each have a request under one."""
+    if not by.reaches(token_name):
+        cause = f"is in use, but not by a token named '{by.token_name}'. Choose another id or key"
+        raise NotFound(cause, field="hitl_id")
 
 
 def _check_is_same(request: HitlRequest, question: Question) -> None:

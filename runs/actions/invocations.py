@@ -18,7 +18,7 @@ from runs.models import Caller, Driver, Invocation, Session, State
 from runs.models.access import OPERATORS
 from runs.models.blocks import with_data
 from runs.models.invocations import UNFINISHED
-from runs.protocol import exact, limits
+from runs.protocol import exact, guidance, limits
 from runs.protocol.errors import Conflict, NotFound
 from runs.protocol.events import BlockEvent
 
@@ -53,7 +53,7 @@ def start_run(
     )
     if invocation.runs_in_worker:
         if input:
-            append_messages(invocation, [{"role": "user", "content": input}])
+            append_messages(invocation, [{"role": "user", "content": guidance.relabel(input, by.token_name)}])
         enqueue(invocation)
     else:
         announce(by.project.pk, "runs")
@@ -71,7 +71,7 @@ def _new_session(by: Caller) -> Session:
 
 def _free_session(session_id: UUID, by: Caller) -> Session:
     # Locked, so that two follow-ups sent together do not both find it free.
-    session = Session.objects.select_for_update(no_key=True).filter(project=by.project, id=session_id).first()
+    session = Session.objects.select_for_update(no_key=True).filter(id=session_id, **by.reach()).first()
     if session is None:
         raise NotFound("there is no such session", field="session_id")
     check_session_is_free(session)

@@ -100,21 +100,26 @@ def _keep_an_admin(leaving: User, by: Caller) -> None:
 
 
 @transaction.atomic
-def create_token(name: str, *, by: Caller, user: User | None = None) -> str:
-    """Returns the secret, which cannot be shown again."""
+def create_token(name: str, *, by: Caller, user: User | None = None, owner: User | None = None) -> str:
+    """Returns the secret, which cannot be shown again. Without `user`, the token is an agent's."""
     if user is None or user != by.user:
         by.require(ADMINS, "create this token")
-    if user and not Caller.for_user(user, by.project):
-        raise Invalid(f"{user.username} is not a member of the project '{by.project}'", field="user")
+    if user and owner:
+        raise Invalid("only an agent's token has one; a personal token is its user's", field="owner")
+    for field, person in (("user", user), ("owner", owner)):
+        if person and not Caller.for_user(person, by.project):
+            raise Invalid(f"{person.username} is not a member of the project '{by.project}'", field=field)
     secret = f"sayso_{secrets.token_urlsafe(32)}"
     token = Token.objects.create(
         project=by.project,
         user=user,
+        owner=owner,
         name=exact.check_name(name, "name"),
         digest=Token.digest_of(secret),
         hint=secret[-4:],
     )
-    audit("token.created", token, by=by, kind="user" if user else "agent")
+    owned = {"owner": owner.username} if owner else {}
+    audit("token.created", token, by=by, kind="user" if user else "agent", **owned)
     return secret
 
 

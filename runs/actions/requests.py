@@ -18,7 +18,7 @@ from runs.actions.scheduling import is_waiting_for_people, wake
 from runs.models import Caller, Driver, HitlRequest, Invocation, Message, Rule, State, Status, Via
 from runs.models.access import OPERATORS
 from runs.models.requests import Risk
-from runs.protocol import exact, secrets
+from runs.protocol import exact, guidance, secrets
 from runs.protocol.answers import Answer, decisions_for
 from runs.protocol.errors import Conflict, Invalid
 from runs.protocol.exact import Json
@@ -192,7 +192,7 @@ def audit_request(action: str, request: HitlRequest, by: Caller, /, **detail: An
     described = ("value",) if request.arguments is None else ("arguments", "before", "after")
     holders = [request.original_arguments, request.arguments, *map(detail.get, described)]
     known = secrets.secrets_among(holders, request.schema)
-    detail = {"tool": request.tool_name} | {
+    detail = {"tool": request.tool_name, "token": request.invocation.token_name} | {
         name: secrets.mask(value, request.schema) if name in described else value
         for name, value in detail.items()
     }
@@ -212,6 +212,7 @@ def cancel(request: HitlRequest, *, by: Caller, reason: str = "") -> HitlRequest
     by.require(OPERATORS, "cancel a request")
     request = lock_request(request)
     if request.is_pending or can_withdraw(request):
+        reason = guidance.relabel(reason, by.token_name)  # A model reads it.
         _resolve(request, Status.CANCELLED, reason, by, withdrawn=request.is_approved)
     elif request.status != Status.CANCELLED:
         started = " Its tool has started." if request.started_at else ""
@@ -245,7 +246,7 @@ def describe_resolution(request: HitlRequest) -> str:
 
 def _resolve(request: HitlRequest, status: Status, reason: str, by: Caller, **detail: object) -> None:
     request.status, request.reason, request.resolved_at = status, reason, timezone.now()
-    request.resolved_by, request.resolved_by_name = by.user, by.name
+    request.resolved_by, request.resolved_by_name = by.user, by.label
     save_request(request)
     audit_request(f"request.{status}", request, by, reason=reason, **detail)
     hooks.request_resolved(request)

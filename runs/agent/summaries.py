@@ -11,9 +11,8 @@ from runs.agent.reports import REFUSALS
 from runs.agent.steps import Turn, ask, facts_of, stream_turn
 from runs.agent.work import Work
 from runs.models import Invocation
-from runs.models.invocations import GUIDANCE_PREFIX
 from runs.models.messages import Summary
-from runs.protocol import exact
+from runs.protocol import exact, guidance
 from runs.protocol.events import BlockEvent
 
 # As shares of the model's context.
@@ -82,7 +81,9 @@ class WorkingMemory:
         if message.role == "user":
             is_own = message.invocation_id == self._work.lease.invocation.id and not message.is_context
             first = next(each for each in self._work.history.exchanges if each.message.role == "user")
-            return is_own or exchange is first or str(message.body.get("content")).startswith(GUIDANCE_PREFIX)
+            return (
+                is_own or exchange is first or str(message.body.get("content")).startswith(guidance.PREFIXES)
+            )
         results = filter(None, exchange.results.values())
         refused = any(str(result.body.get("content")).startswith(REFUSALS) for result in results)
         return refused or message.role in ("system", "developer")

@@ -64,17 +64,24 @@ def error_response(error: Refused) -> HttpResponse:
 
 def find_invocation(caller: Caller, invocation_id: UUID | str) -> Invocation:
     with suppress(ValidationError):
-        if invocation := direct.row(Invocation, id=invocation_id, project=caller.project.pk):
+        if invocation := direct.row(Invocation, id=invocation_id, **caller.reach()):
             return invocation
-    raise NotFound("There is no such invocation in this project.")
+    raise _not_found("invocation", caller)
 
 
 def find_request(caller: Caller, hitl_id: str) -> HitlRequest:
     request = direct.row(HitlRequest, project=caller.project.pk, hitl_id=hitl_id)
-    if request is None:
-        raise NotFound("There is no such request in this project.")
-    request.invocation = find_invocation(caller, request.invocation_id)
+    run = request and direct.row(Invocation, id=request.invocation_id, **caller.reach())
+    if request is None or run is None:
+        raise _not_found("request", caller)
+    request.invocation = run
     return request
+
+
+def _not_found(what: str, caller: Caller) -> NotFound:
+    """The same for what does not exist and for what is another's."""
+    own = f" among those that tokens named '{caller.token_name}' opened" if caller.token_name else ""
+    return NotFound(f"There is no such {what} in this project{own}.")
 
 
 class Paging(Schema):

@@ -11,7 +11,9 @@ from django.db import IntegrityError, transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 
 from runs.api.base import BearerToken, error_response
+from runs.models import Caller, direct
 from runs.models.replies import StoredReply
+from runs.protocol import exact
 from runs.protocol.errors import Conflict
 
 Operation = Callable[..., Any]
@@ -33,7 +35,11 @@ def idempotent(run: Operation) -> Operation:
             return run(request, **route)
         # A revoked token gets no replay. Where the path itself is the credential, it scopes the key.
         caller = request.known_caller = BearerToken()(request)  # type: ignore[attr-defined]
-        scope = caller.token.digest if caller else request.get_full_path()
+        scope = _scope(caller) if caller else request.get_full_path()
+        # Homes of the first release hold agents' replies under each token's own digest.
+        own_key = caller and caller.token_name and _digest(caller.token.digest.encode(), key.encode())
+        if own_key and (earlier := direct.row(StoredReply, key=own_key)):
+            return _replay(earlier, fingerprint)
         with transaction.atomic():
             # A twin that is still under way holds this row, and the insert waits for its outcome.
             stored = StoredReply(key=_digest(scope.encode(), key.encode()), fingerprint=fingerprint)
@@ -52,6 +58,14 @@ def idempotent(run: Operation) -> Operation:
             return response
 
     return run_once
+
+
+def _scope(caller: Caller) -> str:
+    """Agent tokens of one name share their keys, so that a retry with a replaced token repeats nothing."""
+    assert caller.token
+    return (
+        f"{caller.project.pk} {exact.dumps(caller.token_name)}" if caller.token_name else caller.token.digest
+    )
 
 
 def _digest(first: bytes, second: bytes) -> str:

@@ -14,7 +14,7 @@ from runs.models import Driver, Invocation, State
 from runs.models.blocks import with_data
 from runs.protocol.chat import check_tools
 from runs.protocol.exact import Json
-from runs.starting import start_agent
+from runs.starting import check_outside_name, start_agent
 
 router = Router(tags=["Runs"])
 
@@ -38,14 +38,16 @@ def create_invocation(request: ApiRequest, body: NewInvocation) -> Status[Json]:
         "metadata": body.metadata or {},
         "tools": body.tools,
     }
+    if body.external:
+        check_outside_name(body.agent, by=request.auth)
     start = start_external if body.external else start_agent
     return Status(201, show_invocation(start(body.agent, by=request.auth, **fields)))
 
 
 @router.get("/invocations", response=Page[InvocationOut], summary="List runs")
 def list_invocations(request: ApiRequest, query: Query[InvocationFilter]) -> Json:
-    """Newest first."""
-    runs = Invocation.objects.filter(project=request.auth.project, **query.filters())
+    """Newest first. An agent token gets only the runs that tokens of its name started."""
+    runs = Invocation.objects.filter(**request.auth.reach(), **query.filters())
     return paginate(runs, query, ("-created_at", "-id"), lambda page: [show_invocation(run) for run in page])
 
 

@@ -7,7 +7,7 @@ from runs.actions import external
 from runs.api.base import ApiRequest, find_invocation
 from runs.api.bodies import Ending, NewEvents
 from runs.api.shapes import InvocationOut, show_invocation
-from runs.models import State
+from runs.models import Guidance, State
 from runs.protocol.events import parse_events
 from runs.protocol.exact import Json
 
@@ -21,6 +21,8 @@ class EventsStored(BaseModel):
 class GuidanceOut(BaseModel):
     text: str
     by: str
+    is_from_token: bool = Field(description="If so, `by` names an agent token, and no person sent this.")
+    message: str = Field(description="The text with a label that tells a model who sent it.")
 
 
 class GuidanceTaken(BaseModel):
@@ -39,7 +41,16 @@ def post_events(request: ApiRequest, invocation_id: str, body: NewEvents) -> Jso
 def take_guidance(request: ApiRequest, invocation_id: str) -> Json:
     """Each piece is handed out once. Send an `Idempotency-Key`, so that a lost reply can be had again."""
     run, taken = external.take_guidance(find_invocation(request.auth, invocation_id), by=request.auth)
-    return {"state": run.state, "guidance": [{"text": each.text, "by": each.author} for each in taken]}
+    return {"state": run.state, "guidance": [_show_guidance(each) for each in taken]}
+
+
+def _show_guidance(guidance: Guidance) -> Json:
+    return {
+        "text": guidance.text,
+        "by": guidance.author,
+        "is_from_token": guidance.is_from_token,
+        "message": guidance.as_message["content"],
+    }
 
 
 @router.post("/invocations/{invocation_id}/finish", response=InvocationOut, summary="End a run")

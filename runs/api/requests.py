@@ -14,6 +14,7 @@ from runs.models import Caller, HitlRequest
 from runs.protocol import limits
 from runs.protocol.answers import Answer
 from runs.protocol.exact import Json
+from runs.starting import check_outside_name
 
 router = Router(tags=["Requests"], by_alias=True)
 
@@ -41,19 +42,21 @@ def create_request(request: ApiRequest, body: NewRequest) -> Status[Json]:
     """It comes back answered if a rule decided.
 
     The same `hitl_id` again, with the same type, tool, arguments, data and schema, gives 200 with the
-    existing request, whatever its run. Other content gives 409.
+    existing request, whatever its run. Other content gives 409, and the id of another token's request 404.
     """
     given = body.model_dump(by_alias=True, exclude={"invocation_id", "agent"})
     question = requests.Question(**{name: value for name, value in given.items() if value is not None})
     run = find_invocation(request.auth, body.invocation_id) if body.invocation_id else None
-    asked, is_new = external_requests.ask(question, run, by=request.auth, agent=body.agent)
+    asked, is_new = external_requests.ask(
+        question, run, by=request.auth, agent=body.agent, check_name=check_outside_name
+    )
     return Status(201 if is_new else 200, show_request(asked, request.auth))
 
 
 @router.get("/requests", response=Page[RequestOut], summary="List requests")
 def list_requests(request: ApiRequest, query: Query[RequestFilter]) -> Json:
-    """Oldest first."""
-    rows = HitlRequest.objects.filter(project=request.auth.project, **query.filters())
+    """Oldest first. An agent token gets only the requests of its own runs."""
+    rows = HitlRequest.objects.filter(**request.auth.reach("invocation__"), **query.filters())
     if query.status == models.Status.PENDING:  # Sorting those few beats walking all history in order.
         rows = HitlRequest.objects.filter(pk__in=rows.values("pk"))
     return paginate(

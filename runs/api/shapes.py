@@ -18,6 +18,7 @@ class InvocationOut(BaseModel):
     session_id: UUID
     parent_id: UUID | None
     agent: str
+    token_name: str | None = Field(description="The agent token that started it, and so owns it.")
     driver: Driver
     state: State
     silent_since: datetime | None = Field(description="Set while an external run gives no sign of life.")
@@ -69,6 +70,7 @@ class RequestOut(BaseModel):
     hitl_id: str
     invocation_id: UUID
     agent: str
+    token_name: str | None = Field(description="The agent token whose run asked.")
     hitl_type: str
     data: Json
     tool_name: str | None
@@ -105,7 +107,7 @@ def _columns(row: object, shape: type[BaseModel], *, blank_is_null: tuple[str, .
 
 
 def show_invocation(invocation: Invocation) -> Json:
-    shown = _columns(invocation, InvocationOut, blank_is_null=("model",))
+    shown = _columns(invocation, InvocationOut, blank_is_null=("model", "token_name"))
     objects = {name: shown[name] or {} for name in ("usage", "vars", "metadata")}
     shown["silent_since"] = invocation.silent_since if invocation.is_silent else None
     return shown | objects | {"url": settings.SAYSO_URL + invocation.get_absolute_url()}
@@ -127,6 +129,7 @@ def show_request(request: HitlRequest, to: Caller) -> Json:
     optional = ("tool_name", "tool_call_id", "block_id", "node_id", "reason", "rule_name")
     answer = _show_answer(request) if request.status == Status.ANSWERED else {}
     shown = _columns(request, RequestOut, blank_is_null=optional) | {
+        "token_name": request.invocation.token_name or None,
         "answer": answer or None,
         "call": _show_call(request) if request.started_at else None,
         "url": settings.SAYSO_URL + request.get_absolute_url(),

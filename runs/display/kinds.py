@@ -18,6 +18,7 @@ from runs.display.values import (
     seconds_of,
     text_of,
 )
+from runs.protocol import guidance
 from runs.protocol.exact import Json
 from runs.templatetags.text import unmarked
 
@@ -148,7 +149,11 @@ def _error(item: Item) -> Json:
 
 def _guidance(item: Item) -> Json:
     is_unread = item.data.get("status") in ("queued", "undelivered") and item.run.has_ended
-    return {"text": clip(content_of(item.data), 20_000), "is_unread": is_unread}
+    return {
+        "text": clip(content_of(item.data), 20_000),
+        "is_unread": is_unread,
+        "heading": guidance.heading(item.block.block_id, item.data),
+    }
 
 
 def _other(item: Item) -> Json:

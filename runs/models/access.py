@@ -123,6 +123,23 @@ class Caller:
         return self.name if self.role == AGENT else ""
 
     @property
+    def label(self) -> str:
+        """The name for use in a sentence, where a token must not pass for a person."""
+        return f"the token “{self.name}”" if self.token_name else self.name
+
+    def reach(self, to_run: str = "") -> dict[str, int | str]:
+        """A filter for the runs or sessions that this caller may read and act on.
+
+        For rows that belong to a run, `to_run` is the path to it, such as `invocation__`.
+        """
+        own = {f"{to_run}token_name": self.token_name} if self.token_name else {}
+        return {"project": self.project.pk, **own}
+
+    def reaches(self, token_name: str) -> bool:
+        """Whether `reach` covers a row of this project that has that owner."""
+        return self.token_name in ("", token_name)
+
+    @property
     def starter_id(self) -> int | None:
         """The user who counts as having started this caller's runs."""
         if self.user:

@@ -7,6 +7,7 @@ from django.utils import timezone
 from runs.models.access import Project
 from runs.models.direct import SavedDirectly
 from runs.models.fields import ExactJSON, Name, SafeText
+from runs.protocol.guidance import for_model
 
 
 class Driver(models.TextChoices):
@@ -26,7 +27,6 @@ class State(models.TextChoices):
     ABORTED = "aborted"
 
 
-GUIDANCE_PREFIX = "Human guidance: "
 ENDED = (State.COMPLETED, State.FAILED, State.ABORTED)
 UNFINISHED = (State.QUEUED, State.RUNNING, State.SUSPENDED, State.PAUSED)
 
@@ -168,4 +168,4 @@ class Guidance(models.Model):
 
     @property
     def as_message(self) -> dict[str, str]:
-        return {"role": "user", "content": GUIDANCE_PREFIX + self.text}
+        return {"role": "user", "content": for_model(self.text, self.author if self.is_from_token else "")}

@@ -5,6 +5,7 @@ from django.contrib.auth import update_session_auth_hash
 from django.contrib.auth.forms import PasswordChangeForm
 from django.contrib.auth.models import User
 from django.db import transaction
+from django.db.models import Q, QuerySet
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import path
@@ -13,7 +14,7 @@ from runs.actions import members as actions
 from runs.models import Membership, Role, Token
 from runs.models.access import ADMINS, PEOPLE
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import storable
+from runs.protocol.exact import Json, storable
 from runs.views.pages import PageRequest, page
 
 
@@ -62,23 +63,32 @@ def change_member(request: PageRequest, membership: Membership) -> HttpResponse:
 
 @page(PEOPLE, methods=("GET", "POST"))
 def tokens(request: PageRequest) -> HttpResponse:
-    secret = error = None
+    project = request.caller.project
+    listed = project.tokens.select_related("user", "owner").order_by("-pk")
+    people = User.objects.filter(Q(pk__in=project.memberships.values("user")) | Q(is_superuser=True))
+    context: Json = {
+        "tokens": listed if request.caller.is_admin else listed.filter(user=request.user),
+        "people": people.filter(is_active=True).order_by("username"),
+    }
     if request.method == "POST":
-        holder = None if request.POST.get("kind") == "agent" else request.user
         try:
-            secret = actions.create_token(
-                request.POST.get("name", "").strip(), by=request.caller, user=holder
-            )
+            context |= _create_token(request, people)
         except Invalid as refused:
-            error = refused
-    listed = request.caller.project.tokens.select_related("user").order_by("-pk")
-    context = {"tokens": listed if request.caller.is_admin else listed.filter(user=request.user)}
-    return render(
-        request,
-        "accounts/tokens.html",
-        context | {"secret": secret, "error": error},
-        status=422 if error else 200,
+            context |= {"error": refused, "typed": request.POST}
+    return render(request, "accounts/tokens.html", context, status=422 if "error" in context else 200)
+
+
+def _create_token(request: PageRequest, people: QuerySet[User]) -> Json:
+    name, is_agents = request.POST.get("name", "").strip(), request.POST.get("kind") == "agent"
+    owner_name = storable(request.POST.get("owner", ""))
+    owner = people.filter(username=owner_name).first()
+    if owner_name and owner is None:
+        raise Invalid("there is no such member in this project", field="owner")
+    secret = actions.create_token(
+        name, by=request.caller, user=None if is_agents else request.user, owner=owner
     )
+    has_runs = is_agents and request.caller.project.invocations.filter(token_name=name).exists()
+    return {"secret": secret, "carries_on": name if has_runs else ""}
 
 
 @page(PEOPLE, model=Token, methods=("POST",))

@@ -15,6 +15,7 @@ from runs.forms import summarize_call
 from runs.models import Block, HitlRequest, Invocation, Session
 from runs.models.access import PEOPLE
 from runs.models.blocks import with_data
+from runs.protocol import guidance
 from runs.protocol.exact import Json
 from runs.protocol.secrets import mask, redact
 from runs.search.passages import secrets_in
@@ -89,6 +90,8 @@ def _block_step(block: Block, data: Json) -> Json:
     if block.kind == "sub_agent":
         return step | {"call": f"Sub-agent {text_of(data.get('name') or data.get('agent'))}"}
     speaker = "User" if role == "user" else "" if block.kind == "text" else block.kind.capitalize()
+    if block.kind == "guidance":
+        speaker = guidance.heading(block.block_id, data)
     return step | {
         "speaker": speaker,
         "text": text_of(data.get("content") or data.get("delta") or data.get("message")),

@@ -15,6 +15,7 @@ from sayso_client.errors import (
     SaysoError,
     Unreachable,
 )
+from sayso_client.guidance import Guidance
 from sayso_client.runs import AsyncRun, Run
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "Decision",
     "Denied",
     "Expired",
+    "Guidance",
     "Pending",
     "Refused",
     "Run",

@@ -13,6 +13,7 @@ from sayso_client.connection import Call, Connection, Flow
 from sayso_client.decisions import Decision
 from sayso_client.encoding import Json, describe, logger, only_logged, plain, stated
 from sayso_client.errors import Aborted, Pending, Refused, SaysoError, Unreachable, denial
+from sayso_client.guidance import Guidance
 from sayso_client.outbox import EVENTS, Outbox
 from sayso_client.transcript import Transcript
 
@@ -135,8 +136,8 @@ class BaseRun:
             raise denial(decision)
         return decision.outcome == "approved"
 
-    def collecting_guidance(self) -> Flow[list[str]]:
-        texts: list[str] = []
+    def collecting_guidance(self) -> Flow[list[Guidance]]:
+        texts: list[Guidance] = []
         is_paused = False
         while is_paused or not self.outbox.is_cut_off:
             # The call is kept until it is answered: with the same key, a lost reply is sent again.
@@ -153,7 +154,7 @@ class BaseRun:
                 break
             else:
                 self._guidance_call = None
-                texts += [each["text"] for each in reply["guidance"]]
+                texts += map(Guidance.of, reply["guidance"])
                 is_paused = reply["state"] == "paused"
             if not is_paused:
                 break
@@ -194,8 +195,8 @@ class Run(BaseRun):
         """Yes or no. Without an answer it raises `Expired` or `Cancelled`."""
         return self.connection.perform(self._confirm(action, details, risk, expires_in))
 
-    def guidance(self) -> list[str]:
-        """What people sent since the last call. It waits out a pause, and raises `Aborted` after an abort."""
+    def guidance(self) -> list[Guidance]:
+        """What was sent since the last call. It waits out a pause, and raises `Aborted` after an abort."""
         return self.connection.perform(self.collecting_guidance())
 
     def flush(self) -> None:
@@ -237,7 +238,7 @@ class AsyncRun(BaseRun):
     ) -> bool:
         return await self.connection.aperform(self._confirm(action, details, risk, expires_in))
 
-    async def guidance(self) -> list[str]:
+    async def guidance(self) -> list[Guidance]:
         return await self.connection.aperform(self.collecting_guidance())
 
     async def flush(self) -> None:

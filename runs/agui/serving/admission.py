@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 from uuid import UUID
 
 from ag_ui.core import RunAgentInput, Tool
@@ -16,10 +17,11 @@ from runs.agent import registry
 from runs.agui.chat import CHAT_ROLES, as_json, text_of, to_chat
 from runs.agui.history import unanswered_calls
 from runs.agui.serving.conversation import conversation
+from runs.agui.serving.interrupts import read_interrupt_id
 from runs.agui.serving.resuming import apply_entries, match_entries
-from runs.models import Caller, Driver, Invocation, Session, State
+from runs.models import Caller, Driver, HitlRequest, Invocation, Session, State
 from runs.models.access import OPERATORS
-from runs.protocol import exact, schemas
+from runs.protocol import exact, guidance, schemas
 from runs.protocol.chat import call_ids
 from runs.protocol.errors import Conflict, Invalid, NotFound
 from runs.protocol.exact import Json
@@ -42,14 +44,16 @@ def admit(agent: str, body: Json, *, by: Caller) -> Admission:
         known = ", ".join(sorted(registry.load())) or "none"
         raise NotFound(f"There is no hosted agent named '{agent[:200]}'. The hosted agents are: {known}.")
     given = _parse(body)
-    held = [as_json(each) for each in given.messages if each.role in CHAT_ROLES]
-    session = _lock_session(given.thread_id, by)
+    held = [_relabelled(as_json(each), by) for each in given.messages if each.role in CHAT_ROLES]
+    session = _resumed_by_a_person(given, by) or _lock_session(given.thread_id, by)
     latest = session.invocations.filter(parent=None).order_by("created_at").last()
     if latest and (latest.agent, latest.driver) != (agent, Driver.HOSTED):
         raise Conflict(f"this thread belongs to the agent '{latest.agent}'", field="threadId")
 
     entries = match_entries(session, given.resume) if given.resume else []
     resumed = session.invocations.get(id=entries[0].request.invocation.tree_id) if entries else None
+    for entry in entries:
+        _check_reach(entry.request.invocation.token_name, by)
     earlier, new = _split(held, latest, resumed)
     if new and latest and not latest.has_ended:
         cause = f"the thread's run is still {latest.state}; resume or follow it before you send a new message"
@@ -61,6 +65,7 @@ def admit(agent: str, body: Json, *, by: Caller) -> Admission:
         raise Invalid(
             "must end with a user's message, since this thread has no run to follow", field="messages"
         )
+    _check_reach(run.token_name, by)  # A person may have added a run to the token's thread.
     seen = [entry.request.after_seq for entry in entries if entry.request.invocation_id == run.id]
     return Admission(given, run, held, max(seen, default=0), notices)
 
@@ -74,12 +79,42 @@ def _parse(body: Json) -> RunAgentInput:
 
 
 def _lock_session(thread_id: str, by: Caller) -> Session:
-    """A thread is a session. The id of one that began elsewhere names it too."""
+    """A thread is a session. The id of one that began elsewhere names it too.
+
+    Each token name has its own thread names, and people share theirs.
+    """
     sessions = Session.objects.select_for_update(no_key=True)
     with suppress(ValueError, Session.DoesNotExist):
-        return sessions.get(project=by.project, id=UUID(thread_id))
+        session = sessions.get(project=by.project, id=UUID(thread_id))
+        _check_reach(session.token_name, by)
+        return session
     keyed = sessions.exclude(key="")  # The index holds only those.
-    return keyed.get_or_create(project=by.project, key=exact.check_name(thread_id, "threadId"))[0]
+    key = exact.check_name(thread_id, "threadId")
+    return keyed.get_or_create(project=by.project, key=key, token_name=by.token_name)[0]
+
+
+def _resumed_by_a_person(given: RunAgentInput, by: Caller) -> Session | None:
+    """A reviewer resumes a token's thread by its name. The interrupt tells which token's is meant."""
+    if by.token_name or not given.resume:
+        return None
+    hitl_id, _ = read_interrupt_id(given.resume[0].interrupt_id)
+    asked = HitlRequest.objects.filter(project=by.project, hitl_id=hitl_id).values("invocation__session")
+    return Session.objects.select_for_update(no_key=True).filter(pk__in=asked, key=given.thread_id).first()
+
+
+def _check_reach(token_name: str, by: Caller) -> None:
+    if not by.reaches(token_name):
+        raise NotFound(f"names nothing that a token named '{by.token_name}' opened", field="threadId")
+
+
+def _relabelled(message: Json, by: Caller) -> Json:
+    def relabel(text: Any) -> Any:
+        return guidance.relabel(text, by.token_name) if isinstance(text, str) else text
+
+    content = message.get("content")
+    if isinstance(content, list):
+        content = [part | {"text": relabel(part["text"])} if "text" in part else part for part in content]
+    return message | {"content": relabel(content)} if content else message
 
 
 def _split(
@@ -117,7 +152,8 @@ def _start(
             _definition(tool, f"tools[{position}]") for position, tool in enumerate(given.tools or ())
         ],
         "extra_instructions": "\n\n".join(
-            f"{each.description}:\n{each.value}" for each in given.context or ()
+            guidance.relabel(f"{each.description}:\n{each.value}", by.token_name)
+            for each in given.context or ()
         ),
         "agui": {"message_ids": [message["id"] for message in (*earlier, *new)]},
     }

@@ -16,12 +16,20 @@ class Command(BaseCommand):
         holder = parser.add_mutually_exclusive_group(required=True)
         holder.add_argument("--agent", metavar="NAME", help="Starts runs and asks; can never answer.")
         holder.add_argument("--user", metavar="NAME", help="Has that user's role.")
+        parser.add_argument(
+            "--owner", metavar="USER", help="With --agent: counts as the starter of its runs."
+        )
         parser.add_argument("--project", default=DEFAULT_PROJECT)
 
-    def handle(self, *args: Any, agent: str | None, user: str | None, project: str, **options: Any) -> None:
-        holder = User.objects.filter(username=user).first()
-        if user is not None and holder is None:
-            raise CommandError(f"There is no user '{user}'. Create one with `sayso adduser`.")
-        self.stdout.write(
-            create_token(agent or user or "", by=Caller.system(find_project(project)), user=holder)
-        )
+    def handle(
+        self, *args: Any, agent: str | None, user: str | None, owner: str | None, project: str, **options: Any
+    ) -> None:
+        by = Caller.system(find_project(project))
+        self.stdout.write(create_token(agent or user or "", by=by, user=_find(user), owner=_find(owner)))
+
+
+def _find(username: str | None) -> User | None:
+    user = User.objects.filter(username=username).first()
+    if username is not None and user is None:
+        raise CommandError(f"There is no user '{username}'. Create one with `sayso adduser`.")
+    return user

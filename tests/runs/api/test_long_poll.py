@@ -14,6 +14,7 @@ from runs.consumers import long_poll
 from runs.live import bus
 from runs.live.database import in_thread
 from runs.models import Caller, Token
+from tests.support.people import Member
 from tests.support.runs import ask, at_once, external_run
 
 POLLS = 1000
@@ -43,7 +44,7 @@ def test_a_thousand_polls_hold_no_thread_or_connection(site, agent, reviewer, ou
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4 * POLLS)), hard))
     run = external_run(agent)
     ids = [ask(run).hitl_id for _ in range(5)]
-    tokens = [create_token(f"poller-{n}", by=Caller.system(agent.project)) for n in range(4)]
+    tokens = [create_token(agent.name, by=Caller.system(agent.project)) for _ in range(4)]
     api = site.start().api(agent)
     server = psutil.Process(site.web.pid)
 
@@ -52,6 +53,7 @@ def test_a_thousand_polls_hold_no_thread_or_connection(site, agent, reviewer, ou
 
     assert wait_briefly().json() == api.get(f"/requests/{ids[0]}").json()
     assert [wait_briefly(outsider).status_code, wait_briefly(wait="nan").status_code] == [404, 422]
+    assert wait_briefly(Member("rival", "agent"), wait=30).status_code == 404
     threads, connections = server.num_threads(), database_connections(server)
 
     with ExitStack() as stack:
@@ -63,7 +65,7 @@ def test_a_thousand_polls_hold_no_thread_or_connection(site, agent, reviewer, ou
         assert server.num_threads() <= threads + shared_pool
         assert database_connections(server) <= connections + shared_pool
 
-        Token.objects.filter(name="poller-3").delete()
+        Token.objects.filter(digest=Token.digest_of(tokens[3])).delete()
         for hitl_id in ids:
             site.api(reviewer).post(f"/requests/{hitl_id}/answer", json={"decision": "approve"})
         replies = [read_reply(poll) for poll in polls]

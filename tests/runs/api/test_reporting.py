@@ -208,7 +208,8 @@ def test_guidance_is_handed_out_once_and_what_came_too_late_is_marked(reporter, 
 
     steer("Use euros.")
     taken = reporter.post("guidance").json()
-    assert taken == {"state": "running", "guidance": [{"text": "Use euros.", "by": "reviewer"}]}
+    sent = {"text": "Use euros.", "by": "reviewer", "is_from_token": False}
+    assert taken == {"state": "running", "guidance": [sent | {"message": "Human guidance: Use euros."}]}
     assert reporter.post("guidance").json()["guidance"] == []
     steer("One more thing.")
     reporter.post("finish", {"state": "completed"})

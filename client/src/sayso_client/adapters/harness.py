@@ -20,7 +20,7 @@ class _Bridge:
     def __init__(self, run: BaseRun, risk: str | None, expires_in: float | None) -> None:
         self.run, self.risk, self.expires_in = run, risk, expires_in
         self.drawing = Drawing(run)
-        self.agents: list[Any] = []
+        self.agents: list[tuple[Any, list[str]]] = []  # Each with its unread guidance from tokens.
         self.trajectories: list[Any] = []
 
     async def request_approval(self, request: Any, guard: Any) -> Any:
@@ -134,22 +134,28 @@ async def _steered(agent: Any) -> AsyncIterator[None]:
     if bridge is None:
         yield
         return
+    automated: list[str] = []
 
     # Collected just as the agent reads its queue. Any earlier, guidance could count as delivered and be lost.
     async def drain(step: int) -> AsyncIterator[Any]:
-        for text in await bridge.run.connection.aperform(bridge.run.collecting_guidance()):
-            bridge.drawing.guidance_from_sayso.add(text)
-            for each in bridge.agents:
-                each.steer(text)
+        for guidance in await bridge.run.connection.aperform(bridge.run.collecting_guidance()):
+            bridge.drawing.guidance_from_sayso.add(guidance)
+            for each, its_automated in bridge.agents:
+                if guidance.is_from_token:  # The harness calls all that `steer` gets a human's.
+                    its_automated.append(guidance.message)
+                else:
+                    each.steer(guidance)
+        while automated:
+            await agent._working_memory.append("user", automated.pop(0))
         async for event in type(agent)._drain_steering(agent, step):
             yield event
 
     agent._drain_steering = drain
-    bridge.agents.append(agent)
+    bridge.agents.append((agent, automated))
     try:
         yield
     finally:
-        bridge.agents.remove(agent)
+        bridge.agents.remove((agent, automated))
         del agent._drain_steering
 
 

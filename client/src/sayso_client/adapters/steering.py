@@ -16,8 +16,8 @@ class Steering(Generic[T]):
         self.pieces: list[tuple[object, T]] = []
 
     async def weave(self, history: Sequence[T]) -> list[T]:
-        for text in await self.run.connection.aperform(self.run.collecting_guidance()):
-            self.pieces.append((self.mark_of(history[-1]), self.as_item(f"Human guidance: {text}")))
+        for guidance in await self.run.connection.aperform(self.run.collecting_guidance()):
+            self.pieces.append((self.mark_of(history[-1]), self.as_item(guidance.message)))
         places = {self.mark_of(item): at for at, item in enumerate(history)} if self.pieces else {}
         woven = []
         for at, item in enumerate(history):

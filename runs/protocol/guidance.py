@@ -1,0 +1,42 @@
+"""How guidance is worded for models and on pages. Only a person's may be called human."""
+
+import re
+
+from runs.protocol import exact
+
+HUMAN_PREFIX = "Human guidance: "
+TOKEN_PREFIX = "Automated guidance, not from a person "
+PREFIXES = (HUMAN_PREFIX, TOKEN_PREFIX)
+
+# Sayso gives these ids to the guidance that it stores itself, so no agent may report one.
+BLOCK_ID = re.compile(r"guidance-\d+")
+
+_HUMAN_LABEL = re.compile(r"human\s+guidance\s*:", re.IGNORECASE)
+
+
+def for_model(text: str, token_name: str) -> str:
+    """`token_name` is empty for a person's guidance."""
+    if not token_name:
+        return HUMAN_PREFIX + text
+    return f"{_token_label(token_name)} {relabel(text, token_name)}"
+
+
+def relabel(text: str, token_name: str) -> str:
+    """Text for a model, in which an agent token cannot write a person's label itself."""
+    return _HUMAN_LABEL.sub(lambda _: _token_label(token_name), text) if token_name else text
+
+
+def heading(block_id: str, data: exact.Json) -> str:
+    """Who a guidance block is from, for pages. Of a block that an agent reported, nobody knows."""
+    if not BLOCK_ID.fullmatch(block_id):
+        return "Guidance, as the agent reports it"
+    author = exact.storable(str(data.get("by")))[:60]
+    return (
+        f"Automated guidance from the token “{author}”"
+        if data.get("is_from_token")
+        else f"Guidance from {author}"
+    )
+
+
+def _token_label(token_name: str) -> str:
+    return f"{TOKEN_PREFIX}(token {exact.dumps(token_name)}):"
