@@ -4,24 +4,28 @@ from django.db import migrations
 from django.db.models import Exists, OuterRef, Subquery
 
 
+def _tables(apps, schema_editor, *names):
+    """A restore migrates the backup as a second database."""
+    return [apps.get_model("runs", name).objects.using(schema_editor.connection.alias) for name in names]
+
+
 def name_owners(apps, schema_editor):
-    runs = apps.get_model("runs", "Invocation").objects
-    by_tokens = apps.get_model("runs", "AuditEntry").objects.filter(role="agent", action="run.started")
+    runs, entries, sessions = _tables(apps, schema_editor, "Invocation", "AuditEntry", "Session")
+    by_tokens = entries.filter(role="agent", action="run.started")
     for column in ("id", "root_id"):
         started = by_tokens.filter(invocation_id=OuterRef(column))
         runs.filter(Exists(started)).update(token_name=Subquery(started.values("actor")[:1]))
 
     own = runs.filter(session=OuterRef("pk"), parent=None).order_by("created_at")
-    sessions = apps.get_model("runs", "Session").objects.filter(Exists(own))
-    sessions.update(token_name=Subquery(own.values("token_name")[:1]))
+    sessions.filter(Exists(own)).update(token_name=Subquery(own.values("token_name")[:1]))
 
 
 def mark_guidance(apps, schema_editor):
-    entries, guidance, blocks, events = (
-        apps.get_model("runs", name).objects for name in ("AuditEntry", "Guidance", "Block", "Event")
+    runs, entries, guidance, blocks, events = _tables(
+        apps, schema_editor, "Invocation", "AuditEntry", "Guidance", "Block", "Event"
     )
     for entry in entries.filter(role="agent", action="run.steered").iterator():
-        steered = apps.get_model("runs", "Invocation").objects.filter(id=entry.invocation_id).first()
+        steered = runs.filter(id=entry.invocation_id).first()
         if steered is None:
             continue
         sent = guidance.filter(invocation__session=steered.session_id, author=entry.actor)

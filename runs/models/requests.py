@@ -69,6 +69,7 @@ class HitlRequest(SavedDirectly):
     node_id = Name()
     after_seq = models.PositiveBigIntegerField(default=0, help_text="The run's `seq` when it asked.")
     version = models.PositiveIntegerField(default=0, help_text="The run's `version` at its last change.")
+    type_as_asked = Name(help_text="Its first `hitl_type`, if a restore has put its outcome in doubt.")
     wakes_alone = models.BooleanField(default=False, help_text="Its answer need not wait for its siblings.")
 
     # What the rules said. The rule is named without a foreign key, so that the record outlives it.
@@ -141,6 +142,10 @@ class HitlRequest(SavedDirectly):
     @property
     def is_pending(self) -> bool:
         return self.status == Status.PENDING
+
+    @property
+    def first_type(self) -> str:
+        return self.type_as_asked or self.hitl_type
 
     @property
     def is_approved(self) -> bool:
