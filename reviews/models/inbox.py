@@ -4,6 +4,7 @@ from django.utils import timezone
 
 from runs.models import HitlRequest
 from runs.models.fields import Name, SafeText
+from runs.models.masking import ANY, Masked, masks
 
 
 class Claim(models.Model):
@@ -18,7 +19,8 @@ class Claim(models.Model):
         return f"{self.user} has {self.request_id}"
 
 
-class Comment(models.Model):
+@masks(text=ANY)
+class Comment(Masked):
     """What one reviewer tells the others about a request. The agent never reads it."""
 
     request = models.ForeignKey(HitlRequest, models.CASCADE, related_name="comments")
@@ -28,3 +30,7 @@ class Comment(models.Model):
 
     def __str__(self) -> str:
         return f"{self.author}: {self.text[:60]}"
+
+    @property
+    def run_id(self) -> object:
+        return self.request.invocation_id

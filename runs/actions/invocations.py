@@ -21,8 +21,7 @@ from runs.models.invocations import UNFINISHED
 from runs.protocol import exact, guidance, limits
 from runs.protocol.errors import Conflict, NotFound
 from runs.protocol.events import BlockEvent
-
-OPEN_STATUSES = ("pending", "receiving", "streaming", "ready", "waiting", "running")
+from runs.protocol.kinds import OPEN_STATUSES
 
 
 @transaction.atomic

@@ -5,6 +5,7 @@ from django.utils import timezone
 
 from runs.models.access import Project
 from runs.models.fields import ExactJSON, Name
+from runs.models.masking import ANY, Masked, MaskedQuerySet, masks
 from runs.protocol.errors import Forbidden
 
 
@@ -12,7 +13,7 @@ def _refuse() -> NoReturn:
     raise Forbidden("Audit entries cannot be changed or deleted.")
 
 
-class AppendOnly(models.QuerySet["AuditEntry"]):
+class AppendOnly(MaskedQuerySet["AuditEntry"]):
     def update(self, **changes: Any) -> NoReturn:
         _refuse()
 
@@ -20,7 +21,8 @@ class AppendOnly(models.QuerySet["AuditEntry"]):
         _refuse()
 
 
-class AuditEntry(models.Model):
+@masks(detail=ANY)
+class AuditEntry(Masked):
     """Who did what. It names its subjects without foreign keys, so that it outlives them."""
 
     project = models.ForeignKey(Project, models.PROTECT, related_name="audit_entries", db_index=False)

@@ -3,18 +3,49 @@ from collections.abc import Iterable
 from functools import reduce
 from operator import itemgetter, or_
 from uuid import UUID
+from weakref import WeakKeyDictionary
 
 from django.db import models
 from django.utils import timezone
 
 from runs.models.fields import ExactJSON, Name
 from runs.models.invocations import Invocation
+from runs.models.masking import Column, Masked, masks, unmasked
 from runs.protocol import kinds
 from runs.protocol.exact import Json, clone
+from runs.protocol.masker import Masker
 from runs.protocol.merge import fold
 
+_BLOCK_DATA = Column(lambda masker, block, data: masker.block(block.kind, data))
+_EVENTS_AT_A_TIME = 250
+_masked_events: WeakKeyDictionary[Masker, dict[tuple[UUID, int], Json]] = WeakKeyDictionary()
 
-class Block(models.Model):
+
+def _mask_event(masker: Masker, event: "Event", data: Json) -> Json:
+    """A secret may be split among a block's events, so all of those are masked together, and remembered."""
+    known = _masked_events.setdefault(masker, {})
+    if (event.invocation_id, event.seq) not in known:
+        near = Block.objects.filter(
+            invocation=event.invocation_id,
+            first_seq__lt=event.seq + _EVENTS_AT_A_TIME,
+            last_seq__gte=event.seq,
+        )
+        blocks = with_data(near)
+        by_block: dict[str, dict[tuple[UUID, int], Json]] = defaultdict(dict)
+        events = Event.objects.filter(invocation=event.invocation_id, block_id__in=near.values("block_id"))
+        first = min((block.first_seq for block in blocks), default=0)
+        last = max((block.last_seq for block in blocks), default=0)
+        rows = events.filter(seq__range=(first, last)).values_list("seq", "block_id", "data")
+        for seq, block_id, each in sorted(rows, key=itemgetter(0)):
+            by_block[block_id][event.invocation_id, seq] = each
+        for block in blocks:
+            own, tool = by_block[block.block_id], block.data.get("name") if block.kind == "tool_use" else None
+            known.update(zip(own, masker.events(tool, list(own.values())), strict=True))
+    return known.get((event.invocation_id, event.seq), {})
+
+
+@masks(snapshot=_BLOCK_DATA, data=_BLOCK_DATA)
+class Block(Masked):
     """One thing on a run's page. Its data is `snapshot` plus later events: read it through `with_data`."""
 
     invocation = models.ForeignKey(Invocation, models.CASCADE, related_name="blocks", db_index=False)
@@ -42,7 +73,8 @@ class Block(models.Model):
         return f"{self.kind} {self.block_id}"
 
 
-class Event(models.Model):
+@masks(data=Column(_mask_event))
+class Event(Masked):
     invocation = models.ForeignKey(Invocation, models.CASCADE, related_name="events", db_index=False)
     seq = models.PositiveBigIntegerField()
     block_id = Name()
@@ -63,7 +95,11 @@ def with_data(blocks: Iterable[Block], *, is_locked: bool = False) -> list[Block
     With `is_locked`, no user's code runs: a kind with its own merge shows only its snapshot, with any
     newer `status`.
     """
-    blocks = list(blocks)
+    return _merge_later_events(list(blocks), is_locked)
+
+
+@unmasked()
+def _merge_later_events(blocks: list[Block], is_locked: bool) -> list[Block]:
     behind = {(b.invocation_id, b.block_id): b for b in blocks if b.last_seq > b.snapshot_seq}
     by_run: dict[UUID, list[Block]] = defaultdict(list)
     for block in behind.values():

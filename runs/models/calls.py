@@ -11,6 +11,7 @@ from runs.models.access import Project
 from runs.models.direct import SavedDirectly
 from runs.models.fields import ExactJSON, Name, SafeText
 from runs.models.invocations import Invocation
+from runs.models.masking import ANY, Column, Masked, masks
 from runs.models.messages import Message
 from runs.models.requests import HitlRequest
 
@@ -27,7 +28,13 @@ class Stage(models.TextChoices):
     DONE = "done"
 
 
-class ToolCall(SavedDirectly):
+@masks(
+    arguments=Column(lambda masker, call, value: masker.arguments(call.name, value)),
+    report=ANY,
+    late_result=ANY,
+    traceback=ANY,
+)
+class ToolCall(SavedDirectly, Masked):
     """Change it only under its run's lock. Its id is the tool's idempotency key."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)

@@ -7,6 +7,7 @@ from django.utils import timezone
 from runs.models.access import Project
 from runs.models.direct import SavedDirectly
 from runs.models.fields import ExactJSON, Name, SafeText
+from runs.models.masking import ANY, Column, Masked, masks
 from runs.protocol.guidance import for_model
 
 
@@ -51,7 +52,15 @@ class Session(models.Model):
         return str(self.id)
 
 
-class Invocation(SavedDirectly):
+@masks(
+    input=ANY,
+    output=ANY,
+    error=ANY,
+    vars=ANY,
+    metadata=ANY,
+    title=Column(lambda masker, run, title: masker.cut_text(title)),
+)
+class Invocation(SavedDirectly, Masked):
     """One execution of an agent. Pages call it a run. Change it only under `actions.locks.lock`."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
@@ -125,6 +134,10 @@ class Invocation(SavedDirectly):
         return f"/runs/{self.id}/"
 
     @property
+    def run_id(self) -> object:
+        return self.id
+
+    @property
     def tree_id(self) -> uuid.UUID:
         return self.root_id or self.id
 
@@ -146,7 +159,8 @@ class Invocation(SavedDirectly):
         return self.driver in (Driver.HOSTED, Driver.AGUI)
 
 
-class Guidance(models.Model):
+@masks(text=ANY)
+class Guidance(Masked):
     """Text that a person, or a program with an agent token, sent to a running agent."""
 
     invocation = models.ForeignKey(Invocation, models.CASCADE, related_name="guidance")

@@ -6,10 +6,13 @@ from django.utils import timezone
 from runs.models.access import Project
 from runs.models.fields import ExactJSON, Name, SafeText
 from runs.models.invocations import Invocation
+from runs.models.masking import ANY, MESSAGE, Column, Masked, masks
 from runs.protocol.exact import Json
+from runs.protocol.masker import Masker
 
 
-class Message(models.Model):
+@masks(body=MESSAGE)
+class Message(Masked):
     """One message in OpenAI's chat form. It is never rewritten."""
 
     invocation = models.ForeignKey(Invocation, models.CASCADE, related_name="messages", db_index=False)
@@ -29,7 +32,8 @@ class Message(models.Model):
         return f"{self.index}: {self.role}"
 
 
-class Prompt(models.Model):
+@masks(system=ANY)
+class Prompt(Masked):
     """A system prompt with its tools, stored once per distinct value."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="prompts", db_index=False)
@@ -44,7 +48,14 @@ class Prompt(models.Model):
         return self.digest[:12]
 
 
-class ModelCall(models.Model):
+def _mask_context(masker: Masker, call: "ModelCall", context: list[Json]) -> list[Json]:
+    return [
+        item | {"message": masker.message(item["message"])} if "message" in item else item for item in context
+    ]
+
+
+@masks(context=Column(_mask_context), error=ANY)
+class ModelCall(Masked):
     """One call to a model, with exactly what it was given.
 
     `context` lists the messages after the system prompt. Each item is a span of stored messages,
@@ -77,11 +88,12 @@ class ModelCall(models.Model):
                 span = Message.objects.filter(
                     invocation_id=item["invocation"], index__gte=item["start"], index__lt=item["stop"]
                 )
-                given.extend(span.order_by("index").values_list("body", flat=True))
+                given.extend(message.body for message in span.order_by("index").only("invocation", "body"))
         return given
 
 
-class Summary(models.Model):
+@masks(text=ANY)
+class Summary(Masked):
     """Stands in for a conversation's older messages, in this run and its session's later ones."""
 
     invocation = models.ForeignKey(Invocation, models.CASCADE, related_name="summaries")

@@ -5,9 +5,11 @@ from django.db import models
 from runs.models.access import Project
 from runs.models.fields import Name, SafeText
 from runs.models.invocations import Invocation
+from runs.models.masking import ANY, Masked, masks
 
 
-class Passage(models.Model):
+@masks(text=ANY)
+class Passage(Masked):
     """Text from one part of a run, under a full-text index. Long text is several passages."""
 
     invocation = models.ForeignKey(Invocation, models.CASCADE, related_name="passages", db_index=False)

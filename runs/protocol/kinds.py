@@ -4,6 +4,9 @@ from collections.abc import Callable
 
 from runs.protocol.exact import Json
 
+# A block with one of these is still being written.
+OPEN_STATUSES = ("pending", "receiving", "streaming", "ready", "waiting", "running")
+
 merges: dict[str, Callable[[Json, str, Json], Json]] = {}
 templates: dict[str, str] = {}
 

@@ -1,15 +1,19 @@
 """Arguments that a schema marks secret, with `writeOnly: true` or `format: "password"`."""
 
-from collections.abc import Callable, Iterable
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
-from runs.protocol.exact import Json
+from runs.protocol.errors import Invalid
+from runs.protocol.exact import Json, check_json
 from runs.protocol.paths import Step
 
 MASK = "********"
 # A shorter value turns up by chance in other text, and masking it there would garble that text.
-_SHORTEST_REDACTED = 4
+SHORTEST_REDACTED = 4
+_CREDENTIAL_KEY = re.compile("code|token|secret|password|key|credential|assertion|signature", re.I)
 
 
 def mask(value: Any, schema: Json | None) -> Any:
@@ -48,10 +52,41 @@ def secrets_among(values: Iterable[Any], schema: Json | None) -> list[str]:
     return [secret for value in values for secret in secret_values(value, schema)]
 
 
+def marks_secrets(schema: Any) -> bool:
+    """Whether any part of `schema` is marked secret."""
+    if isinstance(schema, dict):
+        return _is_secret([schema]) or any(map(marks_secrets, schema.values()))
+    return isinstance(schema, list) and any(map(marks_secrets, schema))
+
+
+def credentials_in(payload: Any, is_secret: bool = False) -> Iterator[str]:
+    """The strings of a callback's payload whose keys name a credential."""
+    if isinstance(payload, dict):
+        for key, item in payload.items():
+            names_one = key != "token_type" and bool(_CREDENTIAL_KEY.search(key))
+            yield from credentials_in(item, is_secret or names_one)
+    elif isinstance(payload, list):
+        for item in payload:
+            yield from credentials_in(item, is_secret)
+    elif is_secret and isinstance(payload, str):
+        yield payload
+
+
+def parse_arguments(arguments: Any) -> Json | None:
+    """A call's arguments, given as an object or as one in a JSON string. None if they are neither."""
+    try:
+        if isinstance(arguments, str):
+            arguments = json.loads(arguments)
+            check_json(arguments, "")
+    except (ValueError, RecursionError, Invalid):
+        return None
+    return arguments if isinstance(arguments, dict) else None
+
+
 def redact(value: Any, secrets: Iterable[str]) -> Any:
     """`value` with each of `secrets` masked inside every string."""
     # Longest first, or a secret that begins with another would be left half shown.
-    secrets = sorted((each for each in secrets if len(each) >= _SHORTEST_REDACTED), key=len, reverse=True)
+    secrets = sorted((each for each in secrets if len(each) >= SHORTEST_REDACTED), key=len, reverse=True)
     if not secrets:
         return value
     if isinstance(value, dict):

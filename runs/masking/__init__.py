@@ -1,0 +1,1 @@
+"""Which secrets a session holds, and who may read them. `runs.models.masking` applies the result."""
