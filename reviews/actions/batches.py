@@ -11,7 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from reviews.actions.annotations import Change, annotate
 from reviews.labelling.candidates import MOST_ITEMS, candidates
 from reviews.labelling.rubric import RubricQuestion, Words, questions_in
-from reviews.models.annotations import SETTLED, Annotation, Comparison
+from reviews.labelling.transcripts import load_transcript
+from reviews.models.annotations import SETTLED, Annotation, Comparison, Label
 from reviews.models.batches import PAIR_UNITS, Batch, BatchItem, BatchTask, Kind, Progress
 from runs.actions.audit import audit
 from runs.actions.locks import announce
@@ -111,8 +112,11 @@ def _said_of(item: BatchItem, rater: str) -> list[Annotation] | list[Comparison]
 
 
 @transaction.atomic
-def next_task(batch: Batch, *, by: Caller) -> BatchTask | None:
-    """The task that the caller holds, or else a new lease. None once there is nothing left for them."""
+def next_task(batch: Batch, *, by: Caller, with_skipped: bool = True) -> BatchTask | None:
+    """The task that the caller holds, or else a new lease. None once there is nothing left for them.
+
+    What they skipped comes back last, if it still needs a rater, the longest skipped first.
+    """
     by.require(PEOPLE, "annotate")
     # Locked, so that two raters who ask together do not both take an item's last place.
     locked = Batch.objects.select_for_update(no_key=True).filter(pk=batch.pk, project=by.project).first()
@@ -129,10 +133,14 @@ def next_task(batch: Batch, *, by: Caller) -> BatchTask | None:
     item = (
         items.filter(Exists(own.filter(state=Progress.LEASED))).first() or items.filter(~Exists(own)).first()
     )
+    if item is None and with_skipped:
+        skipped = mine.filter(state=Progress.SKIPPED, item__in=items.values("pk")).order_by("lease_until")
+        item = next((task.item for task in skipped[:1]), None)
     if item is None:
         return None
     announce(batch.project_id, "batches")
-    return item.tasks.update_or_create(rater=by.name, defaults={"lease_until": now + LEASE})[0]
+    lease = {"state": Progress.LEASED, "lease_until": now + LEASE}
+    return item.tasks.update_or_create(rater=by.name, defaults=lease)[0]
 
 
 def check_holder(task: BatchTask, by: Caller) -> None:
@@ -149,7 +157,7 @@ def renew_leases(run: Invocation, *, by: Caller) -> None:
 
 @transaction.atomic
 def skip(task: BatchTask, *, by: Caller) -> None:
-    """Frees the item for someone else. What the rater labelled so far stays."""
+    """Frees the item for someone else, or for later. What the rater labelled so far stays."""
     check_holder(task, by)
     if task.state == Progress.LEASED:
         _move(task, Progress.SKIPPED)
@@ -159,20 +167,40 @@ def skip(task: BatchTask, *, by: Caller) -> None:
 def submit(task: BatchTask, *, by: Caller) -> None:
     """Taken even after the lease has lapsed: an extra opinion does no harm, and lost work does."""
     check_holder(task, by)
-    item, said = task.item, _said_of(task.item, by.name)
-    whole = next((each for each in said if isinstance(each, Annotation) and each.message_index is None), None)
-    unanswered = [
-        each for each in questions_in(item.batch.rubric) if not whole or each.name not in whole.scores
-    ]
+    item, batch = task.item, task.item.batch
+    if batch.unit:
+        if not _said_of(item, by.name):
+            raise Invalid("There is nothing to submit yet. Choose a side, or skip this one.")
+        _move(task, Progress.DONE)
+        return
+    own = {each.message_index: each for each in item.invocation.annotations.filter(rater=by.name)}
+    answers = own[None].answers_to(batch) if None in own else {}
+    unanswered = [each for each in questions_in(batch.rubric) if each.name not in answers]
     for question in unanswered:
         if question.answers:
             raise Invalid("answer this before you submit", field=f"scores.{question.name}")
-    unticked = {question.name: False for question in unanswered if question.type == "flag"}
-    if unticked:
-        annotate(item.invocation, Change(scores=unticked), by=by)
-    elif not said:
+    if batch.kind == Kind.CORRECTIONS:
+        _check_corrected(item.invocation, own)
+    elif not answers and not any(each.label or each.rating is not None for each in own.values()):
         raise Invalid("There is nothing to submit yet. Give a label or a rating, or skip this one.")
+    if unticked := {question.name: False for question in unanswered if question.type == "flag"}:
+        annotate(item.invocation, Change(scores=unticked, batch_id=batch.pk), by=by)
     _move(task, Progress.DONE)
+
+
+def _check_corrected(run: Invocation, own: dict[int | None, Annotation]) -> None:
+    corrected = {index for index, each in own.items() if each.correction and each.label == Label.BAD}
+    defended = {index for index, each in own.items() if each.label == Label.GOOD}
+    steps = load_transcript(run).steps.values()
+    refused = {step.index: number for number, step in enumerate(steps, 1) if step.was_refused}
+    for index, number in refused.items():
+        if index not in corrected | defended:
+            raise Invalid(
+                f"Step {number} has no correction yet. Correct it, label it good if the reviewer was wrong, "
+                "or skip this one."
+            )
+    if not refused and not corrected:
+        raise Invalid("There is no correction to submit yet. Correct a step, or skip this one.")
 
 
 def _move(task: BatchTask, state: Progress) -> None:

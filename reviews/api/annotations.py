@@ -28,7 +28,8 @@ class AnnotationOut(Schema):
     label: str | None
     first_mistake: bool
     rating: float | None
-    scores: Json
+    scores: Json = Field(description="The latest answer to each question.")
+    batch_scores: Json = Field(description="The answers to each batch's rubric, by the batch's `key`.")
     note: str
     correction: Json | None
     history: list[Json] = Field(
@@ -64,7 +65,15 @@ class OfRun(Paging):
 
 
 def show_annotation(row: Annotation) -> Json:
-    same = ("id", "invocation_id", "message_index", *Annotation.CONTENT, "created_at", "updated_at")
+    same = (
+        "id",
+        "invocation_id",
+        "message_index",
+        *Annotation.CONTENT,
+        "batch_scores",
+        "created_at",
+        "updated_at",
+    )
     return {name: getattr(row, name) for name in same} | {
         "label": row.label or None,
         "by": row.author,

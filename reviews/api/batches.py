@@ -19,6 +19,7 @@ router = Router(tags=["Annotations"])
 
 class BatchOut(Schema):
     id: int
+    key: UUID = Field(description="Names its answers in an annotation's `batch_scores`.")
     name: str
     kind: str
     guidelines: str
@@ -49,7 +50,7 @@ class QualityOut(Schema):
 
 
 def show_batches(batches: list[Batch], caller: Caller) -> list[Json]:
-    names = ("id", "name", "kind", "guidelines", "rubric", "raters", "closed_at")
+    names = ("id", "key", "name", "kind", "guidelines", "rubric", "raters", "closed_at")
     return [
         {name: getattr(each.batch, name) for name in names} | {"size": each.items, "done": each.done}
         for each in standings(batches, caller.name)
@@ -90,9 +91,12 @@ def list_batches(request: ApiRequest, query: Query[Paging]) -> Json:
 
 
 @router.post("/batches/{int:batch_id}/next", response=NextOut, summary="Take the next item")
-def next_task(request: ApiRequest, batch_id: int) -> Json:
-    """Leases an item to you for 30 minutes. Asking again renews the lease on the same item."""
-    task = actions.next_task(_find_batch(request.auth, batch_id), by=request.auth)
+def next_task(request: ApiRequest, batch_id: int, skipped: bool = True) -> Json:
+    """Leases an item to you for 30 minutes. Asking again renews the lease on the same item.
+
+    Items that you skipped come back last, unless `skipped` is false.
+    """
+    task = actions.next_task(_find_batch(request.auth, batch_id), by=request.auth, with_skipped=skipped)
     return {"task": task and show_task(task)}
 
 
@@ -113,7 +117,7 @@ def submit_task(request: ApiRequest, task_id: int) -> Json:
 
 @router.post("/tasks/{int:task_id}/skip", response=TaskOut, summary="Skip an item")
 def skip_task(request: ApiRequest, task_id: int) -> Json:
-    """Frees the item for another rater."""
+    """Frees the item for another rater, or for later."""
     task = _find_task(request.auth, task_id)
     actions.skip(task, by=request.auth)
     return show_task(task)

@@ -57,6 +57,14 @@ def export(request: ApiRequest, format: str, options: Query[Options]) -> Streami
     )
 
 
+@router.get("/exports/{format}/origins", summary="Trace an export's rows", openapi_extra=_FILE)
+def origins(request: ApiRequest, format: str, options: Query[Options]) -> StreamingHttpResponse:
+    """For each row of the export: its SHA-256, its run, and its judges' reasons. Admins only."""
+    _check_project(request)
+    started = actions.start_export(format, options, by=request.auth)
+    return download(request, started.origin_chunks(), f"{format}-origins.jsonl", actions.JSON_LINES)
+
+
 @router.get("/exports/{format}/report", response=ReportOut, summary="Report on an export")
 def report(request: ApiRequest, format: str, options: Query[Options]) -> Json:
     """What the export would hold, and what it would leave out and why. Admins only."""

@@ -24,6 +24,8 @@ def write_card(snapshot: Snapshot) -> str:
         f"Exported from the Sayso project `{snapshot.project}` by {snapshot.created_by} "
         f"on {snapshot.created_at:%Y-%m-%d at %H:%M} UTC.",
         "",
+        "Load a file with `sayso_client.datasets.load_export(path)`, which gives each column its type.",
+        "",
         "## Files",
         "",
         "| File | Rows | Bytes | SHA-256 |",

@@ -1,22 +1,44 @@
 """Judged turns and pairs, filtered and redacted, but in no format yet."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from reviews.datasets.options import Options
+from reviews.datasets.record import AS_EXPORTED
 from reviews.datasets.redaction import Redactor
 from reviews.datasets.report import Report
 from reviews.datasets.selection import JudgedRun, load_judged
-from reviews.datasets.verdicts import UNJUDGED, Verdict, verdicts_on
+from reviews.datasets.verdicts import verdicts_on
 from reviews.labelling import chat
 from reviews.labelling.agreement import majority
-from reviews.labelling.pairs import Side, sides_of
-from reviews.labelling.transcripts import Step
-from reviews.models.annotations import SETTLED, Comparison, Label, Preference
-from runs.models import Invocation
+from reviews.labelling.pairs import Side, have_one_prompt, sides_of
+from reviews.labelling.row_rule import BAD, GOOD, NEUTRAL, UNJUDGED, Verdict
+from reviews.labelling.transcripts import Step, Transcript, is_about_calls
+from reviews.models.annotations import SETTLED, Comparison, Preference
+from runs.models import Driver, Invocation
 from runs.protocol.errors import Invalid
 from runs.protocol.exact import Json
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What leads from a row back to its run, and to why it was judged so."""
+
+    source: str
+    run: Invocation
+    indexes: tuple[int, ...]
+    reasons: tuple[str, ...] = ()
+    other_run: Invocation | None = None  # In a comparison: the rejected run.
+
+    def as_json(self) -> Json:
+        return {
+            "invocation_id": str(self.run.id),
+            "message_indexes": list(self.indexes),
+            "source": self.source,
+            "reasons": list(self.reasons),
+            "rejected_invocation_id": self.other_run and str(self.other_run.id),
+        }
 
 
 @dataclass(frozen=True)
@@ -25,8 +47,7 @@ class Turn:
     message: Json
     tools: list[Json]
     label: str
-    source: str
-    better: list[Json]
+    origin: Origin
 
 
 @dataclass(frozen=True)
@@ -35,8 +56,18 @@ class Pair:
     chosen: list[Json]
     rejected: list[Json]
     tools: list[Json]
-    source: str
-    other_run: Invocation | None = None
+    origin: Origin
+
+
+def why_no_prompt(transcript: Transcript, step: Step, options: Options) -> str:
+    """Why no row can hold what the model was given at this step, or blank if one can."""
+    run = transcript.run
+    driver = run.driver_state.get(AS_EXPORTED, {}).get("run", {}).get("driver", run.driver)
+    if not transcript.is_whole(step):
+        return "steps whose prompt drew on a run that was deleted"
+    if driver == Driver.AGUI and step.model_call is None and "incomplete" not in options.include:
+        return "steps of remote agents registered with no system prompt and tools (include: incomplete)"
+    return "" if step.index or transcript.given(step) else "steps with no prompt before them"
 
 
 class Examples:
@@ -54,72 +85,93 @@ class Examples:
     def leave_out(self, reason: str, count: int = 1) -> None:
         self.report.left_out[reason] += count
 
-    def turns(self, *, trust_first_mistake: bool = False) -> Iterator[Turn]:
-        """With `trust_first_mistake`, unjudged steps before the first wrong one count as not wrong."""
-        verdicts = verdicts_on(self.judged, self.options)
-        first_mistake = next((index for index, each in verdicts.items() if each.is_first_mistake), -1)
-        self._count_decisions_without_turns()
-        for index, verdict in verdicts.items():
-            step = self.transcript.steps[index]
-            if trust_first_mistake and index < first_mistake and verdict.source == UNJUDGED:
-                verdict = Verdict(Label.NEUTRAL, "annotators' labels", verdicts[first_mistake].judges)
-            if not self._is_asked_for([step], verdict.judges, verdict.better):
-                continue
-            if not verdict.label:
-                self.leave_out(verdict.source)
-            elif not self.transcript.is_whole(step):
-                self.leave_out("steps whose prompt drew on a run that was deleted")
-            elif not (prompt := self.transcript.given(step)):
-                self.leave_out("steps with no prompt before them")
-            else:
-                clean = self.redactor
-                message, better = clean.message(step.body), clean.messages(verdict.better)
-                yield Turn(
-                    clean.messages(prompt),
-                    message,
-                    self._tools_at(step),
-                    verdict.label,
-                    verdict.source,
-                    better,
-                )
+    def labelled_steps(self) -> Iterator[Turn]:
+        """Each judged step as the model wrote it. Unjudged steps before the first wrong one are not wrong."""
+        for step, verdict in self._judged_steps(trust_first_mistake=True):
+            yield self._turn(step, verdict, step.body, verdict.label)
 
-    def _tools_at(self, step: Step) -> list[Json]:
-        key = step.model_call.prompt_id if step.model_call else None
-        if key not in self._tools:
-            self._tools[key] = self.redactor.value(self.transcript.tools(step))
-        return self._tools[key]
-
-    def _count_decisions_without_turns(self) -> None:
-        placed = sum(len(step.decisions) for step in self.transcript.steps.values())
-        cause = (
-            "whose turn was not recorded" if self.transcript.messages else "in runs that record no messages"
-        )
-        self.leave_out(f"decisions {cause}", len(self.transcript.permissions) - placed)
-
-    def _is_asked_for(self, steps: list[Step], judges: frozenset[str], better: list[Json]) -> bool:
-        calls = [
-            call for message in [step.body for step in steps] + better for call in chat.calls_in(message)
-        ]
-        return (
-            self.options.tool in (None, *(call.name for call in calls))
-            and self.options.model in (None, *map(self.transcript.model, steps))
-            and self.options.reviewer in (None, *judges)
-        )
+    def targets(self, *, with_bad: bool) -> Iterator[Turn]:
+        """Good turns, edits and corrections among them, and bad ones if asked."""
+        for step, verdict in self._judged_steps():
+            for message in verdict.good_turns:
+                yield self._turn(step, verdict, message, GOOD)
+            for message in verdict.bad_turns if with_bad else ():
+                yield self._turn(step, verdict, message, BAD)
+            if verdict.label == GOOD and not verdict.good_turns:
+                self.leave_out("steps that say and call nothing")
+            elif verdict.label == NEUTRAL or (verdict.label == BAD and not with_bad):
+                self.leave_out("steps with a better version" if verdict.better else f"{verdict.label} steps")
 
     def pairs(self) -> Iterator[Pair]:
-        for turn in self.turns():
-            if not turn.better:
-                is_bad = turn.label == Label.BAD
+        for step, verdict in self._judged_steps():
+            if not verdict.pairs:
+                is_bad = verdict.label == BAD
                 self.leave_out(
                     "bad steps with no correction" if is_bad else "steps with nothing to prefer them to"
                 )
-            for better in turn.better:
-                yield Pair(turn.prompt, [better], [turn.message], turn.tools, turn.source)
+            for chosen, rejected in verdict.pairs:
+                turn = self._turn(step, verdict, chosen, GOOD)
+                worse = self.redactor.message(rejected)
+                yield Pair(turn.prompt, [turn.message], [worse], turn.tools, turn.origin)
         ballots: dict[tuple[object, str], list[Comparison]] = {}
         for comparison in self.judged.comparisons:
             ballots.setdefault((comparison.a_id, comparison.unit), []).append(comparison)
         for comparisons in ballots.values():
             yield from self._compared(comparisons)
+
+    def _judged_steps(self, *, trust_first_mistake: bool = False) -> Iterator[tuple[Step, Verdict]]:
+        verdicts = verdicts_on(self.judged, self.options, self.redactor.message)
+        first_mistake = next((index for index, each in verdicts.items() if each.is_first_mistake), -1)
+        self._count_decisions_without_steps()
+        for index, verdict in verdicts.items():
+            step = self.transcript.steps[index]
+            if trust_first_mistake and index < first_mistake and verdict.source == UNJUDGED:
+                judges = verdicts[first_mistake].judges
+                verdict = replace(verdict, label=NEUTRAL, source="annotators' labels", judges=judges)
+            if not self._is_asked_for([step], verdict.judges, verdict.better):
+                continue
+            self.report.left_out.update(verdict.overruled)
+            if not verdict.label:
+                self.leave_out(verdict.source)
+            elif reason := why_no_prompt(self.transcript, step, self.options):
+                self.leave_out(reason)
+            else:
+                yield step, verdict
+
+    def _turn(self, step: Step, verdict: Verdict, message: Json, label: str) -> Turn:
+        clean = self.redactor
+        key = step.model_call.prompt_id if step.model_call else None
+        if key not in self._tools:
+            self._tools[key] = clean.value(self.transcript.tools(step))
+        origin = Origin(
+            verdict.source, self.judged.run, (step.index,), tuple(map(clean.value, verdict.reasons))
+        )
+        prompt = clean.messages(self.transcript.given(step))
+        return Turn(prompt, clean.message(message), self._tools[key], label, origin)
+
+    def _count_decisions_without_steps(self) -> None:
+        steps = self.transcript.steps.values()
+        placed = {request.id for step in steps for request in step.requests}
+        for request in self.transcript.requests:
+            if request.id in placed or request.is_pending:
+                continue
+            if not is_about_calls(request):
+                self.leave_out("answers to confirmations, questions and plans, which judge no turn")
+            elif request.id in self.transcript.asked_again:
+                self.leave_out("decisions on a call that was asked about again")
+            elif self.transcript.messages:
+                self.leave_out("decisions whose turn was not recorded")
+            else:
+                self.leave_out("decisions in runs that record no messages")
+
+    def _is_asked_for(self, steps: list[Step], judges: frozenset[str], better: Sequence[Json]) -> bool:
+        calls = [call for step in steps for call in step.asked_calls]
+        calls += [call for message in better for call in chat.calls_in(message)]
+        return (
+            self.options.tool in (None, *(call.name for call in calls))
+            and self.options.model in (None, *map(self.transcript.model, steps))
+            and self.options.reviewer in (None, *judges)
+        )
 
     def _compared(self, comparisons: list[Comparison]) -> Iterator[Pair]:
         rulings = [each for each in comparisons if each.rater == SETTLED]
@@ -133,24 +185,29 @@ class Examples:
         if not self._is_asked_for(b.steps + a.steps, frozenset(each.author for each in comparisons), []):
             return
         winner, chosen, rejected = (other, a, b) if choice == Preference.A else (self.judged, b, a)
-        if reason := self._why_not_a_pair(choice, winner, chosen, rejected):
+        clean = Redactor([self.judged, other], self.options.redact)
+        verdicts = verdicts_on(winner, self.options, clean.message)
+        if reason := self._why_not_a_pair(choice, chosen, rejected, verdicts):
             self.leave_out(reason)
             return
-        clean = Redactor([self.judged, other], self.options.redact)
         prompt, better, worse = map(clean.messages, (chosen.prompt, chosen.messages, rejected.messages))
         tools = clean.value(winner.transcript.tools(chosen.steps[0]))
-        yield Pair(prompt, better, worse, tools, "comparisons", other.run)
+        indexes = tuple(step.index for step in chosen.steps)
+        origin = Origin("comparisons", winner.run, indexes, other_run=rejected.transcript.run)
+        yield Pair(prompt, better, worse, tools, origin)
 
-    def _why_not_a_pair(self, choice: str | None, winner: JudgedRun, chosen: Side, rejected: Side) -> str:
+    def _why_not_a_pair(
+        self, choice: str | None, chosen: Side, rejected: Side, verdicts: dict[int, Verdict]
+    ) -> str:
         if choice is None:
             return "comparisons whose raters are tied"
         if choice not in (Preference.A, Preference.B):
             return "comparisons judged a tie or both bad"
-        if not chosen.prompt or not chat.shared_length(chosen.prompt, rejected.prompt) == len(
-            chosen.prompt
-        ) == len(rejected.prompt):
+        if not have_one_prompt(chosen, rejected):
             return "comparisons whose sides were given different prompts"
-        verdicts = verdicts_on(winner, self.options)
-        if any(verdicts[step.index].label == Label.BAD for step in chosen.steps):
+        if any(verdicts[step.index].label == BAD for step in chosen.steps):
             return "comparisons whose better side has a bad step"
+        for side in (chosen, rejected):
+            if reason := why_no_prompt(side.transcript, side.steps[0], self.options):
+                return f"comparisons with {reason}"
         return ""

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from django.db.models import Count, Exists, OuterRef
 
 from reviews.datasets import trajectories
-from reviews.datasets.examples import Examples
-from reviews.datasets.formats import Draft, find_format
+from reviews.datasets.examples import Examples, Origin
+from reviews.datasets.formats import find_format
 from reviews.datasets.options import Options
 from reviews.datasets.report import Report, Unusable
 from reviews.datasets.selection import in_chunks, judged_runs, load_judged, matching_runs
@@ -28,14 +28,26 @@ _SURROGATES = re.compile("[\ud800-\udfff]")
 
 @dataclass(frozen=True)
 class Row:
-    text: str
-    source: str
-    run: Invocation
-    other_run: Invocation | None = None
+    content: str  # A JSON object, without the origin.
+    origin: Origin
+    has_origin: bool = False
+
+    @property
+    def text(self) -> str:
+        if not self.has_origin:
+            return self.content
+        # As a string, like `tools`: a column of one plain type loads everywhere, and trainers ignore it.
+        return f'{self.content[:-1]},"origin":{_as_text(_as_text(self.origin.as_json()))}}}'
 
     @property
     def line(self) -> bytes:
         return f"{self.text}\n".encode()
+
+    @property
+    def origin_line(self) -> bytes:
+        """The digest finds the row in any file that holds it, whatever its place."""
+        digest = hashlib.sha256(self.text.encode()).hexdigest()
+        return f"{_as_text({'sha256': digest} | self.origin.as_json())}\n".encode()
 
 
 class Export:
@@ -63,7 +75,7 @@ class Export:
             seen.execute("CREATE TABLE rows (digest BLOB PRIMARY KEY) WITHOUT ROWID")
             for row in self._training_rows() if self.format.drafts else self._trajectories():
                 # Call ids are random, so two rows that differ in nothing else are one.
-                digest = hashlib.blake2b(_CALL_IDS.sub("", row.text).encode(), digest_size=16).digest()
+                digest = hashlib.blake2b(_CALL_IDS.sub("", row.content).encode(), digest_size=16).digest()
                 try:
                     self.admit(row)
                     if not seen.execute("INSERT OR IGNORE INTO rows VALUES (?)", [digest]).rowcount:
@@ -71,11 +83,15 @@ class Export:
                 except Unusable as reason:
                     self.report.left_out[str(reason)] += 1
                     continue
-                self.report.add(len(row.text), row.source, row.run.agent)
+                self.report.add(len(row.content), row.origin.source, row.origin.run.agent)
                 yield row
 
     def chunks(self) -> Iterator[bytes]:
         return joined(row.line for row in self)
+
+    def origin_chunks(self) -> Iterator[bytes]:
+        """In place of the rows: where each comes from."""
+        return joined(row.origin_line for row in self)
 
     def _runs(self) -> Iterator[list[Invocation]]:
         select = judged_runs if self.format.drafts else matching_runs
@@ -96,19 +112,19 @@ class Export:
             for judged in load_judged(real):
                 for draft in self.format.drafts(Examples(judged, self.options, self.report)):
                     try:
-                        yield Row(_training_text(draft), draft.source, judged.run, draft.other_run)
+                        yield Row(_as_text(draft.write()), draft.origin, self.format.has_origin)
                     except Unusable as reason:
                         self.report.left_out[str(reason)] += 1
 
     def _trajectories(self) -> Iterator[Row]:
         for chunk in self._runs():
             for run, record in trajectories.records(chunk, self.options):
-                yield Row(exact.dumps(record), f"{record['run']['driver']} runs", run)
+                yield Row(exact.dumps(record), Origin(f"{record['run']['driver']} runs", run, ()))
 
 
-def _training_text(draft: Draft) -> str:
+def _as_text(value: object) -> str:
     """Half a surrogate pair is not text: loaders and tokenizers refuse the whole file for one."""
-    return _SURROGATES.sub("\ufffd", json.dumps(draft.write(), ensure_ascii=False, separators=(",", ":")))
+    return _SURROGATES.sub("\ufffd", json.dumps(value, ensure_ascii=False, separators=(",", ":")))
 
 
 def joined(pieces: Iterable[bytes]) -> Iterator[bytes]:

@@ -1,16 +1,17 @@
 """The training formats. Each turns one run's examples into drafts of rows."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-from reviews.datasets.examples import Examples, Pair, Turn
+from reviews.datasets.examples import Examples, Origin, Pair, Turn
 from reviews.datasets.record import Record
 from reviews.datasets.report import Unusable
 from reviews.datasets.wire import Writer, as_text, tools_as_text
 from reviews.labelling import chat
+from reviews.labelling.pairs import part_at_a_turn
+from reviews.labelling.row_rule import ONLY_MASKED
 from reviews.models.annotations import Label
-from runs.models import Invocation
 from runs.protocol import exact
 from runs.protocol.errors import NotFound
 from runs.protocol.exact import Json
@@ -19,25 +20,7 @@ from runs.protocol.exact import Json
 @dataclass(frozen=True)
 class Draft:
     write: Callable[[], Json]  # Gives the row, or raises `Unusable`.
-    source: str
-    other_run: Invocation | None = None
-
-
-def _targets(examples: Examples, *, with_bad: bool) -> Iterator[Turn]:
-    """Good turns, corrections among them, and bad ones if asked. A turn with a better one is never good."""
-    for turn in examples.turns():
-        for better in turn.better:
-            if not chat.say_the_same(better, turn.message):  # They may have differed only in a secret.
-                yield Turn(turn.prompt, better, turn.tools, Label.GOOD, turn.source, [])
-        if turn.label == Label.GOOD and not turn.better:
-            if not chat.text_of(turn.message) and not chat.calls_in(turn.message):
-                examples.leave_out("steps that say and call nothing")
-            else:
-                yield turn
-        elif turn.label == Label.BAD and with_bad:
-            yield turn
-        else:
-            examples.leave_out("steps with a better version" if turn.better else f"{turn.label} steps")
+    origin: Origin
 
 
 def _completion(turn: Turn, **more: bool) -> Json:
@@ -47,18 +30,18 @@ def _completion(turn: Turn, **more: bool) -> Json:
 
 
 def _sft(examples: Examples) -> Iterator[Draft]:
-    for turn in _targets(examples, with_bad=False):
-        yield Draft(partial(_completion, turn), turn.source)
+    for turn in examples.targets(with_bad=False):
+        yield Draft(partial(_completion, turn), turn.origin)
 
 
 def _kto(examples: Examples) -> Iterator[Draft]:
-    for turn in _targets(examples, with_bad=True):
-        yield Draft(partial(_completion, turn, label=turn.label == Label.GOOD), turn.source)
+    for turn in examples.targets(with_bad=True):
+        yield Draft(partial(_completion, turn, label=turn.label == Label.GOOD), turn.origin)
 
 
 def _both_sides(pair: Pair, *, for_openai: bool) -> tuple[list[Json], list[Json], list[Json]]:
     if chat.shared_length(pair.chosen, pair.rejected) == len(pair.chosen) == len(pair.rejected):
-        raise Unusable("pairs that differ only in what was masked")
+        raise Unusable(ONLY_MASKED)
     writer = Writer(for_openai=for_openai)
     prompt = writer.write(pair.prompt)
     chosen, rejected = writer.branch().write(pair.chosen), writer.write(pair.rejected)
@@ -74,7 +57,7 @@ def _reward_row(pair: Pair) -> Json:
 
 
 def _dpo_row(pair: Pair) -> Json:
-    if {pair.chosen[0]["role"], pair.rejected[0]["role"]} != {"assistant"}:
+    if not part_at_a_turn(pair.chosen, pair.rejected):
         raise Unusable("comparisons of runs that part before the model speaks (the reward format takes them)")
     return _reward_row(pair)
 
@@ -89,7 +72,7 @@ def _openai_dpo_row(pair: Pair) -> Json:
 
 def _pairs(write: Callable[[Pair], Json], examples: Examples) -> Iterator[Draft]:
     for pair in examples.pairs():
-        yield Draft(partial(write, pair), pair.source, pair.other_run)
+        yield Draft(partial(write, pair), pair.origin)
 
 
 def _continues(earlier: Turn, later: Turn) -> bool:
@@ -108,6 +91,15 @@ def _chains(turns: Iterable[Turn], fits: Callable[[Turn, Turn], bool]) -> Iterat
         yield chain
 
 
+def _origin_of(chain: list[Turn]) -> Origin:
+    origins = [turn.origin for turn in chain]
+    return replace(
+        origins[-1],
+        indexes=tuple(index for each in origins for index in each.indexes),
+        reasons=tuple(dict.fromkeys(reason for each in origins for reason in each.reasons)),
+    )
+
+
 def _openai_sft_row(chain: list[Turn]) -> Json:
     last, trained = chain[-1], {len(turn.prompt) for turn in chain}
     messages = Writer(for_openai=True).write([*last.prompt, last.message])
@@ -119,8 +111,8 @@ def _openai_sft_row(chain: list[Turn]) -> Json:
 
 def _openai_sft(examples: Examples) -> Iterator[Draft]:
     """Good turns share a row for as long as each was given all that went before it."""
-    for chain in _chains(_targets(examples, with_bad=False), _continues):
-        yield Draft(partial(_openai_sft_row, chain), chain[-1].source)
+    for chain in _chains(examples.targets(with_bad=False), _continues):
+        yield Draft(partial(_openai_sft_row, chain), _origin_of(chain))
 
 
 def _is_next_step(earlier: Turn, later: Turn) -> bool:
@@ -141,8 +133,8 @@ def _steps_row(chain: list[Turn]) -> Json:
 
 
 def _steps(examples: Examples) -> Iterator[Draft]:
-    for chain in _chains(examples.turns(trust_first_mistake=True), _is_next_step):
-        yield Draft(partial(_steps_row, chain), chain[-1].source)
+    for chain in _chains(examples.labelled_steps(), _is_next_step):
+        yield Draft(partial(_steps_row, chain), _origin_of(chain))
 
 
 @dataclass(frozen=True)
@@ -151,6 +143,7 @@ class Format:
     columns: str
     advice: str
     drafts: Callable[[Examples], Iterator[Draft]] | None = None  # None for whole runs.
+    has_origin: bool = True  # As a column. Hosted fine-tuning services may refuse keys that they do not know.
 
 
 _GOOD = "Approve or edit a tool call in the inbox, or label a step good or correct it under Annotate."
@@ -158,29 +151,44 @@ _PAIRS = "Edit a tool call in the inbox, or correct a step or compare two runs u
 _ANY = "Approve, edit or deny a tool call in the inbox, or label a step good or bad under Annotate."
 
 FORMATS = {
-    "sft": Format("Good turns, for TRL's SFTTrainer", "prompt, completion, tools", _GOOD, _sft),
+    "sft": Format("Good turns, for TRL's SFTTrainer", "prompt, completion, tools, origin", _GOOD, _sft),
     "dpo": Format(
-        "Pairs, for TRL's DPOTrainer", "prompt, chosen, rejected, tools", _PAIRS, partial(_pairs, _dpo_row)
+        "Pairs, for TRL's DPOTrainer",
+        "prompt, chosen, rejected, tools, origin",
+        _PAIRS,
+        partial(_pairs, _dpo_row),
     ),
-    "kto": Format("Good and bad turns, for TRL's KTOTrainer", "prompt, completion, label, tools", _ANY, _kto),
+    "kto": Format(
+        "Good and bad turns, for TRL's KTOTrainer", "prompt, completion, label, tools, origin", _ANY, _kto
+    ),
     "reward": Format(
         "Pairs, for TRL's RewardTrainer",
-        "prompt, chosen, rejected, tools",
+        "prompt, chosen, rejected, tools, origin",
         _PAIRS,
         partial(_pairs, _reward_row),
     ),
-    "steps": Format("Step labels, for a process reward model", "prompt, completions, labels", _ANY, _steps),
-    "openai-sft": Format("Good turns, for OpenAI fine-tuning", "messages, tools", _GOOD, _openai_sft),
+    "steps": Format(
+        "Step labels, for a process reward model", "prompt, completions, labels, origin", _ANY, _steps
+    ),
+    "openai-sft": Format(
+        "Good turns, in OpenAI's fine-tuning format, which Azure and others read",
+        "messages, tools",
+        _GOOD,
+        _openai_sft,
+        has_origin=False,
+    ),
     "openai-dpo": Format(
-        "Pairs, for OpenAI fine-tuning",
+        "Pairs, in OpenAI's preference format, which Azure and others read",
         "input, preferred_output, non_preferred_output",
         _PAIRS,
         partial(_pairs, _openai_dpo_row),
+        has_origin=False,
     ),
     "trajectories": Format(
         "Whole runs, which Sayso can import again",
         ", ".join(Record.model_fields),
         "Run an agent, or bring runs in with `sayso import`.",
+        has_origin=False,
     ),
 }
 

@@ -13,13 +13,14 @@ from runs.protocol.paths import format_path
 
 M = TypeVar("M", bound=BaseModel)
 
-Extra = Literal["rules", "bulk", "expiries", "rewards", "samples"]
+Extra = Literal["rules", "bulk", "expiries", "rewards", "samples", "incomplete"]
 EXTRAS: dict[str, str] = {
     "rules": "Decisions by rules",
     "bulk": "Answers given in bulk",
     "expiries": "Expiries, as bad turns",
     "rewards": "Imported rewards, as ratings",
     "samples": "The demo's samples",
+    "incomplete": "Remote agents' turns without their system prompt and tools",
 }
 
 

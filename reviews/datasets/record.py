@@ -172,6 +172,9 @@ class AnnotationRecord(BaseModel):
     created_at: Moment
     updated_at: Moment
     history: list[ChangeRecord]
+    # Written only where they are set. Files of the first release have neither.
+    batch_scores: dict[Name, dict[str, bool | int | float | str]] = {}
+    label_before_correction: Literal["", "good", "neutral"] | None = None
 
 
 class ComparisonRecord(BaseModel):

@@ -55,9 +55,7 @@ def matching_runs(project: Project, options: Options) -> QuerySet[Invocation]:
 
 def judged_runs(project: Project, options: Options) -> QuerySet[Invocation]:
     judged = (
-        _has(Annotation.objects.all())
-        | _has(Comparison.objects.all(), "b")
-        | _has(HitlRequest.objects.filter(hitl_type="permission"))
+        _has(Annotation.objects.all()) | _has(Comparison.objects.all(), "b") | _has(HitlRequest.objects.all())
     )
     if "rewards" in options.include:
         judged |= Q(driver=Driver.IMPORTED)

@@ -18,7 +18,7 @@ class Splitter:
         self._side_of = lru_cache(1024)(self._side_of_session)
 
     def side(self, row: Row) -> str:
-        sides = {self._side_of(run.session_id) for run in (row.run, row.other_run) if run}
+        sides = {self._side_of(run.session_id) for run in (row.origin.run, row.origin.other_run) if run}
         if len(sides) > 1:
             raise Unusable("comparisons whose runs fall on both sides of the split")
         return sides.pop()

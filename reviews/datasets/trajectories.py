@@ -23,7 +23,7 @@ from runs.protocol.secrets import mask
 
 # The columns that hold what agents and people wrote, as opposed to names, ids and times.
 _FREE_TEXT = {"title", "input", "output", "error", "vars", "metadata", "tools", "system", "data", "text"}
-_FREE_TEXT |= {"reason", "result", "note", "scores"}
+_FREE_TEXT |= {"reason", "result", "note", "scores", "batch_scores"}
 
 
 def records(runs: list[Invocation], options: Options) -> Iterator[tuple[Invocation, Json]]:
@@ -148,4 +148,6 @@ class _Recorder:
             for each in annotation.history.all()
         ]
         correction = cleaned("correction", annotation.correction)
-        return self._columns(shapes.AnnotationRecord, annotation, correction=correction, history=history)
+        columns = self._columns(shapes.AnnotationRecord, annotation, correction=correction, history=history)
+        fields = shapes.AnnotationRecord.model_fields
+        return {name: value for name, value in columns.items() if value != fields[name].default}

@@ -3,11 +3,10 @@
 from typing import TypeVar
 
 from django.db.models import Q, QuerySet
-from django.utils import timezone
 
 from reviews.models.annotations import Annotation, Comparison
 from reviews.models.batches import BatchTask, Progress
-from runs.models import Caller
+from runs.models import Caller, Invocation
 
 Judgement = TypeVar("Judgement", Annotation, Comparison)
 
@@ -16,11 +15,22 @@ def visible_to(caller: Caller, model: type[Judgement]) -> QuerySet[Judgement]:
     return model.objects.filter(may_see(caller, model), project=caller.project)
 
 
+def open_tasks(caller: Caller) -> QuerySet[BatchTask]:
+    """What the caller is rating. An expired lease counts, since its submission still would."""
+    return BatchTask.objects.filter(rater=caller.name, state=Progress.LEASED, item__batch__closed_at=None)
+
+
+def task_on(caller: Caller, run: Invocation) -> BatchTask | None:
+    """The task that keeps others' labels on this run hidden from the caller, if there is one."""
+    return open_tasks(caller).filter(Q(item__invocation=run) | Q(item__other=run)).first()
+
+
 def may_see(caller: Caller, model: type[Judgement]) -> Q:
-    """Raters see their own. Admins see all, but for the runs that they are rating just now."""
+    """Raters see their own. Admins see all, but for the runs that they are rating."""
     own = Q(rater=caller.name)
     if not caller.is_admin:
         return own
-    held = BatchTask.objects.filter(rater=caller.name, state=Progress.LEASED, lease_until__gt=timezone.now())
+    held = open_tasks(caller)
+    firsts, seconds = held.values("item__invocation"), held.exclude(item__other=None).values("item__other")
     run = "invocation" if model is Annotation else "a"
-    return own | ~Q(**{f"{run}__in": held.values("item__invocation")})
+    return own | ~(Q(**{f"{run}__in": firsts}) | Q(**{f"{run}__in": seconds}))

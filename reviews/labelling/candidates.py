@@ -1,13 +1,16 @@
 """The runs, or pairs of runs, that a new batch would hold."""
 
 import random
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import islice, pairwise
 from uuid import UUID
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.template.defaultfilters import pluralize
 
-from reviews.labelling.pairs import sides_of
+from reviews.labelling.pairs import Side, limit_of, sides_of
 from reviews.labelling.transcripts import load_transcripts
 from reviews.models.batches import PAIR_UNITS, Kind
 from runs.models import HitlRequest, Invocation, Message, Status, Via
@@ -16,13 +19,16 @@ from runs.protocol.errors import Invalid
 
 MOST_ITEMS = 10_000
 MOST_PAIRS = 1_000  # Each pair is read, to see that its runs differ.
+COUNTED_RUNS = 10_000
+COUNTED_PAIRS = 100
 
 Candidate = tuple[UUID, UUID | None]
 
 
 def refusals() -> QuerySet[HitlRequest]:
     """Calls that a person denied or replied to, so that a correction would make each a pair."""
-    refused = HitlRequest.objects.filter(hitl_type="permission", status=Status.ANSWERED, via=Via.PERSON)
+    about_calls = Q(hitl_type="permission") | Q(decision="deny", metadata__contains="covers_calls")
+    refused = HitlRequest.objects.filter(about_calls, status=Status.ANSWERED, via=Via.PERSON)
     return refused.exclude(decision="approve").exclude(reason__istartswith=NOT_ALLOWED_HERE)
 
 
@@ -49,7 +55,34 @@ def candidates(runs: QuerySet[Invocation], kind: str, sample: int | None) -> lis
         raise Invalid(f"{len(found):,} items match; take a sample of at most {most:,}", field="sample")
     if sample:
         random.shuffle(found)
-    return list(islice(_that_differ(found, PAIR_UNITS[kind]) if kind in PAIR_UNITS else found, sample))
+    if kind in PAIR_UNITS:
+        return [pair for pair, _ in islice(_that_differ(found, PAIR_UNITS[kind]), sample)]
+    return found[:sample]
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What a batch of one kind would hold."""
+
+    size: str
+    pairs_read: int = 0
+    limits: dict[str, int] = field(default_factory=dict)  # Of the pairs read, by `pairs.limit_of`.
+
+
+def forecast(runs: QuerySet[Invocation], kind: str) -> Forecast:
+    runs = eligible(runs, kind)
+    if kind not in PAIR_UNITS:
+        count = runs[: COUNTED_RUNS + 1].count()
+        size = f"More than {COUNTED_RUNS:,}" if count > COUNTED_RUNS else f"{count:,}"
+        which = "with a turn to correct" if kind == Kind.CORRECTIONS else "with steps"
+        return Forecast(f"{size} run{pluralize(count)} {which}")
+    related = _related(runs.order_by("created_at", "id"))
+    limits = [limit_of(*sides) for _, sides in _that_differ(related[:COUNTED_PAIRS], PAIR_UNITS[kind])]
+    unread = len(related[COUNTED_PAIRS:])
+    size = f"Between {len(limits):,} and {len(limits) + unread:,}" if unread else f"{len(limits):,}"
+    return Forecast(
+        f"{size} pair{pluralize(len(limits) + unread)}", len(limits), dict(Counter(filter(None, limits)))
+    )
 
 
 def _related(runs: QuerySet[Invocation]) -> list[Candidate]:
@@ -64,11 +97,11 @@ def _related(runs: QuerySet[Invocation]) -> list[Candidate]:
     return pairs + [pair for ids in trials.values() for pair in pairwise(ids)]
 
 
-def _that_differ(pairs: list[Candidate], unit: str) -> Iterator[Candidate]:
+def _that_differ(pairs: list[Candidate], unit: str) -> Iterator[tuple[Candidate, tuple[Side, Side]]]:
     for pair in pairs:
         a, b = load_transcripts(list(Invocation.objects.filter(id__in=[each for each in pair if each])))
         try:
-            sides_of(a, b, unit)
+            sides = sides_of(a, b, unit)
         except Invalid:
             continue
-        yield pair
+        yield pair, sides

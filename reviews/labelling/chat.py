@@ -54,6 +54,41 @@ def calls_in(message: Json) -> list[Call]:
     ]
 
 
+def calls_in_text(message: Json) -> list[Call]:
+    """The calls of a turn that is a JSON object, as react-agent-harness has its models write them."""
+    written = parse_object(text_of(message)) or {}
+    actions = objects_in(written.get("actions")) or [written | {"tool": written.get("action")}]
+    return [Call("", each["tool"], each.get("args")) for each in actions if isinstance(each.get("tool"), str)]
+
+
+def as_model_saw(messages: list[Json]) -> list[Json]:
+    """Without the calls that an Agent Framework server adds to its model's, and without their results.
+
+    Stored runs may hold them. Each repeats the arguments of the call that it asks about.
+    """
+    kept: list[Json] = []
+    added_ids: list[Any] = []
+    for message in messages:
+        calls = objects_in(message.get("tool_calls"))
+        added = [call for call in calls if is_server_confirmation(call)]
+        if calls:
+            added_ids = [call.get("id") for call in added]
+        if added:
+            message = message | {"tool_calls": [call for call in calls if call not in added]}
+            if not message["tool_calls"] and not text_of(message):
+                continue
+        if message.get("role") != "tool" or message.get("tool_call_id") not in added_ids:
+            kept.append(message)
+    return kept
+
+
+def is_server_confirmation(call: Json) -> bool:
+    function = _function(call)
+    return function.get("name") == "confirm_changes" and "function_call_id" in (
+        parse_object(function.get("arguments")) or {}
+    )
+
+
 def text_of(message: Json) -> str:
     return transcript.text_of(message.get("content") or message.get("refusal"))
 

@@ -18,7 +18,7 @@ class Side:
 
     @property
     def messages(self) -> list[Json]:
-        return self.transcript.own[self.start : self.stop]
+        return chat.as_model_saw(self.transcript.own[self.start : self.stop])
 
     @property
     def steps(self) -> list[Step]:
@@ -30,7 +30,7 @@ class Side:
         return (
             self.transcript.given(step)
             if step
-            else self.transcript.opening + self.transcript.own[: self.start]
+            else self.transcript.opening + chat.as_model_saw(self.transcript.own[: self.start])
         )
 
 
@@ -55,6 +55,26 @@ def sides_of(a: Transcript, b: Transcript, unit: str) -> tuple[Side, Side]:
         cause = "answer one prompt with different turns" if unit == Unit.TURN else "differ in any step"
         raise Invalid(f"the two runs do not {cause}", field="b")
     return first, second
+
+
+def have_one_prompt(a: Side, b: Side) -> bool:
+    """Otherwise no format can hold the two as a pair."""
+    first, second = a.prompt, b.prompt
+    return 0 < len(first) == len(second) == chat.shared_length(first, second)
+
+
+def part_at_a_turn(a: list[Json], b: list[Json]) -> bool:
+    """DPO compares what a model said, so it cannot use runs that part at a user's message or a result."""
+    return a[0]["role"] == b[0]["role"] == "assistant"
+
+
+def limit_of(a: Side, b: Side) -> str:
+    """What a person who ranks the two should know of the rows that it gives. Blank if it gives all."""
+    if not have_one_prompt(a, b):
+        return "no training rows, because the two sides were given different prompts"
+    if not part_at_a_turn(a.messages, b.messages):
+        return "no DPO rows, only reward rows, because the two runs part before the model speaks"
+    return ""
 
 
 def _without_instructions(transcript: Transcript) -> list[Json]:

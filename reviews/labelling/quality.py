@@ -11,7 +11,7 @@ from reviews.labelling.agreement import Level, alpha, kappa, majority
 from reviews.labelling.blindness import visible_to
 from reviews.labelling.rubric import questions_in
 from reviews.models.annotations import SETTLED, Annotation, Comparison, Label
-from reviews.models.batches import Batch
+from reviews.models.batches import Batch, BatchTask, Progress
 from runs.models import Caller
 from runs.protocol.exact import Json
 
@@ -26,6 +26,7 @@ STEP_LABEL, RUN_LABEL, FIRST_MISTAKE, RATING, PREFERENCE = (
     "Run rating",
     "Preference",
 )
+NO_MISTAKE = -1  # In place of a message index.
 _RANKS = {Label.BAD: 0, Label.NEUTRAL: 1, Label.GOOD: 2}
 
 
@@ -66,22 +67,28 @@ class Quality:
     def __init__(self, caller: Caller, batch: Batch | None) -> None:
         self.questions: dict[str, Question] = {}
         self.gold: set[Subject] = set()
+        self.submitted: set[tuple[Subject, str]] = set()
+        self.skipped: set[tuple[Subject, str]] = set()
         annotations = visible_to(caller, Annotation).defer("note", "correction").order_by("-id")
         comparisons = visible_to(caller, Comparison).defer("history").order_by("-id")
         if batch is None:
-            self._read_annotations(annotations[:RECENT_ANNOTATIONS], [])
+            self._read_annotations(annotations[:RECENT_ANNOTATIONS], None)
             self._read_comparisons(comparisons[:RECENT_ANNOTATIONS])
             return
         items = batch.items.values_list("invocation", "other", "is_gold")
         subjects = {Subject(run, other, batch.unit or ""): is_gold for run, other, is_gold in items}
         self.gold = {subject for subject, is_gold in subjects.items() if is_gold}
+        tasks = BatchTask.objects.filter(item__batch=batch, item__is_gold=True).exclude(state=Progress.LEASED)
+        for run, other, rater, state in tasks.values_list(
+            "item__invocation", "item__other", "rater", "state"
+        ):
+            raters = self.submitted if state == Progress.DONE else self.skipped
+            raters.add((Subject(run, other, batch.unit or ""), rater))
         if batch.unit:
             near = comparisons.filter(a__in=batch.items.values("invocation"))
             self._read_comparisons(each for each in near if (each.a_id, each.b_id, each.unit) in subjects)
         else:
-            self._read_annotations(
-                annotations.filter(invocation__in=batch.items.values("invocation")), batch.rubric
-            )
+            self._read_annotations(annotations.filter(invocation__in=batch.items.values("invocation")), batch)
 
     def _note(
         self, name: str, level: Level, subject: Subject, step: int | None, rater: str, value: Any
@@ -90,18 +97,37 @@ class Quality:
             key = f"{name}:{level}"
             self.questions.setdefault(key, Question(name, level)).answers[subject, step][rater] = value
 
-    def _read_annotations(self, annotations: Iterable[Annotation], rubric: list[Json]) -> None:
-        questions = [each for each in questions_in(rubric) if each.type != "text"]
+    def _read_annotations(self, annotations: Iterable[Annotation], batch: Batch | None) -> None:
+        questions = [each for each in questions_in(batch.rubric if batch else []) if each.type != "text"]
+        labelled: dict[Subject, dict[str, list[Annotation]]] = defaultdict(lambda: defaultdict(list))
         for each in annotations:
             subject, step, rater = Subject(each.invocation_id), each.message_index, each.rater
             rank = _RANKS[Label(each.label)] if each.label else None
             self._note(RUN_LABEL if step is None else STEP_LABEL, "ordinal", subject, step, rater, rank)
-            self._note(FIRST_MISTAKE, "nominal", subject, None, rater, step if each.first_mistake else None)
+            if each.label and step is not None:
+                labelled[subject][rater].append(each)
             self._note(RATING, "interval", subject, step, rater, each.rating)
+            answers = each.answers_to(batch) if batch else {}
             for question in questions:
-                if not question.problem(value := each.scores.get(question.name)):
+                if not question.problem(value := answers.get(question.name)):
                     level = question.level if question.type == "scale" else "nominal"
                     self._note(question.name, level, subject, step, rater, value)
+        self._read_first_mistakes(labelled)
+
+    def _read_first_mistakes(self, labelled: dict[Subject, dict[str, list[Annotation]]]) -> None:
+        """Once anyone marks one, all who label steps answer: their mark, their first bad step, or none."""
+        marked = {
+            subject: {each.message_index for own in raters.values() for each in own if each.first_mistake}
+            for subject, raters in labelled.items()
+        }
+        for subject, raters in labelled.items() if any(marked.values()) else ():
+            for rater, own in raters.items():
+                marks = [each for each in own if each.first_mistake]
+                # A ruling on other steps settles nothing about those that the raters marked.
+                if rater != SETTLED or marks or marked[subject] <= {each.message_index for each in own}:
+                    wrong = marks or [each for each in own if each.label == Label.BAD]
+                    first = min((each.message_index or 0 for each in wrong), default=NO_MISTAKE)
+                    self._note(FIRST_MISTAKE, "nominal", subject, None, rater, first)
 
     def _read_comparisons(self, comparisons: Iterable[Comparison]) -> None:
         for each in comparisons:
@@ -147,11 +173,21 @@ class Quality:
         return found
 
     def accuracies(self) -> list[Json]:
+        """Of all that is settled on the gold items that a rater took up. What they left blank is wrong."""
+        on_gold = [
+            (question, subject, said, truth)
+            for question in self.questions.values()
+            for subject, said, truth in question.by_raters()
+            if subject in self.gold
+        ]
+        took_up = self.submitted | {(subject, rater) for _, subject, said, _ in on_gold for rater in said}
+        raters = defaultdict(list)
+        for subject, rater in took_up - self.skipped:
+            raters[subject].append(rater)
         marks = defaultdict(list)
-        for question in self.questions.values():
-            for subject, said, truth in question.by_raters():
-                for rater, value in said.items() if subject in self.gold and truth is not None else ():
-                    marks[rater].append(question.agree(value, truth))
+        for question, subject, said, truth in on_gold:
+            for rater in raters[subject] if truth is not None else ():
+                marks[rater].append(rater in said and question.agree(said[rater], truth))
         return [
             {"rater": rater, "answers": len(own), "correct": sum(own), "accuracy": sum(own) / len(own)}
             for rater, own in sorted(marks.items())

@@ -7,7 +7,7 @@ from reviews.labelling import chat
 from reviews.labelling.transcripts import Step, Transcript
 from reviews.models.annotations import Annotation
 from runs.forms import summarize_call
-from runs.models import HitlRequest, Via
+from runs.models import HitlRequest
 from runs.protocol.exact import Json
 from runs.protocol.secrets import mask
 from runs.templatetags.text import unmarked
@@ -42,6 +42,7 @@ class Entry:
     rest_url: str = ""  # Where the whole text is, if it was cut.
     step: Step | None = None
     number: int = 0
+    outcome: str = ""  # What exports make of the step.
     own: Annotation | None = None
     others: list[Annotation] = field(default_factory=list)
     schemas: dict[str, Json] = field(default_factory=dict)
@@ -53,11 +54,6 @@ class Entry:
     @property
     def is_disputed(self) -> bool:
         return len({each.label for each in self.others if each.label}) > 1
-
-    @property
-    def was_refused(self) -> bool:
-        decisions = [call.decision for call in self.calls if call.decision]
-        return any(each.via == Via.PERSON and each.decision != "approve" for each in decisions)
 
     @property
     def correction(self) -> "Entry | None":
@@ -90,9 +86,10 @@ def entries_of(transcript: Transcript, start: int = 0, stop: int | None = None) 
     for message in transcript.messages[start:stop]:
         step = transcript.steps.get(message.index)
         rest_url = f"/annotate/runs/{transcript.run.id}/messages/{message.index}/"
-        entry = entry_of(
-            message.body, transcript.schemas(step) if chat.calls_in(message.body) or step else {}, rest_url
-        )
+        body = step.body if step else message.body
+        if step and step.decisions and not step.calls:  # Its text holds the calls that were decided on.
+            body = body | {"tool_calls": [call.as_json() for call in step.asked_calls]}
+        entry = entry_of(body, transcript.schemas(step) if chat.calls_in(body) or step else {}, rest_url)
         answered = [
             call for call in waiting if call.id == message.body.get("tool_call_id") and not call.result
         ]

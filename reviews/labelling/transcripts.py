@@ -7,11 +7,18 @@ from functools import cached_property
 from uuid import UUID
 
 from reviews.labelling import chat
-from runs.models import HitlRequest, Invocation, Message, ModelCall, Prompt
+from runs.models import Driver, HitlRequest, Invocation, Message, ModelCall, Prompt, Via
 from runs.protocol import exact
+from runs.protocol.answers import NOT_ALLOWED_HERE
 from runs.protocol.exact import Json
 
 Bodies = dict[str, list[Json]]  # The messages of runs, by the run's id.
+
+
+def is_about_calls(request: HitlRequest) -> bool:
+    """A permission, or a remote agent's one question about several calls, unless a reply answered that."""
+    covers_calls = bool(request.metadata.get("covers_calls")) and request.outcome != "replied"
+    return request.hitl_type == "permission" or covers_calls
 
 
 @dataclass
@@ -19,18 +26,37 @@ class Step:
     index: int
     body: Json
     model_call: ModelCall | None
-    # The latest permission request for each call, by the call's position in the turn.
+    # The latest request about each call, by the call's position in `asked_calls`.
     decisions: dict[int, HitlRequest] = field(default_factory=dict)
 
     @cached_property
     def calls(self) -> list[chat.Call]:
         return chat.calls_in(self.body)
 
+    @cached_property
+    def asked_calls(self) -> list[chat.Call]:
+        """The calls that a request can be about."""
+        return self.calls or chat.calls_in_text(self.body)
+
+    @property
+    def requests(self) -> list[HitlRequest]:
+        return list({request.id: request for request in self.decisions.values()}.values())
+
+    @property
+    def was_refused(self) -> bool:
+        """A person denied or replied to one of its calls, so that a correction would make it a pair."""
+        return any(
+            each.via == Via.PERSON
+            and each.outcome in ("denied", "replied")
+            and not each.reason.strip().lower().startswith(NOT_ALLOWED_HERE)
+            for each in self.requests
+        )
+
     def as_edited(self) -> Json:
         """The turn with reviewers' edits. What they did not touch stays as the model wrote it."""
         calls = list(self.calls)
         for position, request in self.decisions.items():
-            if request.edited:
+            if request.edited and calls:
                 call, before, after = calls[position], request.original_arguments or {}, request.arguments
                 kept = {k: v for k, v in (call.arguments or {}).items() if k in after or k not in before}
                 changed = {k: v for k, v in after.items() if k not in before or not exact.same(v, before[k])}
@@ -45,6 +71,7 @@ class Transcript:
     model_calls: list[ModelCall]
     requests: list[HitlRequest]
     bodies: Bodies
+    asked_again: set[UUID] = field(default_factory=set)  # Requests that a later one on the call replaced.
 
     @property
     def own(self) -> list[Json]:
@@ -55,9 +82,10 @@ class Transcript:
         """By message index. Turns that were copied or given as examples are not this run's steps."""
         calls = {call.reply_id: call for call in self.model_calls}
         steps = {
-            message.index: Step(message.index, message.body, calls.get(message.pk))
+            message.index: Step(message.index, body, calls.get(message.pk))
             for message in self.messages
             if message.role == "assistant" and not message.is_context
+            for body in chat.as_model_saw([message.body])
         }
         self._attach_decisions(steps)
         return steps
@@ -67,38 +95,44 @@ class Transcript:
         return [request for request in self.requests if request.hitl_type == "permission"]
 
     def _attach_decisions(self, steps: dict[int, Step]) -> None:
+        requests = [request for request in self.requests if is_about_calls(request)]
         places = defaultdict(list)
-        for step in steps.values():
-            for position, call in enumerate(step.calls):
+        for step in steps.values() if requests else ():
+            for position, call in enumerate(step.asked_calls):
                 places[call.name].append((step, position))
         message_ids = {message.index: message.pk for message in self.messages}
-        for request in self.permissions:
-            # Agents may ask before they report the turn, and some use one id for every call.
-            found = [
-                (not fits, position in step.decisions, step.index, position)
-                for step, position in places[request.tool_name]
-                if request.message_id in (None, message_ids[step.index])
-                and request.tool_call_id in ("", step.calls[position].id)
-                and (
-                    (fits := exact.same(step.calls[position].arguments, request.original_arguments))
-                    or request.tool_call_id
-                    or request.message_id
-                )
-            ]
-            if found:
-                *_, index, position = min(found)
-                steps[index].decisions[position] = request
+        for request in requests:
+            for call in _calls_of(request):
+                # Agents may ask before they report the turn, and some use one id for every call.
+                found = [
+                    (not fits, position in step.decisions, step.index, position)
+                    for step, position in places[call.name]
+                    if request.message_id in (None, message_ids[step.index])
+                    and (asked := step.asked_calls[position])
+                    and (call.id in ("", asked.id) or not step.calls)
+                    and (
+                        (fits := exact.same(asked.arguments, call.arguments))
+                        or (call.id and step.calls)
+                        or request.message_id
+                    )
+                ]
+                if found:
+                    *_, index, position = min(found)
+                    if earlier := steps[index].decisions.get(position):
+                        self.asked_again.add(earlier.id)
+                    steps[index].decisions[position] = request
 
     def given(self, step: Step) -> list[Json]:
         """Exactly what the model was given at this step."""
         if step.model_call is None:
-            return self.own[: step.index]
+            return chat.as_model_saw(self.own[: step.index])
         system = step.model_call.prompt.system
         given = [{"role": "system", "content": system}] if system else []
         for item in step.model_call.context:
             is_span = "message" not in item
             given += self.span(item) if is_span else [item["message"]]
-        return given
+        # A remote agent's prompt is put together from stored messages, which its server did not all use.
+        return chat.as_model_saw(given) if self.run.driver != Driver.HOSTED else given
 
     def span(self, item: Json) -> list[Json]:
         return self.bodies[str(item["invocation"])][item["start"] : item["stop"]]
@@ -140,6 +174,12 @@ class Transcript:
         return step.model_call.model if step.model_call else self.run.model
 
 
+def _calls_of(request: HitlRequest) -> list[chat.Call]:
+    if request.hitl_type == "permission":
+        return [chat.Call(request.tool_call_id, request.tool_name, request.original_arguments)]
+    return chat.calls_in({"tool_calls": request.data.get("calls")})
+
+
 def load_transcripts(runs: Sequence[Invocation]) -> list[Transcript]:
     """In five queries, however many runs."""
     messages: dict[UUID, list[Message]] = defaultdict(list)
@@ -161,8 +201,8 @@ def load_transcripts(runs: Sequence[Invocation]) -> list[Transcript]:
         str(item["invocation"]) for call in all_calls for item in call.context if "message" not in item
     }
     earlier = Message.objects.filter(invocation_id__in=drawn_on - bodies.keys())
-    for run_id, body in earlier.order_by("invocation_id", "index").values_list("invocation_id", "body"):
-        bodies[str(run_id)].append(body)
+    for message in earlier.order_by("invocation_id", "index"):
+        bodies[str(message.invocation_id)].append(message.body)
     return [Transcript(run, messages[run.id], calls[run.id], requests[run.id], bodies) for run in runs]
 
 

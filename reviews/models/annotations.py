@@ -1,10 +1,16 @@
 """What people think of runs, of their steps and of pairs."""
 
+from typing import TYPE_CHECKING
+
 from django.db import models
 from django.utils import timezone
 
 from runs.models import Invocation, Project
 from runs.models.fields import ExactJSON, Name, SafeText
+from runs.protocol.exact import Json
+
+if TYPE_CHECKING:
+    from reviews.models.batches import Batch
 
 SETTLED = ""  # In place of a rater's name: an admin's ruling, which outranks the raters.
 
@@ -60,6 +66,9 @@ class Annotation(models.Model):
     @property
     def is_settled(self) -> bool:
         return self.rater == SETTLED
+
+    def answers_to(self, batch: "Batch") -> Json:
+        return self.batch_scores.get(str(batch.key), {})
 
     @property
     def says_something(self) -> bool:

@@ -5,7 +5,7 @@ import json
 from django.conf import settings
 from django.contrib import messages
 from django.core.paginator import Paginator
-from django.http import HttpResponse, HttpResponseBase, QueryDict
+from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 from django.urls import path
 from django.utils.http import urlencode
@@ -30,19 +30,24 @@ PREVIEW_ROWS = 5
 _TITLES = {"preferred_output": "chosen", "non_preferred_output": "rejected"}
 
 
-def _asked(query: QueryDict) -> Json:
+def _asked(request: PageRequest) -> Json:
+    query = request.GET
     asked: Json = query.dict() | {
         name: [each for each in query.getlist(name) if each] for name in ("include", "redact")
     }
     if "format" not in query:
-        # The demo has nothing but samples.
-        asked |= {"format": "sft", "include": ["samples"] if settings.SAYSO_DEMO else asked["include"]}
+        batch_id = query.get("batch", "")
+        is_id = batch_id.isdecimal() and len(batch_id) < 16
+        batch = request.caller.project.batches.filter(pk=batch_id).first() if is_id else None
+        asked["format"] = batch.export_format if batch else "sft"
+        if settings.SAYSO_DEMO:
+            asked["include"] = ["samples"]  # The demo has nothing else.
     return asked
 
 
 @page(ADMINS, methods=("GET", "POST"))
 def datasets(request: PageRequest) -> HttpResponse:
-    project, asked = request.caller.project, _asked(request.GET)
+    project, asked = request.caller.project, _asked(request)
     context: Json = {"asked": asked, "format": FORMATS.get(asked["format"]), "typed": request.POST}
     if request.method == "POST":
         try:
@@ -104,8 +109,11 @@ def _preview(row: Row) -> Json:
 
 @page(ADMINS)
 def export(request: PageRequest) -> HttpResponseBase:
-    asked = _asked(request.GET)
+    asked = _asked(request)
     started = actions.start_export(asked["format"], parse(Options, asked), by=request.caller)
+    if "origins" in asked:
+        name = f"{asked['format']}-origins.jsonl"
+        return download(request, started.origin_chunks(), name, actions.JSON_LINES)
     return download(request, started.chunks(), f"{asked['format']}.jsonl", actions.JSON_LINES)
 
 

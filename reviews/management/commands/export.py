@@ -27,6 +27,9 @@ class Command(BaseCommand):
         parser.add_argument(
             "-o", "--output", metavar="FILE", type=Path, help="The default is standard output."
         )
+        parser.add_argument(
+            "--origins", action="store_true", help="Write where each row comes from, in place of the rows."
+        )
         parser.add_argument("--project", default=DEFAULT_PROJECT)
         for name, field in Recipe.model_fields.items():
             if name not in ("name", "format"):
@@ -44,8 +47,10 @@ class Command(BaseCommand):
             if stray := next((name for name in NEED_A_SNAPSHOT if given[name] is not None), None):
                 raise CommandError(f"--{stray.replace('_', '-')} goes with --snapshot NAME.")
             export = start_export(given["format"], parse(Options, given), by=by)
-            _write(export.chunks(), given["output"])
+            _write(export.origin_chunks() if given["origins"] else export.chunks(), given["output"])
             report = export.report.as_json()
+        elif given["origins"]:
+            raise CommandError("--origins reads today's runs. Give the snapshot's filters, not its name.")
         else:
             snapshot = _snapshot(parse(Recipe, given | {"name": given["snapshot"]}), by)
             files = [f"{split}.jsonl" for split in SPLITS if given["split"] in (None, split)]

@@ -12,7 +12,7 @@ from django.utils.http import urlencode
 
 from reviews.actions import batches as actions
 from reviews.datasets.options import parse
-from reviews.labelling.candidates import eligible
+from reviews.labelling.candidates import forecast
 from reviews.labelling.progress import standings
 from reviews.labelling.quality import Quality, Subject
 from reviews.models.batches import Batch, BatchItem, Kind
@@ -25,7 +25,6 @@ from runs.views.confirmation import ask_first
 from runs.views.pages import PageRequest, page
 
 PER_PAGE = 50
-COUNTED_RUNS = 10_000
 
 
 @page(PEOPLE)
@@ -66,15 +65,15 @@ def new_batch(request: PageRequest) -> HttpResponse:
             return redirect(actions.create_batch(new, by=request.caller))
         except Invalid as refused:
             error = refused
-    runs = eligible(filter_runs(request.caller.project, filters, request.caller), Kind.RUNS)
-    count = runs[: COUNTED_RUNS + 1].count()
+    kind = typed.get("kind") or request.GET.get("kind", "")
+    kind = kind if kind in Kind.values else Kind.RUNS
     at_question = error and re.match(r"rubric\[(\d+)]", error.field)
     context = {
         "filters": filters,
         "query": urlencode(filters, doseq=True),
-        "count": f"More than {COUNTED_RUNS:,}" if count > COUNTED_RUNS else f"{count:,}",
+        "forecast": forecast(filter_runs(request.caller.project, filters, request.caller), kind),
         "kinds": Kind.choices,
-        "typed": typed or QueryDict(urlencode({"kind": request.GET.get("kind", "runs"), "raters": "1"})),
+        "typed": typed or QueryDict(urlencode({"kind": kind, "raters": "1"})),
         "rows": rows + [("", "scale", "")] * 3,
         "types": ["scale", "choice", "flag", "text"],
         "error": error,

@@ -11,14 +11,17 @@ from django.template.loader import render_to_string
 from django.urls import path
 
 from reviews.actions import batches
-from reviews.actions.annotations import Change, annotate, compare
+from reviews.actions.annotations import Change, annotate, changes_of_save, compare, undo_save
 from reviews.datasets.options import validate
+from reviews.datasets.selection import load_judged
+from reviews.datasets.step_outcomes import step_outcomes
 from reviews.labelling import chat
+from reviews.labelling.blindness import task_on
 from reviews.labelling.correction_form import CorrectionForm
 from reviews.labelling.sheet import entry_of
 from reviews.labelling.transcripts import load_transcript
-from reviews.models.annotations import SETTLED, Unit
-from reviews.models.batches import Batch, BatchTask
+from reviews.models.annotations import SETTLED, Annotation, Unit
+from reviews.models.batches import Batch, BatchTask, Progress
 from runs.api.base import find_invocation
 from runs.models import Invocation
 from runs.models.access import ADMINS, PEOPLE
@@ -28,7 +31,7 @@ from runs.views.pages import PageRequest, page
 
 
 def saves(view: Callable[..., Json]) -> Callable[..., HttpResponse]:
-    """The reply is JSON. It may hold an `error` for a `field`, a step's new `html`, or the `next` page."""
+    """The reply is JSON: an `error` for a `field`, a form's `html`, changed `steps` or the `next` page."""
 
     @wraps(view)
     def reply(request: PageRequest, *rows: Any, **route: Any) -> HttpResponse:
@@ -43,66 +46,124 @@ def saves(view: Callable[..., Json]) -> Callable[..., HttpResponse]:
     return reply
 
 
-def is_settling(request: PageRequest) -> bool:
-    if "settle" in request.GET:
-        request.caller.require(ADMINS, "settle labels")
-    return "settle" in request.GET
+def is_settling(request: PageRequest, *runs: Invocation) -> bool:
+    """Settling shows everyone's labels, so it waits until the admin's own rating of the runs is over."""
+    if "settle" not in request.GET:
+        return False
+    request.caller.require(ADMINS, "settle labels")
+    for run in runs:
+        if task := task_on(request.caller, run):
+            raise StillRating(task)
+    return True
+
+
+class StillRating(Conflict):
+    def __init__(self, task: BatchTask) -> None:
+        super().__init__(
+            f"You are rating this run in {task.item.batch}. Submit or skip it before you see others' labels.",
+            code="still_rating",
+        )
+        self.task = task
+
+
+def rater_of(request: PageRequest, *runs: Invocation) -> str:
+    return SETTLED if is_settling(request, *runs) else request.caller.name
 
 
 def unit_of(request: PageRequest) -> str:
     return Unit.TURN if request.GET.get("unit") == Unit.TURN else Unit.RUN
 
 
-def next_url(request: PageRequest, batch: Batch) -> str:
+def next_url(request: PageRequest, batch: Batch, *, with_skipped: bool = True) -> str:
     with suppress(Conflict):
-        if task := batches.next_task(batch, by=request.caller):
+        if task := batches.next_task(batch, by=request.caller, with_skipped=with_skipped):
             return task.get_absolute_url()
-    messages.success(request, f"Nothing is left for you in {batch}.")
+    if with_skipped:
+        messages.success(request, f"Nothing is left for you in {batch}.")
+    else:
+        messages.success(
+            request, f"Nothing is left for you in {batch} but what you skipped. Next brings it back."
+        )
     return "/annotate/"
 
 
-def _save(request: PageRequest, run: Invocation, fields: Json) -> Any:
-    annotation = annotate(
-        run, validate(Change, fields | {"settled": is_settling(request)}), by=request.caller
-    )
+def _save(request: PageRequest, run: Invocation, fields: Json, save_key: str) -> Change:
+    change = validate(Change, fields | {"settled": is_settling(request, run)})
+    annotate(run, change, by=request.caller, save_key=save_key)
     batches.renew_leases(run, by=request.caller)
-    return annotation
+    return change
+
+
+def _steps_after_save(request: PageRequest, run: Invocation, index: int | None) -> Json:
+    """The step at `index` and all that the save changed, as stored, to replace the page's guess."""
+    rater = rater_of(request, run)
+    changes = changes_of_save(run, rater, request.POST.get("key", ""))
+    indexes = {index, *(each.annotation.message_index for each in changes)} - {None}
+    if not indexes:
+        return {}
+    [judged] = load_judged([run])
+    outcomes, states = step_outcomes(judged, rater), []
+    stored = {each.message_index: each for each in judged.annotations if each.rater == rater}
+    for step in judged.transcript.steps.values():
+        if step.index in indexes:
+            own = stored.get(step.index) or Annotation()
+            correction = own.correction and entry_of(own.correction, judged.transcript.schemas(step))
+            states.append(
+                {
+                    "message_index": step.index,
+                    "label": own.label,
+                    "first_mistake": own.first_mistake,
+                    "outcome": outcomes[step.index],
+                    "html": render_to_string(
+                        "annotate/correction.html", {"correction": correction, "own": own}
+                    ),
+                }
+            )
+    return {"steps": states}
 
 
 @page(PEOPLE, model=Invocation, methods=("POST",))
 @saves
 def save(request: PageRequest, run: Invocation) -> Json:
-    _save(request, run, chat.parse_object(request.POST.get("change")) or {})
-    return {}
+    """One `change`, or the key of a save to `undo`, or all that was unsent as the rater was `leaving`."""
+    key, index = request.POST.get("key", ""), None
+    if "leaving" in request.POST:
+        for unsent_key, fields in (chat.parse_object(request.POST["leaving"]) or {}).items():
+            with suppress(Invalid):  # The browser keeps it, and hears the refusal when it sends it again.
+                _save(request, run, chat.parse_object(fields) or {}, unsent_key)
+    elif "undo" in request.POST:
+        settled = is_settling(request, run)
+        undo_save(run, request.POST["undo"], by=request.caller, settled=settled, save_key=key)
+    else:
+        index = _save(request, run, chat.parse_object(request.POST.get("change")) or {}, key).message_index
+    return _steps_after_save(request, run, index)
 
 
 @page(PEOPLE, model=Invocation, methods=("POST",))
 @saves
 def correct(request: PageRequest, run: Invocation, index: int) -> Json:
     """Shows the form, anew or with what was typed, and saves or removes the correction."""
-    transcript, action = load_transcript(run), request.POST.get("action")
+    transcript, action, key = load_transcript(run), request.POST.get("action"), request.POST.get("key", "")
     if (step := transcript.steps.get(index)) is None:
         raise NotFound("The run has no such step.")
-    rater = SETTLED if is_settling(request) else request.caller.name
-    own = run.annotations.filter(rater=rater, message_index=index).first()
+    own = run.annotations.filter(rater=rater_of(request, run), message_index=index).first()
     start = (own and own.correction) or step.as_edited()
     form = CorrectionForm(transcript, step, start, request.POST if "start" in request.POST else None)
     note, error = request.POST.get("note", own.note if own else ""), None
-    try:
-        if action == "remove":
-            own = _save(request, run, {"message_index": index, "correction": None})
-        elif action == "save" and form.is_valid():
-            own = _save(request, run, {"message_index": index, "correction": form.message, "note": note})
-        elif action == "save":
-            error = "The correction is not saved: see the marked fields."
-    except Invalid as refused:
-        error = f"The correction is not saved: {refused}."
-
-    context = {"correction": own and own.correction and entry_of(own.correction, form.schemas), "own": own}
-    if error or action not in ("save", "remove", "cancel"):
-        context |= {"form": form, "note": note, "error": error}
-    outcome: Json = {"html": render_to_string("annotate/correction.html", context)}
-    return outcome | ({"error": error} if error else {})
+    if action == "save" and not form.is_valid():
+        error = "The correction is not saved: see the marked fields."
+    elif action in ("save", "remove"):
+        fields: Json = (
+            {"correction": form.message, "note": note} if action == "save" else {"correction": None}
+        )
+        try:
+            _save(request, run, fields | {"message_index": index}, key)
+            return _steps_after_save(request, run, index)
+        except Invalid as refused:
+            cause = f"it {refused.cause}" if refused.field == "correction" else refused
+            error = f"The correction is not saved: {cause}."
+    html = render_to_string("annotate/correction.html", {"form": form, "note": note, "error": error})
+    return {"html": html} | ({"error": error} if error else {})
 
 
 @page(PEOPLE, model=BatchTask, methods=("POST",))
@@ -116,14 +177,15 @@ def finish(request: PageRequest, task: BatchTask) -> Json:
         if item.other and item.batch.unit:
             compare(item.invocation, item.other, request.POST.get("action", ""), unit=item.batch.unit, by=by)
         batches.submit(task, by=by)
-    return {"next": next_url(request, item.batch)}
+    return {"next": next_url(request, item.batch, with_skipped=task.state != Progress.SKIPPED)}
 
 
 @page(PEOPLE, model=Invocation, methods=("POST",))
 @saves
 def choose(request: PageRequest, run: Invocation, other: str) -> Json:
     second, choice = find_invocation(request.caller, other), request.POST.get("action", "")
-    compare(run, second, choice, unit=unit_of(request), by=request.caller, settled=is_settling(request))
+    settled = is_settling(request, run, second)
+    compare(run, second, choice, unit=unit_of(request), by=request.caller, settled=settled)
     return {}
 
 

@@ -1,28 +1,30 @@
 """The pages on which a run is labelled, or two are compared."""
 
+from django.contrib import messages
 from django.db.models import Q
 from django.http import HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.urls import path
 from django.utils.crypto import salted_hmac
 
 from reviews.actions.batches import check_holder
-from reviews.datasets.selection import grouped
+from reviews.datasets.selection import grouped, load_judged
+from reviews.datasets.step_outcomes import step_outcomes
 from reviews.labelling import chat
 from reviews.labelling.blindness import visible_to
-from reviews.labelling.pairs import in_order, sides_of
+from reviews.labelling.pairs import in_order, limit_of, sides_of
 from reviews.labelling.progress import standings
 from reviews.labelling.rubric import questions_in
 from reviews.labelling.sheet import entries_of, entry_of
-from reviews.labelling.transcripts import load_transcript, load_transcripts
-from reviews.models.annotations import SETTLED, Annotation, AnnotationChange, Comparison
+from reviews.labelling.transcripts import Transcript, load_transcripts
+from reviews.models.annotations import SETTLED, Annotation, AnnotationChange, Comparison, Unit
 from reviews.models.batches import Batch, BatchTask, Kind, Progress
-from reviews.views.annotate.saving import is_settling, unit_of
+from reviews.views.annotate.saving import StillRating, is_settling, unit_of
 from runs.api.base import find_invocation
 from runs.models import Invocation
 from runs.models.access import PEOPLE
 from runs.protocol import exact
-from runs.protocol.errors import NotFound
+from runs.protocol.errors import Invalid, NotFound
 from runs.protocol.exact import Json
 from runs.views.pages import PageRequest, page
 
@@ -32,12 +34,28 @@ RATINGS = [0, 0.25, 0.5, 0.75, 1]
 
 @page(PEOPLE, model=Invocation)
 def run_page(request: PageRequest, run: Invocation) -> HttpResponse:
-    return _label(request, run, None)
+    try:
+        return _label(request, run, None)
+    except StillRating as refused:
+        return _back_to(refused.task.get_absolute_url(), request, str(refused))
+
+
+def _back_to(url: str, request: PageRequest, why: str) -> HttpResponse:
+    messages.error(request, why)
+    return redirect(url)
 
 
 @page(PEOPLE, model=Invocation)
 def pair_page(request: PageRequest, run: Invocation, other: str) -> HttpResponse:
-    return _compare(request, *in_order(run, find_invocation(request.caller, other)), unit_of(request), None)
+    try:
+        return _compare(
+            request, *in_order(run, find_invocation(request.caller, other)), unit_of(request), None
+        )
+    except StillRating as refused:
+        return _back_to(refused.task.get_absolute_url(), request, str(refused))
+    except Invalid as refused:
+        url = request.path if unit_of(request) == Unit.TURN else f"/annotate/runs/{run.id}/"
+        return _back_to(url, request, f"Nothing to compare: {refused.cause}.")
 
 
 @page(PEOPLE, model=BatchTask)
@@ -49,8 +67,8 @@ def task_page(request: PageRequest, task: BatchTask) -> HttpResponse:
     return _label(request, item.invocation, task)
 
 
-def _frame(request: PageRequest, task: BatchTask | None) -> Json:
-    settling = task is None and is_settling(request)
+def _frame(request: PageRequest, task: BatchTask | None, *runs: Invocation) -> Json:
+    settling = task is None and is_settling(request, *runs)
     context: Json = {
         "task": task,
         "settling": settling,
@@ -64,7 +82,8 @@ def _frame(request: PageRequest, task: BatchTask | None) -> Json:
 
 
 def _label(request: PageRequest, run: Invocation, task: BatchTask | None) -> HttpResponse:
-    context, transcript = _frame(request, task), load_transcript(run)
+    context, [judged] = _frame(request, task, run), load_judged([run])
+    transcript, outcomes = judged.transcript, step_outcomes(judged, context["rater"])
     indexes = list(transcript.steps)
     asked = request.GET.get("from", "")
     first = (
@@ -80,16 +99,17 @@ def _label(request: PageRequest, run: Invocation, task: BatchTask | None) -> Htt
     for entry in entries:
         if entry.step:
             entry.own, entry.others = own.get(entry.step.index), others_by_step[entry.step.index]
+            entry.outcome = outcomes[entry.step.index]
             steps.append(entry)
 
     if context["settling"]:
         open_steps = [each for each in steps if each.is_disputed and not (each.own and each.own.label)]
     elif task and task.item.batch.kind == Kind.CORRECTIONS:
-        open_steps = [each for each in steps if each.was_refused and not each.correction]
+        open_steps = [each for each in steps if each.step and each.step.was_refused and not each.correction]
     else:
         open_steps = [each for each in steps if not (each.own and each.own.label)]
-    batches = [task.item.batch] if task else list(Batch.objects.filter(items__invocation=run).distinct()[:20])
-    questions = {question.name: question for batch in batches for question in questions_in(batch.rubric)}
+    of_run = Batch.objects.filter(items__invocation=run).exclude(rubric=[]).distinct().order_by("-pk")
+    batches = [task.item.batch] if task else list(of_run[:20])
     whole = own.get(None) or Annotation()
     opening = [entry_of(message, {}) for message in transcript.opening]
     context |= {
@@ -102,15 +122,38 @@ def _label(request: PageRequest, run: Invocation, task: BatchTask | None) -> Htt
         "start_at": next(iter(open_steps + steps), None),
         "previous_page": first > 1 and max(1, first - STEPS_PER_PAGE),
         "next_page": later and first + STEPS_PER_PAGE,
-        "questions": [
-            (each, [(str(a), exact.dumps(a)) for a in each.answers]) for each in questions.values()
-        ],
+        "rubrics": [_rubric(batch, others_by_step[None]) for batch in batches if batch.rubric],
         "ratings": RATINGS,
-        "whole": exact.dumps({"rating": whole.rating, "scores": whole.scores, "note": whole.note}),
-        "others": others_by_step[None],
+        "whole": exact.dumps(
+            [{"rating": whole.rating, "note": whole.note}]
+            + [{"batch_id": batch.pk, "scores": whole.answers_to(batch)} for batch in batches]
+        ),
+        "others": [(each, _unasked_scores(each, batches)) for each in others_by_step[None]],
         "related": [] if task else _related(run),
     }
     return render(request, "annotate/run.html", context)
+
+
+def _rubric(batch: Batch, others: list[Annotation]) -> Json:
+    questions = [
+        {
+            "question": question,
+            "answers": [(str(answer), exact.dumps(answer)) for answer in question.answers],
+            "others": [
+                (each.rater, each.answers_to(batch)[question.name])
+                for each in others
+                if question.name in each.answers_to(batch)
+            ],
+        }
+        for question in questions_in(batch.rubric)
+    ]
+    return {"batch": batch, "questions": questions}
+
+
+def _unasked_scores(annotation: Annotation, batches: list[Batch]) -> Json:
+    """Answers that no rubric on the page shows: sent through the API, imported, or of a deleted batch."""
+    shown = {name for batch in batches for name in annotation.answers_to(batch)}
+    return {name: value for name, value in annotation.scores.items() if name not in shown}
 
 
 def _related(run: Invocation) -> list[Invocation]:
@@ -123,7 +166,7 @@ def _related(run: Invocation) -> list[Invocation]:
 def _compare(
     request: PageRequest, a: Invocation, b: Invocation, unit: str, task: BatchTask | None
 ) -> HttpResponse:
-    context = _frame(request, task)
+    context = _frame(request, task, a, b)
     first, second = load_transcripts([a, b])
     sides = dict(zip("ab", sides_of(first, second, unit), strict=True))
     # The same for a rater on every visit, and not to be guessed.
@@ -147,12 +190,22 @@ def _compare(
         "save_url": f"{task.get_absolute_url()}finish/" if task else save_url,
         "unit": unit,
         "sides": shown,
+        "limit": limit_of(sides["a"], sides["b"]),
+        "has_turns_to_compare": _has_turns_to_compare(first, second),
         "shared": shared,
         "lead_in": asked + [each for each in shared[-1:] if each.role in ("assistant", "tool")],
         "choice": said.filter(rater=context["rater"]).values_list("choice", flat=True).first(),
         "others": [(each.rater, words[each.choice]) for each in others],
     }
     return render(request, "annotate/pair.html", context)
+
+
+def _has_turns_to_compare(a: Transcript, b: Transcript) -> bool:
+    try:
+        sides_of(a, b, Unit.TURN)
+    except Invalid:
+        return False
+    return True
 
 
 @page(PEOPLE, model=Invocation)
@@ -165,7 +218,7 @@ def whole_message(request: PageRequest, run: Invocation, index: int) -> HttpResp
 @page(PEOPLE, model=Invocation)
 def history(request: PageRequest, run: Invocation) -> HttpResponse:
     annotations = visible_to(request.caller, Annotation).filter(invocation=run)
-    if not is_settling(request):
+    if not is_settling(request, run):
         annotations = annotations.filter(rater=request.caller.name)
     changes = AnnotationChange.objects.filter(annotation__in=annotations).select_related("annotation")
     steps = run.messages.filter(role="assistant", is_context=False).order_by("index")

@@ -40,13 +40,13 @@ def messages(arguments, **extra):
 
 
 TRL, OPENAI = messages({"type": "object"}, reasoning_content=TEXT), messages(TEXT)
-PAIR = exactly(prompt=TRL, chosen=TRL, rejected=TRL, tools=TEXT)
+PAIR = exactly(prompt=TRL, chosen=TRL, rejected=TRL, tools=TEXT, origin=TEXT)
 SCHEMAS = {
-    "sft": exactly(prompt=TRL, completion=TRL, tools=TEXT),
+    "sft": exactly(prompt=TRL, completion=TRL, tools=TEXT, origin=TEXT),
     "dpo": PAIR,
     "reward": PAIR,
-    "kto": exactly(prompt=TRL, completion=TRL, label=FLAG, tools=TEXT),
-    "steps": exactly(prompt=TEXT, completions=some(TEXT), labels=some(FLAG)),
+    "kto": exactly(prompt=TRL, completion=TRL, label=FLAG, tools=TEXT, origin=TEXT),
+    "steps": exactly(prompt=TEXT, completions=some(TEXT), labels=some(FLAG), origin=TEXT),
     "openai-sft": exactly(messages=messages(TEXT, weight={"enum": [0, 1]}), tools={"type": "array"}),
     "openai-dpo": exactly(
         input=exactly(messages=OPENAI, tools={"type": "array"}),

@@ -83,7 +83,10 @@ def test_another_project_gets_its_own_copy(agent, reviewer, admin, outsider):
     rule_on(request_for(refund_run(agent), 3), reviewer, "approve")
     content = exported(admin, "trajectories")
     assert [each.status for each in bring_in(outsider, content * 2)] == ["imported", "skipped"]
-    assert exported(outsider, "sft") == exported(admin, "sft")
+    original, copy = (member.project.invocations.get().id for member in (admin, outsider))
+    assert exported(outsider, "sft").decode() == exported(admin, "sft").decode().replace(
+        str(original), str(copy)
+    )
     assert exported(admin, "trajectories") == content
     assert "may not import decisions" in bring_in(reviewer, content)[0].problem
 

@@ -263,6 +263,7 @@ def test_the_report_explains_duplicates_unusable_rows_and_emptiness(agent, revie
     counted = report(admin, "sft")
     assert counted["left_out"]["duplicate rows"] == 1
     assert counted["left_out"]["rows with a call whose arguments are not a JSON object"] == 1
+    del row["origin"]  # No model reads it.
     assert counted["characters"]["max"] == len(json.dumps(row, ensure_ascii=False, separators=(",", ":")))
     assert (
         admin.project.audit_entries.filter(action="dataset.exported", actor="owner", subject="sft").count()

@@ -114,7 +114,7 @@ def test_parts_are_stored_outside_a_transaction_and_shown_only_together(
 def test_the_command(site, agent, annotator):
     label(annotator, refund_run(agent), 1, label="good")
     plain = site.run("export", "sft", "--tool", "look_up")
-    assert list(json.loads(plain.stdout)) == ["prompt", "completion", "tools"]
+    assert list(json.loads(plain.stdout)) == ["prompt", "completion", "tools", "origin"]
     assert "sft: 1 row from 1 run read." in plain.stderr
     assert "Row lengths" in plain.stderr
 
