@@ -8,12 +8,12 @@ from reviews.actions.rules import store_rule
 from reviews.actions.scopes import rule_for_scope, scope_refusal
 from reviews.models.teams import Vote
 from runs import hooks
-from runs.actions.edits import checked_edit
+from runs.actions.edits import CheckedAnswer, check_ahead
 from runs.actions.locks import lock_request, save_request
 from runs.actions.requests import audit_request, describe_resolution, expire, match_edit, settle
 from runs.models import Caller, HitlRequest, Status, Via, direct
 from runs.models.access import ANSWERERS
-from runs.protocol import exact, schemas
+from runs.protocol import exact
 from runs.protocol.answers import Answer
 from runs.protocol.errors import Conflict, Forbidden, Invalid, NotFound
 from runs.protocol.exact import Json
@@ -31,6 +31,7 @@ def answer(
     by.require(ANSWERERS, "answer a request")
     if by.user is None:
         raise Forbidden("Only a person can answer a request.")
+    given = check_ahead(request, given)
     with transaction.atomic():
         request = lock_request(request)
         expire(request)
@@ -53,7 +54,7 @@ def _submit(request: HitlRequest, given: Answer, by: Caller) -> None:
     answer(request, given, by=by)
 
 
-def _check_answer(request: HitlRequest, given: Answer) -> None:
+def _check_answer(request: HitlRequest, given: CheckedAnswer) -> None:
     if given.revision != request.revision:
         raise Conflict(
             f"the request is at revision {request.revision}, not {given.revision}; read it again",
@@ -67,20 +68,12 @@ def _check_answer(request: HitlRequest, given: Answer) -> None:
     if given.decision != "approve" and given.scope != "once":
         raise Invalid("goes only with the decision 'approve'", field="scope")
     if given.decision == "respond":
-        _check_value(request, given)
+        given.raise_if_refused()
     elif given.value is not None:
         raise Invalid("goes only with the decision 'respond'", field="value")
 
 
-def _check_value(request: HitlRequest, given: Answer) -> None:
-    if given.value is None or (isinstance(given.value, str) and not given.value.strip()):
-        raise Invalid("a reply cannot be blank", field="value")
-    exact.check_json(given.value, "value")
-    if request.schema and request.arguments is None:
-        schemas.check_value(request.schema, given.value, "value")
-
-
-def _approve(request: HitlRequest, given: Answer, by: Caller, via: Via, any_arguments: bool) -> None:
+def _approve(request: HitlRequest, given: CheckedAnswer, by: Caller, via: Via, any_arguments: bool) -> None:
     edit = _edit_in(request, given)
     # Whoever may approve what the agent asked for may edit it, even into something that needs others.
     demands = request.demands if edit is None else request.first_demands
@@ -109,10 +102,10 @@ def _approve(request: HitlRequest, given: Answer, by: Caller, via: Via, any_argu
     settle(request, final, by=by, via=via, approvers=approvers)
 
 
-def _edit_in(request: HitlRequest, given: Answer) -> Json | None:
+def _edit_in(request: HitlRequest, given: CheckedAnswer) -> Json | None:
     if given.arguments is None or exact.same(given.arguments, request.arguments):
         return None
-    edit = checked_edit(request, given.arguments)
+    edit = given.edit()
     return None if exact.same(edit, request.arguments) else edit
 
 

@@ -1,9 +1,10 @@
-"""What a reviewer's edit must pass before the rules see it."""
+"""What a reviewer's edit or reply must pass. These checks may be slow, so they come before the lock."""
 
 from collections.abc import Callable
 
 from runs.models import HitlRequest
 from runs.protocol import exact, schemas
+from runs.protocol.answers import Answer
 from runs.protocol.errors import Invalid
 from runs.protocol.exact import Json
 
@@ -15,14 +16,59 @@ _checks: list[EditCheck] = []
 def edit_check(check: EditCheck) -> EditCheck:
     """Register a further check, from a module that is imported at start-up.
 
-    It sees every edit that has passed the schema, under the run's lock. It raises `Invalid` at a field
+    It sees every edit that has passed the schema, with no lock held. It raises `Invalid` at a field
     such as `arguments.amount`, or returns the arguments as they would run, or None to leave them be.
     """
     _checks.append(check)
     return check
 
 
-def checked_edit(request: HitlRequest, arguments: Json) -> Json:
+class CheckedAnswer(Answer):
+    """A refusal is kept for later, since being too late or stale matters more than what was wrong."""
+
+    _edit: Json | None = None
+    _refusal: Invalid | None = None
+
+    def edit(self) -> Json | None:
+        """The arguments as they would run."""
+        self.raise_if_refused()
+        return self._edit
+
+    def raise_if_refused(self) -> None:
+        if self._refusal:
+            raise self._refusal
+
+
+def check_ahead(request: HitlRequest, given: Answer) -> CheckedAnswer:
+    """Call it outside any transaction: it runs the agent's context providers and its tool's validators."""
+    if isinstance(given, CheckedAnswer):
+        return given
+    checked = CheckedAnswer.model_construct(**dict(given))
+    if not request.is_pending:
+        return checked
+    try:
+        if given.decision == "respond":
+            _check_value(request, given.value)
+        elif given.decision == "approve" and given.arguments is not None:
+            # Arguments change only with the revision, which is compared again under the lock.
+            is_unchanged = given.revision == request.revision and exact.same(
+                given.arguments, request.arguments
+            )
+            checked._edit = None if is_unchanged else _checked_edit(request, given.arguments)
+    except Invalid as error:
+        checked._refusal = error
+    return checked
+
+
+def _check_value(request: HitlRequest, value: object) -> None:
+    if value is None or (isinstance(value, str) and not value.strip()):
+        raise Invalid("a reply cannot be blank", field="value")
+    exact.check_json(value, "value")
+    if request.schema and request.arguments is None:
+        schemas.check_value(request.schema, value, "value")
+
+
+def _checked_edit(request: HitlRequest, arguments: Json) -> Json:
     if not request.editable:
         raise Invalid("this agent cannot take an edit; deny or reply instead", field="arguments")
     exact.check_json(arguments, "arguments")

@@ -24,10 +24,11 @@ from runs.agent.execution import Execution, retry_or_finish
 from runs.agent.gating import admit, read_call
 from runs.agent.steps import hand_over_guidance
 from runs.agent.tools import Tool
+from runs.agent.validation import NotValidatedYet, Validations
 from runs.agent.work import Work
 from runs.models import HitlRequest, Invocation, State, Status
 from runs.models.calls import Stage, ToolCall
-from runs.protocol import limits
+from runs.protocol import exact, limits
 from runs.protocol.errors import Invalid
 
 _STARTABLE = (Stage.READY, Stage.SUSPENDED, Stage.UNKNOWN)
@@ -39,6 +40,7 @@ class Calling:
     def __init__(self, work: Work, tools: Mapping[str, Tool]) -> None:
         self.work, self.tools = work, tools
         self._executions: dict[UUID, Execution] = {}
+        self._validations = Validations()
 
     def finish_turn(self) -> bool:
         """True once every call has its result. False if the run was suspended, given up or ended."""
@@ -54,16 +56,18 @@ class Calling:
                 if all(call.stage in _SETTLED for call in turn):
                     return self._close(invocation, turn)
                 is_retrying = any(call.retry_at for call in turn if call.stage == Stage.READY)
-                if not any(call.stage == Stage.RUNNING for call in turn) and (
-                    not is_retrying or self.work.must_stop(invocation)
-                ):
+                is_at_work = self._validations.wanted or any(call.stage == Stage.RUNNING for call in turn)
+                if not is_at_work and (not is_retrying or self.work.must_stop(invocation)):
                     self.work.count_time(invocation)
                     (release if self.work.must_stop(invocation) else park)(invocation)
                     return False
             for execution in set(self._executions.values()) - earlier:
                 execution.begin()
             release_connection()
-            news.wait(self._seconds_to_next_look(turn))
+            if self._validations.wanted:
+                self._validations.run_wanted()
+            else:
+                news.wait(self._seconds_to_next_look(turn))
 
     def _look_at(self, invocation: Invocation, turn: list[ToolCall]) -> None:
         if invocation.woken:
@@ -71,7 +75,8 @@ class Calling:
             invocation.save(update_fields=["woken"])
         for call in turn:
             if call.stage == Stage.NEW:
-                admit(call, self.tools)
+                with suppress(NotValidatedYet):
+                    admit(call, self.tools, self._validations)
             elif call.stage == Stage.RUNNING:
                 self._check_running(call)
             elif call.stage == Stage.DELEGATED:
@@ -82,7 +87,8 @@ class Calling:
             for call in turn:
                 running = sum(each.stage == Stage.RUNNING for each in turn)
                 if running < limits.TOOLS_AT_ONCE and _is_due(call):
-                    self._start(call)
+                    with suppress(NotValidatedYet):
+                        self._start(call)
 
     def _check_running(self, call: ToolCall) -> None:
         execution, tool = self._executions.get(call.id), self.tools.get(call.name)
@@ -121,8 +127,9 @@ class Calling:
 
     def _start(self, call: ToolCall) -> None:
         approved = call.permission.arguments if call.permission else call.arguments
+        key = (call.id, exact.dumps(approved))
         try:
-            tool, values = self._bind(call, approved)
+            tool, values = self._validations.result(key, lambda: self._bind(call, approved))
         except Invalid as error:
             calls.fail_checkpoint(call)
             text = f"The agent's code changed while this call waited, so the tool did not run. {error}"
@@ -133,6 +140,7 @@ class Calling:
         elif tool.kind == "client":
             calls.start(call, Stage.HANDED_OVER, "handed_over")
         else:
+            self._validations.forget(key)  # The tool may alter its values, so a retry gets new ones.
             calls.start(call, Stage.RUNNING)
             self._executions[call.id] = Execution(self.work, call, tool, approved, values)
 

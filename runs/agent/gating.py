@@ -12,6 +12,7 @@ from runs.agent import registry
 from runs.agent.arguments import parse_arguments, with_defaults
 from runs.agent.prompts import ProviderFailed, fill, tools_of_open_turn
 from runs.agent.tools import Tool
+from runs.agent.validation import Validations
 from runs.models import Driver, HitlRequest
 from runs.models.calls import Stage, ToolCall
 from runs.protocol.errors import Invalid
@@ -20,7 +21,7 @@ from runs.protocol.exact import Json
 from runs.protocol.secrets import mask
 
 
-def admit(call: ToolCall, tools: Mapping[str, Tool]) -> None:
+def admit(call: ToolCall, tools: Mapping[str, Tool], validations: Validations) -> None:
     """On a locked run."""
     tool = tools.get(call.name)
     if tool is None:
@@ -31,7 +32,7 @@ def admit(call: ToolCall, tools: Mapping[str, Tool]) -> None:
         return
     try:
         written, purpose = read_call(call, tool)
-        call.arguments = tool.parameters.coerce(written)
+        call.arguments = validations.result(call.id, lambda: tool.parameters.coerce(written))
     except Invalid as error:
         _show_as_written(call, tool)
         calls.finish(call, Outcome(f"Invalid arguments, so the tool did not run. {error}", "failed"))
