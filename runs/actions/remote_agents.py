@@ -1,6 +1,8 @@
 """Registering agents that run on AG-UI servers."""
 
 import re
+from dataclasses import dataclass
+from typing import Any
 from urllib.parse import urlsplit
 
 from django.db import transaction
@@ -11,10 +13,12 @@ from runs.models.access import ADMINS
 from runs.models.invocations import UNFINISHED
 from runs.models.remote import Dialect, RemoteAgent
 from runs.protocol import exact
+from runs.protocol.chat import check_tools
 from runs.protocol.errors import Conflict, Invalid
 from runs.sealing import seal
 
 DEFAULT_TIMEOUT, LONGEST_TIMEOUT = 120.0, 3600.0
+MODEL_INPUT_CHARACTERS = 1_000_000
 _OWN_HEADERS = {
     "accept",
     "accept-encoding",
@@ -23,6 +27,14 @@ _OWN_HEADERS = {
     "content-type",
     "transfer-encoding",
 }
+
+
+@dataclass(frozen=True)
+class ModelInput:
+    """What an admin says that the agent's model is given. `tools` of None says that it is unknown."""
+
+    system_prompt: str = ""
+    tools: Any = None
 
 
 @transaction.atomic
@@ -34,6 +46,7 @@ def register(
     dialect: str = Dialect.AUTO,
     headers: dict[str, str] | None = None,
     timeout: float = DEFAULT_TIMEOUT,
+    model_input: ModelInput | None = None,
 ) -> RemoteAgent:
     by.require(ADMINS, "register an agent")
     if not re.fullmatch(r"\w[\w .-]*(?<! )", exact.check_name(name, "name")):
@@ -43,22 +56,29 @@ def register(
     if project.remote_agents.filter(name=name).exists():
         raise Conflict(f"an agent named '{name}' is already registered", field="name")
     agent = RemoteAgent(project=project, name=name)
-    _store(agent, url, dialect, headers or {}, timeout)
+    _store(agent, url, dialect, headers or {}, timeout, model_input)
     audit("agent.registered", name, by=by, **_facts(agent))
     return agent
 
 
 @transaction.atomic
 def change(
-    agent: RemoteAgent, url: str, *, by: Caller, dialect: str, headers: dict[str, str] | None, timeout: float
+    agent: RemoteAgent,
+    url: str,
+    *,
+    by: Caller,
+    dialect: str,
+    headers: dict[str, str] | None,
+    timeout: float,
+    model_input: ModelInput | None = None,
 ) -> RemoteAgent:
-    """Without `headers` the stored ones stay."""
+    """Without `headers` or `model_input`, what is stored of them stays."""
     by.require(ADMINS, "change an agent")
     _check_url(url)
     # Otherwise anyone who may change the address could have the headers sent to a server of their own.
     if headers is None and agent.header_names and urlsplit(url)[:2] != urlsplit(agent.url)[:2]:
         raise Invalid("stored headers are not sent to another server; enter them again", field="headers")
-    _store(agent, url, dialect, headers, timeout)
+    _store(agent, url, dialect, headers, timeout, model_input)
     audit("agent.changed", agent.name, by=by, **_facts(agent))
     return agent
 
@@ -74,7 +94,12 @@ def remove(agent: RemoteAgent, *, by: Caller) -> None:
 
 
 def _store(
-    agent: RemoteAgent, url: str, dialect: str, headers: dict[str, str] | None, timeout: float
+    agent: RemoteAgent,
+    url: str,
+    dialect: str,
+    headers: dict[str, str] | None,
+    timeout: float,
+    model_input: ModelInput | None,
 ) -> None:
     _check_url(url)
     if dialect not in Dialect.values:
@@ -84,8 +109,29 @@ def _store(
     if headers is not None:
         _check_headers(headers)
         agent.header_names, agent.sealed_headers = list(headers), seal(headers)
+    if model_input is not None:
+        _check_model_input(model_input)
+        agent.system_prompt, agent.tools = model_input.system_prompt, model_input.tools
     agent.url, agent.dialect, agent.timeout = url, dialect, timeout
     agent.save()
+
+
+def _check_model_input(given: ModelInput) -> None:
+    if given.tools is None:
+        if given.system_prompt:
+            raise Invalid("are needed with a system prompt; give [] if the agent has none", field="tools")
+        return
+    if not isinstance(given.tools, list):
+        raise Invalid("must be a JSON list of tools", field="tools")
+    exact.check_json(given.tools, "tools")
+    for field, text in (("system_prompt", given.system_prompt), ("tools", exact.dumps(given.tools))):
+        if len(text) > MODEL_INPUT_CHARACTERS:
+            raise Invalid(f"is longer than {MODEL_INPUT_CHARACTERS:,} characters", field=field)
+    for position, tool in enumerate(given.tools):
+        if not isinstance(tool, dict) or "function" not in tool:
+            form = '{"type": "function", "function": {"name", "description", "parameters"}}'
+            raise Invalid(f"must have OpenAI's chat form: {form}", field=f"tools[{position}]")
+    check_tools(given.tools)
 
 
 def _check_url(url: str) -> None:
@@ -120,4 +166,9 @@ def _check_headers(headers: dict[str, str]) -> None:
 
 
 def _facts(agent: RemoteAgent) -> exact.Json:
-    return {"host": urlsplit(agent.url).netloc, "dialect": agent.dialect, "headers": agent.header_names}
+    facts = {"host": urlsplit(agent.url).netloc, "dialect": agent.dialect, "headers": agent.header_names}
+    return (
+        facts
+        if agent.tools is None
+        else facts | {"tools": [tool["function"]["name"] for tool in agent.tools]}
+    )

@@ -15,7 +15,7 @@ from runs.actions.leases import (
     suspend,
 )
 from runs.actions.outbox import release_connection
-from runs.agui.history import whole_steps
+from runs.agui.history import whole_steps, without_confirmations
 from runs.agui.remote import asking, threads
 from runs.agui.remote.errors import AgentError, NotAccepted, RemoteFailure, Unreachable
 from runs.agui.remote.exchange import Exchange
@@ -85,19 +85,22 @@ def _prepare(run: Invocation, lease: Lease) -> Exchange | None:
         threads.add_guidance(run, thread)
     # Committed before the POST: whoever finds this note after a crash must not send the same again.
     memory.update(run, doubt=_INTERRUPTED, exchanges=memory.exchanges + 1)
+    # Sent back, the server's own calls fail its run, unless one is itself the interrupt that is answered.
+    thread.messages = without_confirmations(thread.messages, [each["id"] for each in memory.waiting])
     body = threads.run_input(run, thread) | (memory.resume or {})
     return Exchange(lease, endpoint, agent.dialect, thread, body, memory, asking.refused_blocks(run, memory))
 
 
 def _conclude(exchange: Exchange, lease: Lease) -> bool:
     """Store how the agent's run ended. True if ours has ended with it."""
-    asks = asking.plan(exchange.interrupts, exchange.dialect, exchange.thread.messages)
+    asks = asking.plan(exchange.interrupts, exchange.dialect, without_confirmations(exchange.thread.messages))
     with held(lease) as run:
         memory, thread = Memory.of(run), exchange.thread
         note_progress(run)
         thread.settled = not asks and not exchange.was_cancelled
         threads.store(run, thread, exchange.transcript.new_messages(), exchange.usage)
         asking.record_receipts(run, thread, memory, finished=True)
+        stuck = asking.why_stuck(run, memory, exchange.interrupts)
         memory.update(run, doubt="", waiting=[], resume=None)
         if exchange.was_cancelled:
             end_run(run, State.ABORTED, error="The agent cancelled its run.")
@@ -105,9 +108,8 @@ def _conclude(exchange: Exchange, lease: Lease) -> bool:
         if not asks:
             threads.close_calls(run, thread)
             return complete(lease, exchange.output)
-        if memory.unattended >= asking.MOST_UNATTENDED_ROUNDS:
-            cause = f"The agent was resumed {memory.unattended} times in a row with no person's answer."
-            end_run(run, State.FAILED, error=cause)
+        if stuck:
+            end_run(run, State.FAILED, error=stuck)
             return True
         asking.ask(run, thread, memory, asks)
         return False
@@ -137,7 +139,7 @@ def _keep_whole_steps(run: Invocation, memory: Memory, exchange: Exchange, agent
     """Store the calls of a broken exchange that got their results, so that a retry does not repeat them."""
     thread = exchange.thread
     asking.record_receipts(run, thread, memory, finished=agent_failed)
-    thread.messages, thread.settled = whole_steps(thread.messages), False
+    thread.messages, thread.settled = whole_steps(without_confirmations(thread.messages)), False
     if any(body["role"] == "tool" for body, _ in exchange.transcript.new_messages()):
         # The agent has gone past its interrupts, so their answers are not to be sent again.
         threads.store(run, thread, exchange.transcript.new_messages(), exchange.usage)

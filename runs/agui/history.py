@@ -1,6 +1,13 @@
 """Questions about a thread's messages, which are in AG-UI's form."""
 
+from collections.abc import Collection
+from typing import Any
+
+from runs.agui.chat import arguments_of
+from runs.protocol import exact
 from runs.protocol.exact import Json
+
+SERVER_CONFIRMATION = "confirm_changes"
 
 
 def latest_call(messages: list[Json], call_id: str) -> tuple[Json | None, Json | None]:
@@ -36,3 +43,56 @@ def unanswered_calls(messages: list[Json]) -> list[Json]:
         if message["role"] == "tool":
             calls.pop(message["toolCallId"], None)
     return list(calls.values())
+
+
+def open_calls(messages: list[Json]) -> list[Json]:
+    """The unanswered calls since the user last spoke."""
+    start = max((at for at, message in enumerate(messages) if message["role"] == "user"), default=0)
+    return unanswered_calls(messages[start:])
+
+
+def find_call(calls: list[Json], name: str | None, arguments: Json | None) -> Json | None:
+    """For interrupts that describe a call and do not give its id."""
+    alike = (call for call in calls if call["function"]["name"] == name and has_arguments(call, arguments))
+    return next(alike, None)
+
+
+def has_arguments(call: Json, stated: Json | None) -> bool:
+    """Whether an interrupt that states these arguments is about this call as the model wrote it."""
+    arguments = arguments_of(call)
+    return exact.same(arguments, stated) or exact.same(_as_langgraph_reports(arguments), stated)
+
+
+def _as_langgraph_reports(value: Any) -> Any:
+    """Its adapter drops these two keys from an interrupt's value at any depth, though the tool gets them."""
+    if isinstance(value, dict):
+        return {
+            key: _as_langgraph_reports(item)
+            for key, item in value.items()
+            if key not in ("config", "runtime")
+        }
+    return [_as_langgraph_reports(item) for item in value] if isinstance(value, list) else value
+
+
+def is_server_confirmation(call: Json) -> bool:
+    """Microsoft Agent Framework adds such a call to the model's turn, to make a front end show a dialog."""
+    if call["function"]["name"] != SERVER_CONFIRMATION:
+        return False
+    return {"function_name", "function_call_id", "steps"} <= (arguments_of(call) or {}).keys()
+
+
+def without_confirmations(messages: list[Json], keep: Collection[str | None] = ()) -> list[Json]:
+    """The messages less the server's own calls and their results, except calls whose id is in `keep`."""
+    dropped: set[str] = set()
+    left = []
+    for message in messages:
+        calls = message.get("toolCalls", ())
+        dropped |= {call["id"] for call in calls if is_server_confirmation(call) and call["id"] not in keep}
+        kept = [call for call in calls if call["id"] not in dropped]
+        if len(kept) < len(calls):
+            message = {key: value for key, value in message.items() if key != "toolCalls"}
+            if kept or message.get("content"):
+                left.append(message | ({"toolCalls": kept} if kept else {}))
+        elif message.get("toolCallId") not in dropped:
+            left.append(message)
+    return left

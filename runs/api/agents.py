@@ -23,9 +23,20 @@ class AgentAddress(Schema):
     dialect: Dialect | None = Field(None, description="By default it is detected from each interrupt.")
     headers: dict[str, str] | None = Field(None, description="Stored encrypted, and never shown again.")
     timeout: float = Field(remote_agents.DEFAULT_TIMEOUT, description="Seconds of silence that fail a run.")
+    system_prompt: str | None = Field(None, description="What its model is told, for exports. Needs `tools`.")
+    tools: list[Json] | None = Field(
+        None, description="Its model's tools in OpenAI's chat form, for exports."
+    )
 
     def options(self) -> Json:
-        return {"dialect": self.dialect or Dialect.AUTO, "headers": self.headers, "timeout": self.timeout}
+        options: Json = {
+            "dialect": self.dialect or Dialect.AUTO,
+            "headers": self.headers,
+            "timeout": self.timeout,
+        }
+        if self.model_fields_set & {"system_prompt", "tools"}:
+            options["model_input"] = remote_agents.ModelInput(self.system_prompt or "", self.tools)
+        return options
 
 
 class NewAgent(AgentAddress):
@@ -38,6 +49,8 @@ class AgentOut(Schema):
     dialect: str
     header_names: list[str]
     timeout: float
+    system_prompt: str
+    tools: list[Json] | None
     created_at: datetime
 
 
@@ -55,7 +68,10 @@ def list_agents(request: ApiRequest, paging: Query[Paging]) -> Json:
 
 @router.put("/agents/{name}", response=AgentOut, summary="Change a remote agent")
 def change_agent(request: ApiRequest, name: str, body: AgentAddress) -> RemoteAgent:
-    """Without `headers`, the stored ones stay, provided that the server is the same."""
+    """Without `headers`, the stored ones stay, provided that the server is the same.
+
+    `system_prompt` and `tools` are replaced together, and stay if neither is given.
+    """
     return remote_agents.change(_find(request, name), body.url, by=request.auth, **body.options())
 
 

@@ -1,5 +1,7 @@
 """The settings of remote AG-UI agents."""
 
+import json
+
 from django.contrib import messages
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
@@ -55,6 +57,9 @@ def change_agent(request: PageRequest, agent: RemoteAgent) -> HttpResponse:
         except (Invalid, Conflict) as refused:
             error = refused
     stored = {"url": agent.url, "dialect": agent.dialect, "timeout": f"{agent.timeout:g}"}
+    if agent.tools is not None:
+        tools = json.dumps(agent.tools, indent=2, ensure_ascii=False)
+        stored |= {"system_prompt": agent.system_prompt, "tools": tools}
     typed = request.POST if "url" in request.POST else stored
     return _show(request, "agents/change.html", error, agent=agent, typed=typed)
 
@@ -81,7 +86,16 @@ def _read_form(form: QueryDict) -> Json:
         "dialect": form.get("dialect") or Dialect.AUTO,
         "headers": headers if headers or "forget_headers" in form else None,
         "timeout": timeout,
+        "model_input": _read_model_input(form),
     }
+
+
+def _read_model_input(form: QueryDict) -> remote_agents.ModelInput:
+    try:
+        tools = json.loads(form.get("tools", "").strip() or "null")
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"is not valid JSON: {error}", field="tools") from None
+    return remote_agents.ModelInput(form.get("system_prompt", "").replace("\r\n", "\n"), tools)
 
 
 urlpatterns = [path("settings/agents/", agents), path("settings/agents/<int:id>/", change_agent)]

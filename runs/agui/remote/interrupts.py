@@ -24,6 +24,7 @@ class Interrupt:
     value: Any = None  # What a LangGraph node passed to `interrupt()`.
     from_langgraph: bool = False
     older_form: bool = False
+    from_agent_framework: bool = False
 
 
 def interrupts_of(finish: ag.RunFinishedEvent, announced: list[ag.CustomEvent]) -> list[Interrupt]:
@@ -57,6 +58,7 @@ def _from_outcome(interrupt: ag.Interrupt, older: Interrupt | None, any_older: b
         expires_at=_deadline(interrupt.expires_at),
         value=langgraph.get("raw") if isinstance(langgraph, dict) else older and older.value,
         from_langgraph=langgraph is not None or any_older or interrupt.reason.startswith("langgraph:"),
+        from_agent_framework="agent_framework" in (interrupt.metadata or {}),
     )
 
 

@@ -1,9 +1,17 @@
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 from runs.agui.remote.resumes import Waiting
 from runs.models import HitlRequest, Invocation
 from runs.protocol.exact import Json
+
+
+class SharedDecision(TypedDict):
+    """A request over several calls, whose decision also answers the interrupts of their other calls."""
+
+    hitl_id: str
+    wording: str
+    answers_left: int
 
 
 @dataclass
@@ -16,6 +24,7 @@ class Memory:
     doubt: str = ""  # Why nobody knows what the agent did with the last POST.
     doubt_request: str = ""  # The request that asks whether to send it again.
     unattended: int = 0  # Resumes in a row that no person had a part in.
+    shared_decision: SharedDecision | None = None
 
     @classmethod
     def of(cls, run: Invocation) -> "Memory":

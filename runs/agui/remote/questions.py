@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from runs.actions.requests import Question
 from runs.agui.chat import arguments_of
-from runs.agui.history import latest_call, unanswered_calls
+from runs.agui.history import find_call, has_arguments, latest_call, open_calls, unanswered_calls
 from runs.agui.remote.interrupts import Interrupt, first
 from runs.agui.remote.resumes import Shape
 from runs.models.remote import Dialect
@@ -18,6 +18,13 @@ from runs.protocol.exact import Json
 LONGEST_WAIT = 10 * 365 * 86400.0
 _ABOUT_CALLS = ("tool_call", "tool_approval")
 _LANGCHAIN_DECISIONS = ["approve", "edit", "reject", "respond"]
+# The Agent Inbox's switches, by the middleware's name for the same decision.
+_INBOX_SWITCHES = {
+    "approve": "allow_accept",
+    "edit": "allow_edit",
+    "reject": "allow_ignore",
+    "respond": "allow_respond",
+}
 _ENVELOPE = (
     "message",
     "reason",
@@ -31,6 +38,16 @@ _TRUTHY = "This agent may take any reply as a yes, even the word “no”. To st
 
 
 @dataclass(frozen=True)
+class Shared:
+    """What is known of an interrupt that stands for several calls. See `shared_interrupts`."""
+
+    calls: tuple[tuple[str, Json | None], ...]  # Tools and arguments, for the rules.
+    is_permission: bool  # It asks only whether a call may run.
+    names_a_call: bool  # And that call is one of the turn's.
+    wording: str
+
+
+@dataclass(frozen=True)
 class Ask:
     """A question, and how its answer is put to the agent. `allowed` are the middleware's decisions."""
 
@@ -38,6 +55,10 @@ class Ask:
     shape: Shape
     allowed: tuple[str, ...] = ()
     approves: Question | None = None  # The call that filling in this form would let run.
+    shared: Shared | None = None
+
+
+Plan = list[tuple[Interrupt, Dialect, list[Ask]]]
 
 
 def detect(interrupt: Interrupt) -> Dialect:
@@ -45,6 +66,8 @@ def detect(interrupt: Interrupt) -> Dialect:
         return Dialect.BATCHED
     if first(interrupt.value, str, "type") == "tool_approval" and first(interrupt.value, str, "name"):
         return Dialect.PER_CALL
+    if _inbox_items(interrupt.value):
+        return Dialect.AGENT_INBOX
     if interrupt.from_langgraph and "approved" not in _properties(interrupt.schema):
         return Dialect.BARE
     return Dialect.SPEC
@@ -54,6 +77,8 @@ def asks_for(interrupt: Interrupt, dialect: Dialect, messages: list[Json], *, de
     """`declared` says that an admin chose the dialect, and so vouches that the agent understands it."""
     if dialect == Dialect.BATCHED:
         asks = _batch(interrupt, messages)
+    elif dialect == Dialect.AGENT_INBOX:
+        asks = _agent_inbox(interrupt, messages)
     elif dialect == Dialect.PER_CALL:
         allowed, schema = _read_decision_schema(interrupt.schema)
         asks = [_decision(_about_action(interrupt, messages), allowed, schema)]
@@ -78,7 +103,7 @@ def _single(interrupt: Interrupt, dialect: Dialect, messages: list[Json], declar
     is_approval = "approved" in fields and all(name == "approved" for name in required)
     is_form = not is_approval and bool(schema) and (bool(fields) or first(schema, str, "type") != "object")
     if is_form or (interrupt.reason == "input_required" and not is_approval):
-        approves = action if "approved" in fields and action.tool_name else None
+        approves = action if fields.keys() & {"approved", "accepted"} and action.tool_name else None
         return Ask(_form(interrupt, action), "value", approves=approves)
     if (
         is_approval
@@ -111,13 +136,15 @@ def _about_action(interrupt: Interrupt, messages: list[Json]) -> Question:
     name = first(value, str, "name", "tool", "tool_name", "toolName")
     arguments = first(value, dict, "args", "arguments")
     call = latest_call(messages, interrupt.call_id)[0]
+    if not interrupt.call_id:
+        call = find_call(open_calls(messages), name, arguments)
     if call:
         name = name or call["function"]["name"]
-        arguments = arguments_of(call) if arguments is None else arguments
+        arguments = arguments_of(call) if arguments is None or has_arguments(call, arguments) else arguments
     message = interrupt.message or first(value, str, "description") or ""
     risk = {"risk_level": level} if (level := first(value, str, "risk_level")) else {}
     if name and arguments is not None:
-        return _permission(name, arguments, interrupt.call_id, message, risk)
+        return _permission(name, arguments, call["id"] if call else interrupt.call_id, message, risk)
     details = _details(value, "details", "args", "arguments")
     if call and arguments is None:
         details = {
@@ -143,7 +170,7 @@ def _form(interrupt: Interrupt, action: Question) -> Question:
     if action.tool_name:
         data["context"] = f"About {action.tool_name}({exact.dumps(action.arguments)})"
     options = first(interrupt.schema, list, "enum") or first(interrupt.value, list, "options")
-    if options and all(isinstance(option, str) for option in options):
+    if options and all(isinstance(option, str | int | float) for option in options):
         data["options"] = options
     return Question(
         hitl_type="ask_user", data=data, schema=_usable(interrupt.schema), tool_call_id=interrupt.call_id
@@ -169,16 +196,7 @@ def _batch(interrupt: Interrupt, messages: list[Json]) -> list[Ask]:
     configs = first(interrupt.value, list, "review_configs", "reviewConfigs") or []
     calls, asks = unanswered_calls(messages), []
     for position, action in enumerate(actions):
-        name, arguments = first(action, str, "name"), first(action, dict, "args", "arguments")
-        # The batch names no call ids.
-        alike = (
-            each
-            for each in calls
-            if each["function"]["name"] == name and exact.same(arguments_of(each), arguments)
-        )
-        if call := next(alike, None):
-            calls.remove(call)
-        one = Interrupt(id=interrupt.id, value=action, call_id=call["id"] if call else "")
+        name = first(action, str, "name")
         named = [
             each
             for each in configs[position : position + 1] + configs
@@ -187,8 +205,37 @@ def _batch(interrupt: Interrupt, messages: list[Json]) -> list[Ask]:
         config = named[0] if named else None
         allowed = first(config, list, "allowed_decisions", "allowedDecisions") or ["approve", "reject"]
         schema = _usable(first(config, dict, "args_schema", "argsSchema"))
-        asks.append(_decision(_about_action(one, messages), allowed, schema))
+        asks.append(_decision(_about_listed_action(action, calls, messages), allowed, schema))
     return asks
+
+
+def _about_listed_action(action: Any, calls: list[Json], messages: list[Json]) -> Question:
+    """A list names no call ids, so the action takes the first call like it out of `calls`."""
+    if call := find_call(calls, first(action, str, "name"), first(action, dict, "args", "arguments")):
+        calls.remove(call)
+    return _about_action(Interrupt(id=None, value=action, call_id=call["id"] if call else ""), messages)
+
+
+def _inbox_items(value: Any) -> list[Json]:
+    """LangChain's `HumanInterrupt`s. Nodes pass a list of them or a bare one, and read a list either way."""
+    items = value if isinstance(value, list) else [value]
+    return items if all(first(first(each, dict, "action_request"), str, "action") for each in items) else []
+
+
+def _agent_inbox(interrupt: Interrupt, messages: list[Json]) -> list[Ask]:
+    calls, asks = unanswered_calls(messages), []
+    for item in _inbox_items(interrupt.value):
+        # LangGraph's adapter drops `config`, so its switches are also read beside it.
+        request, config = item["action_request"], first(item, dict, "config") or item
+        action = {"name": request["action"], "args": request.get("args") or {}}
+        if description := first(item, str, "description"):
+            action["description"] = description
+        allowed = [name for name, switch in _INBOX_SWITCHES.items() if first(config, bool, switch)]
+        if not any(switch in config for switch in _INBOX_SWITCHES.values()):
+            allowed = _LANGCHAIN_DECISIONS
+        question = _about_listed_action(action, calls, messages)
+        asks.append(_decision(question, allowed, None))
+    return asks or [_decision(_about_action(interrupt, messages), ["approve", "reject"], None)]
 
 
 def _decision(question: Question, allowed: list[Any], schema: Json | None) -> Ask:

@@ -56,8 +56,10 @@ def _entry(interrupt_id: str | None, payload: Any) -> Json:
 
 
 def _payload(interrupt: Waiting, requests: dict[str, HitlRequest]) -> Any:
-    if interrupt["dialect"] in (Dialect.BATCHED, Dialect.PER_CALL):
+    if interrupt["dialect"] in (Dialect.BATCHED, Dialect.PER_CALL, Dialect.AGENT_INBOX):
         decisions = [_decision(requests[each["hitl_id"]], each["allowed"]) for each in interrupt["asked"]]
+        if interrupt["dialect"] == Dialect.AGENT_INBOX:
+            return [_inbox_response(each) for each in decisions]
         return {"decisions": decisions} if interrupt["dialect"] == Dialect.BATCHED else decisions[0]
     request, shape = requests[interrupt["asked"][0]["hitl_id"]], interrupt["asked"][0]["shape"]
     if request.is_approved:
@@ -89,9 +91,21 @@ def _decision(request: HitlRequest, allowed: list[str]) -> Json:
     if "respond" in allowed:
         return {"type": "respond", "message": f"The call was refused and did not run. {said}".strip()}
     raise NotAccepted(
-        f"The call to {request.tool_name} was {request.outcome}, and the agent accepts no refusal of it. "
-        "No answer was sent, so none of the calls that it asked about ran."
+        f"The call to {request.tool_name or 'a tool'} was {request.outcome}, and the agent accepts no "
+        "refusal of it. No answer was sent, so none of the calls that it asked about ran."
     )
+
+
+def _inbox_response(decision: Json) -> Json:
+    """The middleware's decision as the Agent Inbox's `HumanResponse`."""
+    match decision:
+        case {"type": "approve"}:
+            return {"type": "accept"}
+        case {"type": "edit", "edited_action": action}:
+            return {"type": "edit", "args": {"action": action["name"], "args": action["args"]}}
+        case {"type": "respond", "message": message}:
+            return {"type": "response", "args": message}
+    return {"type": "ignore"}
 
 
 def _said(request: HitlRequest) -> str:

@@ -5,17 +5,18 @@ from itertools import takewhile
 from uuid import uuid4
 
 from ag_ui.core import TokenUsage
+from django.db.models import Count
 
 from runs.actions.control import deliver_guidance
 from runs.actions.events import emit
 from runs.actions.locks import save_run
-from runs.actions.messages import append_messages
+from runs.actions.messages import append_messages, store_prompt
 from runs.agui.chat import from_chat
-from runs.agui.history import unanswered_calls
+from runs.agui.history import unanswered_calls, without_confirmations
 from runs.agui.remote.memory import Memory
-from runs.models import HitlRequest, Invocation, Message
+from runs.models import HitlRequest, Invocation, Message, ModelCall
 from runs.models.blocks import with_data
-from runs.models.remote import RemoteThread
+from runs.models.remote import RemoteAgent, RemoteThread
 from runs.protocol import exact
 from runs.protocol.events import BlockEvent
 from runs.protocol.exact import Json
@@ -32,6 +33,7 @@ def thread_of(run: Invocation) -> RemoteThread:
         if not thread.settled or Memory.of(thread.invocation).doubt:
             # A server that still waits for an answer would drop the new message, and ask its old question.
             thread.thread_id = str(uuid4())
+        thread.messages = without_confirmations(thread.messages)
         _answer_last_calls(thread)
     else:
         is_first = not run.session.invocations.exclude(id=run.id).exists()
@@ -91,12 +93,39 @@ def store(
 ) -> None:
     thread.save()
     pairs = list(said)
-    append_messages(run, [body for body, _ in pairs], block_ids=[block for _, block in pairs])
+    stored = append_messages(run, [body for body, _ in pairs], block_ids=[block for _, block in pairs])
     for each in usage:
         for name in ("input_tokens", "output_tokens"):
             run.usage[name] = run.usage.get(name, 0) + (getattr(each, name) or 0)
         run.model = each.model or run.model
     save_run(run, "usage", "model")
+    _record_model_calls(run, [message for message in stored if message.role == "assistant"])
+
+
+def _record_model_calls(run: Invocation, turns: list[Message]) -> None:
+    """What the model was given for each turn, if the agent's registration states its prompt and tools."""
+    agent = RemoteAgent.objects.filter(project_id=run.project_id, name=run.agent).first()
+    if not turns or agent is None or agent.tools is None:
+        return
+    run.tools = agent.tools
+    save_run(run, "tools")
+    prompt = store_prompt(run.project_id, agent.system_prompt, agent.tools)
+    earlier = run.session.invocations.filter(parent=None, created_at__lt=run.created_at)
+    lengths = earlier.annotate(length=Count("messages")).order_by("created_at").values_list("id", "length")
+    session = [{"invocation": str(each), "start": 0, "stop": length} for each, length in lengths if length]
+    blocks = run.blocks.filter(block_id__in=[turn.block_id for turn in turns])
+    drawn = {
+        block: times for block, *times in blocks.values_list("block_id", "kind", "created_at", "updated_at")
+    }
+    calls = []
+    for step, turn in enumerate(turns, run.messages.filter(role="assistant").count() - len(turns) + 1):
+        kind, started, updated = drawn.get(turn.block_id, ("", turn.created_at, turn.created_at))
+        own = [{"invocation": str(run.id), "start": 0, "stop": turn.index}] if turn.index else []
+        call = ModelCall(invocation=run, step=step, model=run.model, prompt=prompt, context=session + own)
+        # A call's block goes on changing while its tool runs.
+        call.reply, call.started_at, call.ended_at = turn, started, started if kind == "tool_use" else updated
+        calls.append(call)
+    ModelCall.objects.bulk_create(calls)
 
 
 def unsettle(run: Invocation) -> None:

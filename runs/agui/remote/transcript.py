@@ -1,14 +1,14 @@
 """Follows the events of one exchange that concern messages: it rebuilds the thread's, and draws them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 from uuid import uuid4
 
 from ag_ui import core as ag
 
 from runs.agui.chat import CHAT_ROLES, arguments_of, as_json, text_of, to_chat
-from runs.agui.history import latest_call
+from runs.agui.history import SERVER_CONFIRMATION, is_server_confirmation, latest_call, without_confirmations
 from runs.agui.remote.canvas import Canvas
 from runs.models.remote import RemoteThread
 from runs.protocol import exact
@@ -40,7 +40,8 @@ class Transcript:
         self._calls: dict[str, _Open] = {}
         self._text_blocks: dict[str, str] = {}
         self._first_blocks: dict[str, str] = {}
-        self._drawn_calls: set[str] = set()
+        self._drawn_calls: dict[str, Any] = {}  # The arguments that each block shows.
+        self._calls_within_text: set[str] = set()
         self._thoughts: dict[str, list[Json]] = defaultdict(list)  # By the message that followed them.
         self._loose_thoughts: list[Json] = []
 
@@ -78,9 +79,10 @@ class Transcript:
         for call_id in list(self._calls):
             self._close_call(call_id)
 
-    def new_messages(self) -> Iterator[tuple[Json, str]]:
+    def new_messages(self) -> list[tuple[Json, str]]:
         """What this exchange added, in chat form, each with its first block. Sub-agents' talk is left out."""
-        for message in self.thread.messages:
+        added: list[tuple[Json, str]] = []
+        for message in without_confirmations(self.thread.messages):
             if (
                 message["id"] in self._earlier
                 or message["role"] not in CHAT_ROLES
@@ -90,9 +92,19 @@ class Transcript:
             body, thoughts = to_chat(message), self._thoughts[message["id"]]
             if thinking := "\n\n".join(thought["content"] for thought in thoughts if thought["content"]):
                 body["reasoning_content"] = thinking
-            if message["role"] != "assistant" or body["content"] or len(body) > 2:
+            if added and self._continues(added[-1][0], body):
+                added[-1][0]["tool_calls"] = body["tool_calls"]
+            elif message["role"] != "assistant" or body["content"] or len(body) > 2:
                 blocks = (self._first_blocks.get(each["id"]) for each in (*thoughts, message))
-                yield body, next(filter(None, blocks), "")
+                added.append((body, next(filter(None, blocks), "")))
+        return added
+
+    def _continues(self, previous: Json, body: Json) -> bool:
+        """Agent Framework reports the text and the calls of one turn as two messages."""
+        calls = body.get("tool_calls")
+        if not calls or body["content"] or calls[0]["id"] not in self._calls_within_text:
+            return False
+        return previous["role"] == "assistant" and "tool_calls" not in previous
 
     def _message(self, message_id: str, role: str, owner: str | None) -> Json:
         """The message of this exchange with that id. One that an earlier exchange also used is renamed."""
@@ -153,6 +165,8 @@ class Transcript:
             return
         last = self.thread.messages[-1] if self.thread.messages else {}
         follows = last.get("role") == "assistant" and last.get("subagentRunId") == event.subagent_run_id
+        if follows and any(opened.item is last for opened in self._texts.values()):
+            self._calls_within_text.add(event.tool_call_id)
         # Calls made together are one message in chat form, whatever parents they name.
         if (
             follows
@@ -168,24 +182,36 @@ class Transcript:
         call = {"id": event.tool_call_id, "type": "function", "function": function}
         parent.setdefault("toolCalls", []).append(call)
         self._calls[event.tool_call_id] = _Open(call, parent=parent)
-        self._draw_call(call, parent, {"status": "receiving"})
+        if event.tool_call_name != SERVER_CONFIRMATION:  # Only its arguments say whose call that is.
+            self._draw_call(call, parent, {"status": "receiving"})
 
     def _close_call(self, call_id: str) -> None:
         opened = self._calls.pop(call_id)
         call = latest_call(self.thread.messages, call_id)[0] or opened.item
-        if text := opened.text:
-            call["function"]["arguments"] = text
-        if block := self.thread.call_blocks.get(call_id):
-            self.canvas.change(
-                block, **_shown_arguments(call), **({"status": "ready"} if opened.parent else {})
-            )
+        # A snapshot that has replaced the call meanwhile knows better: streams lose pieces.
+        if opened.text and (call is opened.item or not arguments_of(call)):
+            call["function"]["arguments"] = opened.text
+        if opened.parent and call_id not in self._drawn_calls:
+            self._draw_whole_call(call, opened.parent)
+        elif call_id in self.thread.call_blocks:
+            self._draw_arguments(call, **({"status": "ready"} if opened.parent else {}))
+
+    def _draw_arguments(self, call: Json, **data: str) -> None:
+        shown = _shown_arguments(call)
+        if call["id"] in self._drawn_calls:
+            self._drawn_calls[call["id"]] = shown["arguments"]
+        self.canvas.change(self.thread.call_blocks[call["id"]], **shown, **data)
+
+    def _draw_whole_call(self, call: Json, message: Json) -> None:
+        if not is_server_confirmation(call):
+            self._draw_call(call, message, _shown_arguments(call) | {"status": "ready"})
 
     def _draw_call(self, call: Json, message: Json, data: Json) -> None:
         data = {"name": call["function"]["name"], "call_id": call["id"]} | data
         block = self.canvas.add("tool_use", data, owner=message.get("subagentRunId"))
         self.thread.call_blocks[call["id"]] = block
         self._first_blocks.setdefault(message["id"], block)
-        self._drawn_calls.add(call["id"])
+        self._drawn_calls[call["id"]] = data.get("arguments")
 
     def _add_result(self, event: ag.ToolCallResultEvent) -> None:
         if event.tool_call_id in self._calls:
@@ -238,8 +264,12 @@ class Transcript:
         for call in message.get("toolCalls", ()):
             if call["id"] in self._drawn_calls:
                 self._first_blocks.setdefault(message["id"], self.thread.call_blocks[call["id"]])
+                # LangGraph streams no arguments that came in a call's first chunk.
+                is_stale = not exact.same(self._drawn_calls[call["id"]], _shown_arguments(call)["arguments"])
+                if is_stale and latest_call(self.thread.messages, call["id"])[0] is call:
+                    self._draw_arguments(call)
             else:
-                self._draw_call(call, message, _shown_arguments(call) | {"status": "ready"})
+                self._draw_whole_call(call, message)
 
 
 def _shown_arguments(call: Json) -> Json:

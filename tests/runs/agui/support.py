@@ -24,6 +24,7 @@ APPROVAL_SCHEMA = {
     },
     "required": ["approved"],
 }
+TOOLS = [{"type": "function", "function": {"name": "refund", "parameters": {"type": "object"}}}]
 
 
 def sse(*events):

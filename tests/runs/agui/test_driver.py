@@ -13,6 +13,7 @@ from tests.runs.agui.support import (
     FINISHED,
     REFUNDS,
     STARTED,
+    TOOLS,
     add_rule,
     approval,
     call,
@@ -99,11 +100,24 @@ def test_an_edit_is_sent_beside_the_models_own_call_and_gets_a_receipt(play, rem
 
 
 def test_an_edit_of_a_remote_call_becomes_a_preference_pair(admin, play, remote):
-    play(ASKS, REFUNDS)
+    play(ASKS, REFUNDS, system_prompt="Be fair.", tools=TOOLS)
     remote.decide("approve", arguments={"order": "A1", "amount": 40})
     [pair] = map(json.loads, b"".join(admin.api.get("/exports/dpo")).splitlines())
-    assert pair["prompt"] == [{"role": "user", "content": "A1"}]
+    assert pair["prompt"] == [{"role": "system", "content": "Be fair."}, {"role": "user", "content": "A1"}]
+    assert "refund" in str(pair["tools"])
     assert "40" in str(pair["chosen"][0]["tool_calls"]) and "100" in str(pair["rejected"][0]["tool_calls"])
+
+
+def test_each_turn_records_the_registered_prompt_and_the_whole_session(admin, play, remote, server):
+    first = play(DONE, sse(STARTED, *text("Again.", "again"), FINISHED))
+    assert (first.tools, first.model_calls.count()) == (None, 0)
+    admin.api.put("/agents/remote", {"url": server.url, "system_prompt": "Be fair.", "tools": TOOLS})
+    run = remote.follow_up("A2")
+    [recorded] = run.model_calls.all()
+    assert [each["content"] for each in recorded.messages_given()] == ["Be fair.", "A1", "Done.", "A2"]
+    assert (recorded.reply.body["content"], recorded.prompt.tools) == ("Again.", TOOLS)
+    assert "Be fair." not in str(server.posts) and server.posts[-1]["tools"] == []
+    assert admin.pages.get(run.get_absolute_url()).status_code == 200
 
 
 FORM = {"type": "object", "properties": {"region": {"enum": ["eu", "us"]}}, "required": ["region"]}
@@ -158,6 +172,29 @@ def test_the_older_form_is_answered_on_both_channels(play, remote, server):
     remote.decide("respond", value="false")
     assert server.posts[1]["resume"][0]["payload"] == "false"
     assert server.posts[1]["forwardedProps"] == {"command": {"resume": '"false"'}}
+
+
+def test_an_agent_inbox_list_is_answered_by_position_and_within_each_config(play, remote, server):
+    def item(total, **config):
+        return {"action_request": {"action": "send_invoice", "args": {"total": total}}, "config": config}
+
+    value = [item(1, allow_accept=True), item(2, allow_edit=True), item(3, allow_ignore=True)]
+    asked = {"type": "CUSTOM", "name": "on_interrupt", "value": json.dumps(value), "rawEvent": {"id": "i"}}
+    play(sse(STARTED, asked, FINISHED), DONE)
+    first, second, third = remote.pending
+    assert (first.tool_name, first.editable, third.decisions) == ("send_invoice", False, ["deny"])
+    remote.answer(first, "approve")
+    remote.answer(second, "approve", arguments={"total": 5})
+    remote.answer(third, "deny")
+    edit = {"type": "edit", "args": {"action": "send_invoice", "args": {"total": 5}}}
+    assert server.posts[1]["resume"][0]["payload"] == [{"type": "accept"}, edit, {"type": "ignore"}]
+
+
+def test_a_fault_in_reading_events_is_logged_and_nothing_is_sent_again(play, server, monkeypatch, caplog):
+    monkeypatch.setattr("runs.agui.remote.wire._tidy", lambda wire: wire["no such key"])
+    run = play(DONE)
+    assert (run.state, len(server.posts)) == ("failed", 1)
+    assert "KeyError" in run.error and "Traceback" in caplog.text
 
 
 def test_an_agent_that_takes_no_refusal_is_sent_nothing(play, remote, server):

@@ -6,6 +6,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.runs.agui.support import add_rule
 from tests.support.environments import python_with, quiet_environment
 from tests.support.model import Turn
 from tests.support.processes import ROOT, Process, free_port, is_listening
@@ -21,7 +22,7 @@ PACKAGES = [
     "uvicorn",
 ]
 MIDDLEWARE = ["batched", "batched-older", "per-call", "per-call-older"]
-EDITING = ["pydantic-ai", *MIDDLEWARE, "checked", "checked-older"]
+EDITING = ["pydantic-ai", *MIDDLEWARE, "checked", "checked-older", "inbox", "inbox-older"]
 ALL = [*EDITING, "truthy", "truthy-older"]
 
 
@@ -139,6 +140,65 @@ def test_parallel_interrupts_without_ids_fail_and_name_the_remedy(connect, effec
     run = connect("truthy-no-ids").start("A1 A2")
     assert (run.state, effects()) == ("failed", [])
     assert "emit_interrupt_outcome=True" in run.error
+
+
+@pytest.mark.parametrize("path", ["tool-node", "tool-node-older", "tool-node-text", "tool-node-inbox"])
+@pytest.mark.parametrize("decision", ["approve", "deny", "expire"])
+def test_an_answer_in_a_tool_node_never_reaches_a_call_that_was_not_shown(path, decision, connect, effects):
+    remote = connect(path)
+    remote.start("A1 A2")
+    [request] = remote.pending
+    assert [call["arguments"]["order"] for call in request.data["calls"]] == ["A1", "A2"]
+    assert not request.editable and request.message.role == "assistant"
+    assert remote.decide(decision).state == "completed", remote.run.error
+    assert remote.run.requests.count() == 1
+    approved = decision == "approve"
+    assert {order for order, _ in effects()} == ({"A1", "A2"} if approved else set())
+    status = {"approve": "success", "deny": "denied", "expire": "skipped"}[decision]
+    assert [each["status"] for each in remote.blocks("tool_use")] == [status] * 2
+    assert ("refunded 100 on A2" in (fresh(request).result or "")) == approved
+
+
+@pytest.mark.parametrize("denied", ["A1", "A2"])
+def test_a_rule_that_denies_one_call_of_a_tool_node_stops_them_all(denied, admin, connect, effects):
+    add_rule(admin, effect="allow")
+    add_rule(admin, effect="deny", when=[{"path": "order", "op": "eq", "value": denied}])
+    run = connect("tool-node").start("A1 A2")
+    assert (run.state, run.requests.get().outcome, effects()) == ("completed", "denied", [])
+
+
+@pytest.mark.parametrize("path", ["own-tasks", "per-call", "batched"])
+def test_calls_with_tasks_of_their_own_are_still_decided_one_by_one(path, connect, effects):
+    remote = connect(path)
+    remote.start("A1 A2 A3?")
+    asked = {request.arguments["order"]: request for request in remote.pending}
+    remote.answer(asked.pop("A1"), "deny")
+    assert remote.answer(asked.pop("A2"), "approve").state == "completed", remote.run.error
+    assert (effects(), asked) == ([["A2", 100]], {})
+
+
+def test_arguments_that_came_in_one_chunk_are_shown(admin, connect):
+    remote = connect("per-call")
+    remote.start("A1? A2")
+    assert remote.blocks("tool_use")[0]["arguments"] == {"order": "A1?", "amount": 100}
+    assert b"lookup(order=" in admin.pages.get(remote.pending[0].get_absolute_url()).content
+
+
+@pytest.mark.parametrize("path", ["batched", "per-call"])
+def test_an_argument_that_the_adapter_drops_from_its_interrupt_is_still_shown(path, connect):
+    [request] = connect(path).start("A1!").requests.all()
+    assert request.arguments == {"order": "A1!", "amount": 100, "config": {"force": True}}
+
+
+def test_an_agent_inbox_graph_is_answered_within_its_config(connect, effects):
+    remote = connect("inbox-strict")
+    remote.start()
+    [request] = remote.pending
+    assert (request.hitl_type, request.data["message"]) == ("permission", "Send this refund?")
+    assert (request.decisions, request.editable) == (["approve", "deny", "respond"], False)
+    assert remote.decide("deny", reason="No.").output == "The call was refused and did not run. No."
+    remote.follow_up("A2")
+    assert (remote.decide("respond", value="Done by hand.").output, effects()) == ("Done by hand.", [])
 
 
 def test_the_example_in_the_docs_works(remote, model, tmp_path):

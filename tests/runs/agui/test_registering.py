@@ -1,9 +1,11 @@
+import json
+
 import pytest
 
 from runs.models import AuditEntry
 from runs.models.remote import RemoteAgent
 from runs.sealing import unseal
-from tests.runs.agui.support import ASKS
+from tests.runs.agui.support import ASKS, TOOLS
 from tests.support.forms import confirmed
 
 URL = "http://127.0.0.1:9/agent"  # Registered only: nothing here starts a run of it.
@@ -57,6 +59,9 @@ def test_only_the_projects_admins_manage_agents(admin, reviewer, agent, outsider
         {"headers": {"Content-Length": "1"}},
         {"timeout": 0},
         {"unknown": 1},
+        {"tools": None, "system_prompt": "Be brief."},
+        {"tools": [{"name": "refund"}]},
+        {"tools": [{"function": {"name": 1}}]},
     ],
 )
 def test_bad_input_names_its_field(bad, admin):
@@ -93,3 +98,20 @@ def test_the_page_registers_changes_and_removes(admin):
     assert (agent.dialect, agent.timeout, unseal(agent.sealed_headers)) == ("langgraph", 5, {"X-Key": "a:b"})
     confirmed(admin.pages, page, {"remove": ""})
     assert not RemoteAgent.objects.exists()
+
+
+def test_the_prompt_and_tools_stay_until_they_are_replaced(admin):
+    admin.api.post("/agents", BODY | {"system_prompt": "Be brief.", "tools": TOOLS})
+    kept = admin.api.put("/agents/billing", {"url": URL}).json()
+    assert (kept["system_prompt"], kept["tools"]) == ("Be brief.", TOOLS)
+    assert admin.api.put("/agents/billing", {"url": URL, "tools": None}).json()["tools"] is None
+
+    page = f"/settings/agents/{RemoteAgent.objects.get().pk}/"
+    form = {"url": URL, "system_prompt": "One.\r\n<Two>."}
+    refused = admin.pages.post(page, form | {"tools": "[{"})
+    assert refused.status_code == 422 and b"not valid JSON" in refused.content
+    assert b"&lt;Two&gt;." in refused.content
+    admin.pages.post(page, form | {"tools": json.dumps(TOOLS)})
+    agent = RemoteAgent.objects.get()
+    assert (agent.system_prompt, agent.tools) == ("One.\n<Two>.", TOOLS)
+    assert b"&quot;refund&quot;" in admin.pages.get(page).content

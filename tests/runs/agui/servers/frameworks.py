@@ -1,11 +1,13 @@
 """Real LangGraph and pydantic-ai agents behind their own AG-UI adapters. Only the models' words are scripted.
 
 It runs in an environment of its own: `python frameworks.py PORT`.
-A user message lists orders; the model asks to refund 100 on each. `GET /effects` says which refunds ran.
+A user message lists orders; the model asks to refund 100 on each, and looks up those that end in `?`.
+`GET /effects` says which refunds ran.
 """
 
 import json
 import sys
+import time
 from datetime import UTC, datetime, timedelta
 
 import uvicorn
@@ -16,8 +18,10 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Send, interrupt
 from pydantic_ai import Agent, DeferredToolRequests
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
@@ -33,14 +37,23 @@ def refund(order: str, amount: int) -> str:
     return f"refunded {amount} on {order}"
 
 
+def lookup(order: str, amount: int) -> str:
+    """Look an order up."""
+    return "found"
+
+
 @app.get("/effects")
 def take_effects():
     taken, effects[:] = sorted(effects), []
     return taken
 
 
+def arguments_for(order):
+    return {"order": order, "amount": 100} | ({"config": {"force": True}} if order.endswith("!") else {})
+
+
 def calls_for(text):
-    return [(f"call_{order}", json.dumps({"order": order, "amount": 100})) for order in text.split()]
+    return [(f"call_{order}", json.dumps(arguments_for(order))) for order in text.split()]
 
 
 class ScriptedChat(BaseChatModel):
@@ -56,7 +69,10 @@ class ScriptedChat(BaseChatModel):
             yield ChatGenerationChunk(message=AIMessageChunk("Done."))
             return
         for index, (call_id, arguments) in enumerate(calls_for(messages[-1].content)):
-            for piece in ({"name": "refund", "id": call_id, "args": ""}, {"args": arguments}):
+            pieces = [{"name": "refund", "id": call_id, "args": ""}, {"args": arguments}]
+            if call_id.endswith("?"):  # Some providers send a call whole.
+                pieces = [{"name": "lookup", "id": call_id, "args": arguments}]
+            for piece in pieces:
                 chunk = AIMessageChunk("", tool_call_chunks=[piece | {"index": index}])
                 yield ChatGenerationChunk(message=chunk)
 
@@ -67,7 +83,9 @@ class ScriptedChat(BaseChatModel):
 
 def with_middleware(mode, allowed=True):
     middleware = HumanInTheLoopMiddleware({"refund": allowed}, interrupt_mode=mode)
-    return create_agent(ScriptedChat(), [refund], middleware=[middleware], checkpointer=InMemorySaver())
+    return create_agent(
+        ScriptedChat(), [refund, lookup], middleware=[middleware], checkpointer=InMemorySaver()
+    )
 
 
 def with_nodes(node):
@@ -100,7 +118,65 @@ def checked(order):
     return {"messages": [AIMessage("Done.")]}
 
 
+def inbox_request(order, **switches):
+    config = dict.fromkeys(["allow_accept", "allow_edit", "allow_respond", "allow_ignore"], True) | switches
+    action = {"action": "refund", "args": {"order": order, "amount": 100}}
+    request = {"action_request": action, "config": config, "description": "Send this refund?"}
+    return request | config if switches else request
+
+
+def agent_inbox(order, **switches):
+    [response] = interrupt([inbox_request(order, **switches)])
+    if response["type"] == "accept":
+        return {"messages": [AIMessage(refund(order, 100))]}
+    if response["type"] == "edit":
+        return {"messages": [AIMessage(refund(**response["args"]["args"]))]}
+    return {"messages": [AIMessage(response["args"] if response["type"] == "response" else "Ignored.")]}
+
+
+def how_many(order):
+    return {"messages": [AIMessage(refund(order, 2 * interrupt("How many items?")))]}
+
+
+def asking_tool(approves):
+    """A tool that interrupts from inside. The calls of a turn take turns at being the first to ask."""
+    attempts = {}
+
+    def gated(order: str, amount: int) -> str:
+        attempts[order] = attempts.get(order, 0) + 1
+        time.sleep(0.1 * ((attempts[order] + int(order[1:])) % 2))
+        return refund(order, amount) if approves(order) else "kept"
+
+    return StructuredTool.from_function(gated, name="refund", description="Refund.")
+
+
+def with_tool_node(approves):
+    """All the calls of a turn in one task, as most hand-built graphs run them."""
+    graph = StateGraph(MessagesState)
+    graph.add_node("model", lambda state: {"messages": [ScriptedChat().invoke(state["messages"])]})
+    graph.add_node("tools", ToolNode([asking_tool(approves), lookup]))
+    graph.add_edge(START, "model").add_edge("model", "tools")
+    return graph.compile(checkpointer=InMemorySaver())
+
+
+def asks_plainly(order):
+    return interrupt(question(order))
+
+
 GRAPHS = {
+    "inbox": lambda: with_nodes(agent_inbox),
+    "inbox-strict": lambda: with_nodes(
+        lambda order: agent_inbox(order, allow_edit=False, allow_ignore=False)
+    ),
+    "how-many": lambda: with_nodes(how_many),
+    "tool-node": lambda: with_tool_node(asks_plainly),
+    "tool-node-text": lambda: with_tool_node(lambda order: interrupt(f"Refund {order}?")),
+    "tool-node-inbox": lambda: with_tool_node(
+        lambda order: interrupt([inbox_request(order)])[0]["type"] == "accept"
+    ),
+    "own-tasks": lambda: create_agent(
+        ScriptedChat(), [asking_tool(asks_plainly), lookup], checkpointer=InMemorySaver()
+    ),
     "batched": lambda: with_middleware("batched"),
     "per-call": lambda: with_middleware("per_call"),
     "batched-no-edit": lambda: with_middleware("batched", {"allowed_decisions": ["approve", "reject"]}),
