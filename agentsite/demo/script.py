@@ -143,11 +143,13 @@ def _reporting(task: str) -> Scene:
     ]
     why = "The two figures can be gathered side by side, and then written up."
     result = yield _call(why, "propose_plan", summary="the weekly report", tasks=tasks)
-    if "## " not in result:
+    if not (first := re.search("^## ", result, re.MULTILINE)):
         return _not_done("My script has only that plan, so I have started nothing.", result)
-    return Turn(
-        "The team has finished. Its results:\n\n" + re.sub(r"^## (.*)", r"**\1**", result, flags=re.MULTILINE)
+    changed = (
+        " It followed the reviewer’s version of the plan." if "reviewer changed the plan" in result else ""
     )
+    summary = re.sub(r"^## (.*)", r"**\1**", result[first.start() :], flags=re.MULTILINE)
+    return Turn(f"The team has finished.{changed} Its results:\n\n{summary}")
 
 
 def _stranger(task: str) -> Scene:

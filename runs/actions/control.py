@@ -1,6 +1,7 @@
 """What people do to a run under way. Each covers the run's descendants too."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
@@ -48,18 +49,31 @@ def steer(invocation: Invocation, text: str, *, by: Caller, agent: str | None = 
     if not targets:
         known = ", ".join(sorted({run.agent for run in tree}))
         raise Invalid(f"no agent named '{agent}' is at work in this run; these are: {known}", field="agent")
-    queued = []
-    for run in targets:
-        guidance = Guidance.objects.create(
-            invocation=run, text=text.strip(), author=by.name, is_from_token=bool(by.token_name)
-        )
-        data: Json = {"content": guidance.text, "by": by.name, "status": "queued"}
-        if guidance.is_from_token:
-            data["is_from_token"] = True
-        emit(run, [BlockEvent(guidance.block_id, data=data, kind="guidance")])
-        queued.append(guidance)
+    fields = {"text": text.strip(), "author": by.name, "is_from_token": bool(by.token_name)}
+    lasting = {"sent_to": invocation, "audience": agent} if agent else {}
+    queued = [_queue_guidance(targets[0], **fields, **lasting)]
+    queued += [_queue_guidance(run, **fields) for run in targets[1:]]
     audit("run.steered", invocation.agent, by=by, run=invocation.id, text=text, agent=agent)
     return queued
+
+
+def inherit_guidance(child: Invocation) -> None:
+    """Give a new sub-agent what was sent to all agents, or to its name, before it started."""
+    ancestors, run = [], child
+    while run.parent:
+        ancestors.append(run := run.parent)
+    meant = Guidance.objects.filter(sent_to__in=ancestors, audience__in=(EVERY_AGENT, child.agent))
+    for fields in meant.order_by("pk").values("text", "author", "is_from_token"):
+        _queue_guidance(child, **fields)
+
+
+def _queue_guidance(run: Invocation, **fields: Any) -> Guidance:
+    guidance = Guidance.objects.create(invocation=run, **fields)
+    data: Json = {"content": guidance.text, "by": guidance.author, "status": "queued"}
+    if guidance.is_from_token:
+        data["is_from_token"] = True
+    emit(run, [BlockEvent(guidance.block_id, data=data, kind="guidance")])
+    return guidance
 
 
 def deliver_guidance(

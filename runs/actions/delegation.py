@@ -6,6 +6,7 @@ Each function takes the parent locked. A parent that has started children suspen
 import uuid
 from typing import Any
 
+from runs.actions.control import inherit_guidance
 from runs.actions.invocations import title_of
 from runs.actions.messages import append_messages
 from runs.actions.outbox import show
@@ -47,6 +48,7 @@ def start_child(
     append_messages(child, [{"role": "user", "content": task}])
     data = {"agent": agent, "name": agent, "task": task, "invocation_id": str(child.id), "status": "running"}
     show(parent, BlockEvent(child.parent_block_id, data=data | block, kind="sub_agent", parent_id=under))
+    inherit_guidance(child)
     enqueue(child)
     return child
 

@@ -15,8 +15,12 @@ class ReplyBlocks:
         self._texts: dict[str, str] = {}
         self.calls: dict[int, str] = {}
         self.first = ""
+        self._is_thinking = False
 
     def add(self, piece: Piece) -> None:
+        if piece.kind in ("text", "call") and self._is_thinking:
+            self._outbox.add(BlockEvent(self._texts["thinking"], "patch", {"status": "success"}))
+        self._is_thinking = piece.kind == "thinking"
         if piece.kind in ("text", "thinking"):
             if piece.kind not in self._texts:
                 self._texts[piece.kind] = self._open(piece.kind, content="", status="streaming")

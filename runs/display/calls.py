@@ -118,7 +118,8 @@ def describe_request(request: HitlRequest, owner: Item | None) -> Json:
     is_told = owner is not None and (
         owner.kind == "hitl" or (owner.kind == "tool_use" and request.hitl_type == "permission")
     )
-    has_call = request.tool_name and request.arguments is not None and not is_told
+    is_shown = owner is not None and owner.kind == "tool_use" and owner.data.get("name") == request.tool_name
+    has_call = request.tool_name and request.arguments is not None and not (is_told or is_shown)
     value = mask(request.value, request.schema) if request.arguments is None else request.value
     words = {"pending": "Waiting for a decision", "edited": "Edited and approved"}
     before = mask(request.original_arguments, request.schema) if request.edited else None

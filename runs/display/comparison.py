@@ -1,10 +1,16 @@
 """Two conversations, lined up."""
 
+import json
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import takewhile, zip_longest
 
 from runs.display.conversation import Said
+from runs.forms import show_arguments
+from runs.protocol import exact
+from runs.protocol.exact import Json
+
+SHORT_CHARACTERS = 400
 
 
 @dataclass(frozen=True)
@@ -15,6 +21,26 @@ class Row:
     @property
     def is_same(self) -> bool:
         return self.left == self.right
+
+    @property
+    def differences(self) -> str:
+        """The changes marked, where the two sides are too long to compare by eye."""
+        if not (self.left and self.right) or self.is_same or self.left.role != self.right.role:
+            return ""
+        before, after = _as_fields(self.left), _as_fields(self.right)
+        changed = [key for key in before if key in after and not exact.same(before[key], after[key])]
+        if not changed or len(exact.dumps([before, after])) < SHORT_CHARACTERS:
+            return ""
+        return show_arguments(
+            {key: after[key] for key in changed}, None, {key: before[key] for key in changed}
+        )
+
+
+def _as_fields(said: Said) -> Json:
+    calls = {
+        f"call {number}: {name}": json.loads(written) for number, (name, written) in enumerate(said.calls, 1)
+    }
+    return {"text": said.text} | calls
 
 
 def line_up(left: list[Said], right: list[Said]) -> tuple[list[Said], list[Row]]:

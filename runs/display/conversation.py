@@ -1,5 +1,6 @@
 """A run as a list of things said, for the views that read messages rather than blocks."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,7 @@ from runs.models import Driver, Invocation, Message
 from runs.models.blocks import with_data
 from runs.protocol import exact
 from runs.protocol.exact import Json
+from runs.templatetags.text import pretty
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,22 @@ class Said:
     calls: tuple[tuple[str, str], ...] = ()  # Each tool's name, and its arguments as JSON.
     thinking: str = field(default="", compare=False)
     url: str = field(default="", compare=False)
-    summaries: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def summaries(self) -> list[str]:
+        return [summarize_call(name, json.loads(arguments), width=2000) for name, arguments in self.calls]
+
+    @property
+    def shown_calls(self) -> list[Json]:
+        """Each call on one line and, if that may leave something out, its arguments in full."""
+        shown = []
+        for (_, written), summary in zip(self.calls, self.summaries, strict=True):
+            arguments = json.loads(written)
+            is_cut = "…" in summary or (
+                isinstance(arguments, dict) and any(len(key) > 40 for key in arguments)
+            )
+            shown.append({"summary": summary, "arguments": pretty(arguments) if is_cut else ""})
+        return shown
 
 
 def said_in(body: Json, url: str = "") -> Said:
@@ -36,8 +53,7 @@ def said_in(body: Json, url: str = "") -> Said:
 
 def _said(role: str, text: str, calls: list[tuple[str, Any]], thinking: str, url: str) -> Said:
     exactly = tuple((name, exact.dumps(arguments)) for name, arguments in calls)
-    summaries = tuple(summarize_call(name, arguments, width=2000) for name, arguments in calls)
-    return Said(role, text, exactly, thinking, url, summaries)
+    return Said(role, text, exactly, thinking, url)
 
 
 def exchanges_of(run: Invocation) -> list[Exchange]:

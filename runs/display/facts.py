@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 from typing import Any
 
+from runs.display.finding import last_failed_call
 from runs.display.scene import Scene
 from runs.display.timeline import Span, chart, segments
 from runs.display.values import number, rows_of, seconds_of
@@ -38,6 +39,7 @@ def read_facts(scene: Scene) -> Json:
         "forks": run.forks.order_by("-created_at").values_list("id", "created_at")[:5],
         "agents": len(scene.runs),
         "steps": len(calls),
+        "failed_call": last_failed_call(scene.runs),
         "usage": totals,
         "seconds": seconds,
         "working": seconds["model"] + seconds["tools"],

@@ -1,5 +1,6 @@
 """Which window a link opens, and what in it to point at."""
 
+from collections.abc import Iterable
 from uuid import UUID
 
 from django.db.models import Q, TextField
@@ -7,7 +8,7 @@ from django.db.models.functions import Cast
 
 from runs.display.items import Item, arrange
 from runs.display.scene import Key, Scene, key_of, last_window
-from runs.models import Block, HitlRequest
+from runs.models import Block, HitlRequest, ModelCall
 
 _CANDIDATES = 200
 
@@ -50,6 +51,11 @@ def next_error(scene: Scene, later: list[int]) -> Key | None:
         if block.kind == "error" or data.get("is_error") or data.get("status") in ("failed", "error"):
             return key_of(block)
     return None
+
+
+def last_failed_call(run_ids: Iterable[UUID]) -> ModelCall | None:
+    failed = ModelCall.objects.filter(invocation_id__in=run_ids).exclude(error="")
+    return failed.only("invocation_id", "step").order_by("pk").last()
 
 
 def next_request(scene: Scene, later: list[int]) -> UUID | None:

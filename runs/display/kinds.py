@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from runs.display.calls import describe_call
 from runs.display.items import Item
-from runs.display.status import item_mark, mark_of
+from runs.display.status import item_mark, mark_of, task_mark
 from runs.display.values import (
     clip,
     content_of,
@@ -89,7 +89,7 @@ def _plan(item: Item) -> Json:
             "note": clip(first_of(entry, "error", "note"), 300),
             "agent": one_line(entry.get("agent"), 60),
             "after": [clip(titles.get(text_of(id), id), 40) for id in _list(entry.get("depends_on"))[:12]],
-            "mark": mark_of(entry.get("status") or "pending"),
+            "mark": task_mark(item, entry.get("status")),
         }
         for entry in entries[:PLAN_ITEMS]
     ]

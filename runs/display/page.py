@@ -4,8 +4,10 @@ import time
 from collections.abc import Iterator
 
 from django.template.loader import render_to_string
+from django.utils.functional import SimpleLazyObject
 
 from runs.display.facts import read_facts
+from runs.display.finding import last_failed_call
 from runs.display.parts import Part
 from runs.display.passing import Passing
 from runs.display.scene import WINDOW, Cursor, Scene, last_window
@@ -42,7 +44,7 @@ class Page:
 
     def _frame(self) -> Iterator[Part]:
         scene, run = self.scene, self.scene.run
-        state = (run.state, run.pause_requested)
+        state = (run.shown_state, run.pause_requested)
         is_silent = not scene.is_replay and run.is_silent
         yield self._region("title", (state, is_silent), is_silent=is_silent)
         yield self._region("earlier", scene.start and scene.total, **self._window())
@@ -67,7 +69,8 @@ class Page:
 
     def _region(self, name: str, stamp: object, **context: object) -> Part:
         def draw() -> tuple[str, str]:
-            return f"run-{name}", render_to_string(
+            is_failure = name == "ending" and self.scene.run.state == State.FAILED
+            return f"run-{name}{' run-step run-fault' if is_failure else ''}", render_to_string(
                 f"runs/regions/{name}.html", {"run": self.scene.run, **context}
             )
 
@@ -113,7 +116,17 @@ class Page:
         error = run.error.get("message", run.error) if isinstance(run.error, dict) else run.error
         return self._region(
             "ending",
-            (run.state, run.pause_requested, is_silent, is_bare, output is None, run.attempt),
+            (
+                run.state,
+                run.pause_requested,
+                is_silent,
+                is_bare,
+                output is None,
+                run.attempt,
+                self.scene.next_run_id,
+            ),
+            next_run_id=self.scene.next_run_id,
+            failed_call=SimpleLazyObject(lambda: last_failed_call([run.id])),
             output=clip(output, ENDS_CHARACTERS) if isinstance(output, str) else "",
             output_rows=[] if isinstance(output, str) else rows_of(output, 40),
             error=clip(error, ENDS_CHARACTERS),

@@ -9,6 +9,7 @@ from django.db.models import Q
 from runs.display.spoken import blocks_of_messages
 from runs.models import Block, Event, HitlRequest, Invocation, ModelCall, Status
 from runs.models.blocks import with_data
+from runs.models.invocations import WORKING
 from runs.protocol.errors import NotFound
 from runs.protocol.merge import fold
 
@@ -45,6 +46,7 @@ class Scene:
         self.requests: list[HitlRequest] = []
         self.steps: dict[Key, ModelCall] = {}
         self.waiting: list[HitlRequest] = []
+        self.next_run_id: UUID | None = None
         self._spoken: tuple[int, list[Block]] = (0, [])
 
     @property
@@ -71,8 +73,16 @@ class Scene:
             raise NotFound("The run has been deleted.")
         for run in self.runs.values():
             run.seq, _, run.active_at = mine[run.id]
+        self._note_working_members()
         self.run = self.runs[self.run.id]
         self.cursor = {run.id: (run.seq, run.version) for run in self.runs.values()}
+
+    def _note_working_members(self) -> None:
+        working = set()
+        for run in reversed(self.runs.values()):  # A child is younger than its parent.
+            run.has_working_members = run.id in working
+            if run.has_working_members or run.state in WORKING:
+                working.add(run.parent_id)
 
     def read_order(self) -> list[int]:
         """Every block's `pk`. A tree is written under its root's lock, so that is their order in time."""
@@ -99,6 +109,11 @@ class Scene:
         outside = sorted((block for block in blocks.values() if block.pk not in window), key=lambda b: b.pk)
         self.blocks = {key_of(block): block for block in outside + inside}
         self._read_requests(inside, order[self.stop : self.stop + 1])
+        if self.run.has_ended and not (self.run.parent_id or self.is_replay):
+            later = Invocation.objects.filter(
+                session_id=self.run.session_id, parent=None, created_at__gt=self.run.created_at
+            )
+            self.next_run_id = later.order_by("created_at").values_list("id", flat=True).first()
         calls = ModelCall.objects.filter(
             invocation_id__in=self.runs, reply__block_id__in={block.block_id for block in inside}
         )

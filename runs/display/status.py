@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from runs.display.items import Item
 from runs.display.values import one_line
-from runs.models import Driver, HitlRequest
+from runs.models import Driver, HitlRequest, State
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,21 @@ def request_mark(request: HitlRequest) -> Mark:
     return mark_of("waiting" if request.is_pending else request.outcome)
 
 
+def task_mark(plan: Item, status: object) -> Mark:
+    """Nobody updates a plan's tasks once it has been stopped."""
+    mark = mark_of(status or "pending")
+    if not (plan.run.has_ended or plan.data.get("status") in ("aborted", "failed")):
+        return mark
+    if mark.sign == "○":
+        return Mark("–", "idle", "not started")
+    is_open = mark.tone == "busy" or mark.word == "waiting"
+    return mark_of("aborted" if plan.run.state == State.ABORTED else "unfinished") if is_open else mark
+
+
 def item_mark(item: Item) -> Mark:
     """What really became of it. A sender may call a denied or skipped tool a success."""
     if item.child_run:
-        return mark_of(item.child_run.state)
+        return mark_of(item.child_run.shown_state)
     mark = mark_of(item.data.get("status"))
     if any(request.is_pending for request in item.requests):
         return mark_of("waiting")

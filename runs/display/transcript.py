@@ -70,7 +70,7 @@ class Transcript:
         data = (item.block.last_seq, self.passing.changes.get(key_of(item.block)), room)
         result = item.result and (item.result.block_id, item.result.last_seq)
         requests = [request.version for request in item.requests]
-        child = item.child_run and item.child_run.version
+        child = item.child_run and (item.child_run.version, item.child_run.shown_state)
         return data, (item.block.pk, result, requests, child, item.step, item.run.has_ended, inside, depth)
 
     def _item(self, item: Item, inside: str, depth: int, stamp: Stamp) -> Iterator[Part]:

@@ -1,4 +1,5 @@
 import uuid
+from collections.abc import Sequence
 
 from django.contrib.auth.models import User
 from django.db import models
@@ -29,6 +30,7 @@ class State(models.TextChoices):
 
 
 ENDED = (State.COMPLETED, State.FAILED, State.ABORTED)
+WORKING = (State.QUEUED, State.RUNNING)
 UNFINISHED = (State.QUEUED, State.RUNNING, State.SUSPENDED, State.PAUSED)
 
 
@@ -110,6 +112,8 @@ class Invocation(SavedDirectly, Masked):
     )
     ended_at = models.DateTimeField(null=True, blank=True)
 
+    has_working_members = False  # Set by `note_working_members`, for pages.
+
     class Meta:
         indexes = [
             models.Index(fields=["project", "-created_at", "-id"]),
@@ -151,12 +155,36 @@ class Invocation(SavedDirectly, Masked):
         return self.state in ENDED
 
     @property
+    def shown_state(self) -> State:
+        """A run that waits for its sub-agents is stored as suspended, but to a reader it is running."""
+        is_delegating = self.state == State.SUSPENDED and self.has_working_members
+        return State.RUNNING if is_delegating else State(self.state)
+
+    @property
     def is_silent(self) -> bool:
         return self.state == State.RUNNING and self.silent_since is not None
 
     @property
     def runs_in_worker(self) -> bool:
         return self.driver in (Driver.HOSTED, Driver.AGUI)
+
+
+def with_working_members(project_id: int) -> set[uuid.UUID]:
+    """The runs that have a queued or running sub-agent, at any depth."""
+    found: set[uuid.UUID] = set()
+    level = Invocation.objects.filter(project_id=project_id, state__in=WORKING)
+    while parents := {parent for parent in level.values_list("parent_id", flat=True) if parent} - found:
+        found |= parents
+        level = Invocation.objects.filter(pk__in=parents)
+    return found
+
+
+def note_working_members(runs: Sequence[Invocation]) -> None:
+    """Call it before showing the `shown_state` of runs of one project."""
+    if suspended := [run for run in runs if run.state == State.SUSPENDED]:
+        working = with_working_members(suspended[0].project_id)
+        for run in suspended:
+            run.has_working_members = run.pk in working
 
 
 @masks(text=ANY)
@@ -169,6 +197,9 @@ class Guidance(Masked):
     is_from_token = models.BooleanField(default=False, help_text="If so, `author` names an agent token.")
     created_at = models.DateTimeField(default=timezone.now)
     delivered_at = models.DateTimeField(null=True, blank=True)
+    # Set on one of a message's copies, from which sub-agents that start later get theirs.
+    sent_to = models.ForeignKey(Invocation, models.SET_NULL, null=True, blank=True, related_name="+")
+    audience = Name(help_text="The name of the agents under `sent_to` that are meant, or * for all.")
 
     class Meta:
         verbose_name_plural = "guidance"

@@ -79,6 +79,9 @@ class ModelCall(Masked):
     def __str__(self) -> str:
         return f"step {self.step} of {self.invocation_id}"
 
+    def get_absolute_url(self) -> str:
+        return f"/runs/{self.invocation_id}/steps/{self.pk}/"
+
     def messages_given(self) -> list[Json]:
         given = [{"role": "system", "content": self.prompt.system}] if self.prompt.system else []
         for item in self.context:

@@ -1,5 +1,6 @@
 """The run list's filters, as they stand in its URL."""
 
+import re
 from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, time
 from typing import Any
@@ -10,6 +11,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from runs.actions.indexing import catch_up, facet_value
 from runs.models import Caller, Driver, HitlRequest, Invocation, Project, State, Status
 from runs.models.fulltext import Term, matching, parse_terms
+from runs.models.invocations import with_working_members
 from runs.models.search import Facet, Passage
 from runs.protocol.errors import Invalid
 
@@ -30,6 +32,12 @@ NAMES = (
 MOST_TERMS = 12
 FEW_ROWS = 2_000
 
+_LINK = re.compile(
+    r"\S*?/(?:runs|sessions|inbox)/([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\S*", re.IGNORECASE
+)
+_SHORT_ID = re.compile(
+    r"(?:\S+ )?([0-9a-f]{8}(?:-?[0-9a-f]){0,24})", re.IGNORECASE
+)  # Also after its agent's name.
 _ANSWERED = Q(status=Status.ANSWERED)
 DECISIONS = {
     "pending": Q(status=Status.PENDING),
@@ -74,6 +82,8 @@ def chosen_filters(params: Mapping[str, Any]) -> dict[str, list[str]]:
 
 
 def search_terms(query: str) -> list[Term]:
+    if _LINK.fullmatch(query):
+        return []
     terms = parse_terms(query)
     if len(terms) > MOST_TERMS:
         raise Invalid(f"search for at most {MOST_TERMS} words, or put a sentence in quotes", field="q")
@@ -89,9 +99,13 @@ def holding_words(query: str) -> Q:
 def _condition(project: Project, name: str, value: str, by: Caller | None) -> Any:
     match name:
         case "q":
-            return holding_words(value) | (Q(pk=run_id) if (run_id := _uuid(value)) else Q())
+            return holding_words(value) | _with_id(value)
         case "state":
-            return Q(state=_one_of(name, "suspended" if value == "waiting" else value, State.values))
+            state = _one_of(name, "suspended" if value == "waiting" else value, State.values)
+            if state not in (State.RUNNING, State.SUSPENDED):
+                return Q(state=state)
+            delegating = Q(state=State.SUSPENDED, pk__in=with_working_members(project.pk))
+            return Q(state=state) | delegating if state == State.RUNNING else Q(state=state) & ~delegating
         case "driver":
             return Q(driver=_one_of(name, value, Driver.values))
         case "agent":
@@ -121,6 +135,19 @@ def _condition(project: Project, name: str, value: str, by: Caller | None) -> An
             return Q(created_at__gte=_moment(name, value, time.min))
         case _:
             return Q(created_at__lte=_moment(name, value, time.max))
+
+
+def _with_id(query: str) -> Q:
+    """The run, session or request whose id or link this is. Pages print an id's first eight digits."""
+    found = _LINK.fullmatch(query) or _SHORT_ID.fullmatch(query)
+    if not found:
+        return Q(pk__in=[])
+    digits = found[1].replace("-", "")
+    ids = (UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f")))
+    asking = HitlRequest.objects.filter(pk__range=ids).values("invocation")
+    return Q(
+        pk__in=Invocation.objects.filter(Q(pk__range=ids) | Q(session__pk__range=ids) | Q(pk__in=asking))
+    )
 
 
 def _having(rows: QuerySet[Any], **scope: Project) -> Q:

@@ -48,6 +48,8 @@ def find_hits(runs: Sequence[Invocation], terms: Sequence[Term]) -> dict[UUID, l
 
 def _url(passage: Passage) -> str:
     kind, _, name = passage.key.partition(" ")
+    if kind in ("output", "error"):
+        return f"/runs/{passage.invocation_id}/?ending"
     step = {"block": passage.block_id} if passage.block_id else {"request": name} if kind == "request" else {}
     return f"/runs/{passage.invocation_id}/{'?' * bool(step)}{urlencode(step)}"
 

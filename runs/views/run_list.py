@@ -13,6 +13,7 @@ from django_htmx.http import HttpResponseClientRedirect, push_url
 from runs.api.base import Paging, paginate
 from runs.models import Driver, HitlRequest, Invocation, Project, State
 from runs.models.access import ANSWERERS, PEOPLE
+from runs.models.invocations import note_working_members
 from runs.models.search import Facet
 from runs.protocol.errors import Invalid
 from runs.protocol.exact import Json, storable
@@ -55,6 +56,7 @@ def run_list(request: PageRequest) -> HttpResponse:
 
 
 def _rows(runs: list[Invocation], chosen: dict[str, list[str]]) -> list[Json]:
+    note_working_members(runs)
     hits = find_hits(runs, filters.search_terms(chosen.get("q", [""])[0]))
     outcomes: dict[UUID, Counter[str]] = defaultdict(Counter)
     asked = HitlRequest.objects.filter(invocation__in=runs).values(

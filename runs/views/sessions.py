@@ -15,6 +15,7 @@ from runs.forms import summarize_call
 from runs.models import Block, HitlRequest, Invocation, Session
 from runs.models.access import PEOPLE
 from runs.models.blocks import with_data
+from runs.models.invocations import note_working_members
 from runs.protocol import guidance
 from runs.protocol.exact import Json
 from runs.protocol.secrets import mask, redact
@@ -39,6 +40,7 @@ def session_page(request: PageRequest, session: Session) -> HttpResponse:
 
 
 def _exchanges(runs: list[Invocation]) -> list[Json]:
+    note_working_members(runs)
     drawn = Block.objects.filter(invocation__in=runs, kind__in=SHOWN_KINDS, snapshot_size__lt=LARGEST_BLOCK)
     place = Window(RowNumber(), partition_by=F("invocation"), order_by="first_seq")
     first = drawn.annotate(place=place).filter(place__lte=STEPS_PER_RUN + 1).values("pk")

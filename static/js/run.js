@@ -83,6 +83,7 @@ const runPage = (() => {
     if (to && !step) return;
     event.preventDefault();
     if (step) select(step, move ? "nearest" : "center");
+    else if (jump === ".run-fault" && byId("run-failed-call")) byId("run-failed-call").click();
     else if (jump) sayso.notify("There is none in this run.", "good");
     if (to && byId("run-socket") && control.pathname === location.pathname) history.replaceState(null, "", control.href);
     if (control.id === "run-unfold") unfold();

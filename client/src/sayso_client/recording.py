@@ -32,6 +32,8 @@ class _Turn:
     def stream(self, kind: str, text: str | None) -> None:
         if text:
             if kind not in self.blocks:
+                if "thinking" in self.blocks:
+                    self.blocks["thinking"].patch({"status": "completed"})
                 self.blocks[kind] = self.run.block(kind, {"content": "", "status": "streaming"})
             self.blocks[kind].write(text)
 

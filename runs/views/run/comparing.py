@@ -9,6 +9,7 @@ from runs.display.comparison import line_up
 from runs.display.conversation import Said, conversation
 from runs.models import Invocation
 from runs.models.access import PEOPLE
+from runs.models.invocations import note_working_members
 from runs.protocol.errors import Invalid
 from runs.views.pages import PageRequest, page
 from runs.views.run.query import an_id
@@ -27,6 +28,7 @@ def compare(request: PageRequest, run: Invocation) -> HttpResponse:
     if other is None:
         context = {"run": run, "problem": problem, "suggestions": _suggestions(run)}
         return render(request, "runs/compare_with.html", context, status=422 if problem else 200)
+    note_working_members([run, other])
     shared, rows = line_up(conversation(run), conversation(other))
     instructions = [_instructions(each) for each in (run, other)]
     comparison = {
@@ -47,7 +49,7 @@ def _instructions(run: Invocation) -> Said | None:
 
 def _suggestions(run: Invocation) -> list[tuple[str, Invocation]]:
     runs = Invocation.objects.filter(project_id=run.project_id).exclude(id=run.id).order_by("-created_at")
-    runs = runs.only("agent", "title", "state", "created_at")
+    runs = runs.only("project", "agent", "title", "state", "created_at")
     related = {
         "Its original": runs.filter(forks=run),
         "A fork of it": runs.filter(forked_from=run),
@@ -58,6 +60,7 @@ def _suggestions(run: Invocation) -> list[tuple[str, Invocation]]:
     for why, some in related.items():
         for each in some[:SUGGESTIONS]:
             found.setdefault(each, why)
+    note_working_members(list(found))
     return [(why, each) for each, why in found.items()]
 
 

@@ -12,7 +12,7 @@ from runs.display.page import Page
 from runs.display.parts import fill_slots
 from runs.display.replay import Replay
 from runs.display.scene import Scene, last_window
-from runs.models import HitlRequest, Invocation
+from runs.models import HitlRequest, Invocation, State
 from runs.models.access import PEOPLE
 from runs.protocol.errors import Invalid
 from runs.protocol.exact import Json
@@ -48,6 +48,10 @@ def _open_window(request: PageRequest, scene: Scene, order: list[int]) -> str:
         return finding.open_at_request(scene, order, found)
     start = whole_number(request.GET, "from")
     newest = last_window(len(order))
+    if "ending" in request.GET:
+        scene.start = newest
+        scene.read_window(order)
+        return "run-ending"
     if start is None:
         start = 0 if scene.run.has_ended else newest
     scene.start = start if start < len(order) else newest
@@ -66,8 +70,13 @@ def jump(request: PageRequest, run: Invocation) -> HttpResponse:
     order = scene.read_order()
     later = order[whole_number(request.GET, "from") or 0 :]
     if wanted == "error":
-        if key := finding.next_error(scene, later) or finding.next_error(scene, order):
+        key = finding.next_error(scene, later)
+        if not key and run.state == State.FAILED:
+            return redirect(f"{run.get_absolute_url()}?ending")
+        if key := key or finding.next_error(scene, order):
             return redirect(block_url(*key, run.id))
+        if call := finding.last_failed_call(scene.runs):
+            return redirect(call)
     else:
         first = HitlRequest.objects.filter(invocation_id__in=scene.runs).order_by("created_at")
         if request_id := finding.next_request(scene, later) or first.values_list("id", flat=True).first():
