@@ -49,6 +49,11 @@ class AnswerForm:
         return "respond" in self.request.decisions and "approve" not in self.request.decisions
 
     @property
+    def awaits_text(self) -> bool:
+        """Whether the reviewer's next step is to type, so that the first field should have the focus."""
+        return self.is_question and not Wording(self.request).options
+
+    @property
     def can_edit(self) -> bool:
         return self.request.editable and "approve" in self.request.decisions
 
@@ -86,7 +91,8 @@ class AnswerForm:
             case "edit" if self.can_edit:
                 return {"decision": "approve", "arguments": self._edit()}
             case "deny":
-                return {"decision": "deny", "reason": self._denial() or self.text("note") or None}
+                said = (read_denial(self.pick, self.text("denial")), self.text("note"))
+                return {"decision": "deny", "reason": "\n".join(dict.fromkeys(filter(None, said))) or None}
             case "reply":
                 return {"decision": "respond", "value": self.text("reply")}
             case "form" if self.fields:
@@ -105,14 +111,6 @@ class AnswerForm:
             raise Invalid("The arguments must be a JSON object.")
         return form.value
 
-    def _denial(self) -> str:
-        """A quick reason is picked by its button, or by its number alone in the box."""
-        reasons, typed = _numbered(QUICK_REASONS), self.text("denial")
-        if self.pick not in reasons:
-            return reasons.get(typed, typed)
-        picked = reasons[self.pick]
-        return picked if not typed or typed in reasons else f"{picked}: {typed}"
-
     def refuse(self, error: Refused) -> None:
         """Show the cause in the action bar, and at its field too if it names one."""
         path = error.field.removeprefix("arguments.")
@@ -122,6 +120,14 @@ class AnswerForm:
             self.error = f"{error.cause[:1].upper()}{error.cause[1:]}"
         else:
             self.error = str(error).removeprefix("arguments.")
+
+
+def read_denial(pick: str, typed: str) -> str:
+    """A quick reason is picked by its button, or by its number alone in the box."""
+    reasons = _numbered(QUICK_REASONS)
+    if pick not in reasons:
+        return reasons.get(typed, typed)
+    return reasons[pick] if not typed or typed in reasons else f"{reasons[pick]}: {typed}"
 
 
 def read_revision(text: str) -> int:

@@ -14,7 +14,7 @@ from reviews.inbox.receipts import Receipt, receipt_for
 from reviews.models.inbox import Comment
 from reviews.models.teams import Group, Vote
 from runs.actions.requests import describe_resolution
-from runs.models import Caller, HitlRequest
+from runs.models import Caller, HitlRequest, Status
 
 COMMENTS = 100
 _SCOPES = {"session": "Allow for this session", "always": "Always allow"}
@@ -45,7 +45,18 @@ class Standing:
 
     @property
     def resolution(self) -> str:
-        return "The deadline has passed." if self.request.is_pending else describe_resolution(self.request)
+        if self.request.is_pending:
+            return "The deadline has passed."
+        if self.request.status == Status.ANSWERED and self.request.resolved_by == self.caller.user:
+            return f"Your answer is saved: {self.request.outcome}."
+        return describe_resolution(self.request)
+
+    @cached_property
+    def own_vote(self) -> Vote | None:
+        """This person's latest answer. A page whose POST got no reply learns from it what was saved."""
+        request = self.request
+        has_votes = not request.is_pending or request.approvals_given or request.revision
+        return request.votes.filter(user=self.caller.user).last() if has_votes else None
 
     @cached_property
     def receipt(self) -> Receipt:

@@ -8,7 +8,7 @@ from django.urls import path
 from reviews.actions.bulk import answer_all, why_alone
 from reviews.actions.claims import holders, release
 from reviews.actions.quorum import why_not_approve
-from reviews.inbox.answer_form import read_revision
+from reviews.inbox.answer_form import QUICK_REASONS, read_denial, read_revision
 from reviews.inbox.listing import PAGE
 from reviews.inbox.screen import Screen
 from reviews.inbox.wording import Wording
@@ -43,7 +43,10 @@ def bulk(request: PageRequest) -> HttpResponse:
         "approvable": sum(not item["refusal"] for item in items),
         "deniable": sum(each.is_pending for each in selected),
     }
-    return screen.pane("inbox/bulk.html", screen.context(None, items=items, **counts))
+    # A draft reason is kept under this name, so that it comes back only for the same requests.
+    selection = " ".join(sorted(each.id.hex[:12] for each in selected))
+    context = screen.context(None, items=items, selection=selection, quick_reasons=QUICK_REASONS, **counts)
+    return screen.pane("inbox/bulk.html", context)
 
 
 def _refusal(asked: HitlRequest, request: PageRequest) -> str:
@@ -53,13 +56,14 @@ def _refusal(asked: HitlRequest, request: PageRequest) -> str:
 
 
 def _answer(request: PageRequest, screen: Screen) -> HttpResponse:
-    decision = DECISIONS.get(request.POST.get("do", ""))
+    action, _, pick = request.POST.get("do", "").partition(":")
+    decision = DECISIONS.get(action)
     if decision is None:
         raise Invalid("Requests can only be approved or denied in bulk.")
     # The page lists, for each button, the requests that it said the button would answer.
     chosen = _find(request.POST.getlist(decision), request.caller)
     seen = {each: read_revision(request.POST.get(f"revision-{each.id}", "")) for each in chosen}
-    reason = request.POST.get("denial", "").strip() if decision == "deny" else ""
+    reason = read_denial(pick, request.POST.get("denial", "").strip()) if decision == "deny" else ""
     refused = answer_all(seen, decision, reason, by=request.caller)
     done = f"{'Approved' if decision == 'approve' else 'Denied'} {len(seen) - len(refused)} of {len(seen)}."
     if not refused:

@@ -1,18 +1,20 @@
-// The form that answers a request, in the inbox and on a run's page: modes, drafts and the guard.
+// The form that answers a request, in the inbox and on a run's page: the guard, drafts, modes and sending.
 "use strict";
 
 (() => {
-  const { all, on, notify } = sayso;
+  const { all, on, notify, isTyping } = sayso;
   const GUARD_MS = 600;
+  const IDENTIFIER = /(^|[^a-z])(id|ids|uuid|key|sku|path|url|ref)$|[a-z]I[dD]s?$|^I[dD]\b/;
   const forms = () => all("form[data-answer]");
   const formOf = (element) => element.closest?.("form[data-answer]");
-  const known = new WeakSet();
+  const shown = (selector, form) => all(selector, form).filter((each) => each.checkVisibility());
+  const states = new WeakMap();
   let shownAt = 0;
 
   // The guard: nothing is sent for a moment after a request appears, nor while another is on its way.
 
   // htmx puts a form on the page a little before it reports doing so.
-  const isGuarded = (form) => !known.has(form) || performance.now() - shownAt < GUARD_MS || "leaving" in form.dataset;
+  const isGuarded = (form) => !states.has(form) || performance.now() - shownAt < GUARD_MS || "leaving" in form.dataset;
 
   function showGuard() {
     for (const form of forms()) all("[name=do]", form).forEach((button) => button.setAttribute("aria-disabled", isGuarded(form)));
@@ -24,87 +26,146 @@
     setTimeout(showGuard, GUARD_MS + 10);
   }
 
-  // A key can reach a request that is off the screen, or whose end nobody has scrolled to.
-  function unseenPart(form, button) {
-    const { top, bottom } = form.querySelector(".inbox-bar").getBoundingClientRect();
-    if (bottom < 0 || top > innerHeight) return form.querySelector(".inbox-bar");
-    const call = button.value === "approve" && form.querySelector(".inbox-call");
-    return call && !form.wasScrolled && call.getBoundingClientRect().bottom > top + 16 ? call : null;
+  // The start or the end of what is being approved, if it has never been on the screen.
+  function unseenEdge(form) {
+    const parts = shown("[data-judged]", form);
+    const state = states.get(form);
+    if (!parts.length || !state) return null;
+    const scroller = form.closest(".inbox-request, .run-scroll").getBoundingClientRect();
+    const floor = Math.min(form.querySelector(".inbox-bar").getBoundingClientRect().top, scroller.bottom);
+    state.sawStart ||= parts[0].getBoundingClientRect().top > scroller.top - 16;
+    state.sawEnd ||= parts.at(-1).getBoundingClientRect().bottom < floor + 16;
+    if (!state.sawStart) return [parts[0], "start"];
+    return state.sawEnd ? null : [parts.at(-1), "end"];
+  }
+
+  function barOffScreen(form) {
+    const bar = form.querySelector(".inbox-bar");
+    const { top, bottom } = bar.getBoundingClientRect();
+    return bottom < 0 || top > innerHeight ? [bar, "end"] : null;
+  }
+
+  // What was typed for another answer than this one.
+  function leftBehind(form, action) {
+    const { denial, reply } = form.elements;
+    if (action !== "deny" && denial?.value.trim()) return "your reason for denying";
+    if (action !== "reply" && reply?.value.trim()) return "the reply that you wrote";
+    return action !== "form" && valuesIn(form, "[data-form]") !== states.get(form).blankForm ? "the form that you filled in" : "";
   }
 
   document.addEventListener("click", (event) => {
     const button = event.target.closest("[name=do]");
     const form = button && formOf(button);
-    if (!form || event.detail || isGuarded(form)) return; // Only a key leaves `detail` at 0.
-    if (forms().length > 1 && !form.parentNode.contains(document.activeElement)) {
-      event.preventDefault();
-      return notify("Not sent: several requests are on this page. Use the buttons of the one that you mean.");
+    if (!form || isGuarded(form)) return;
+    const hold = (text) => (event.preventDefault(), (states.get(form).notice = notify(text, "warn")));
+    const isKey = !event.detail;
+    if (isKey && forms().length > 1 && !form.parentNode.contains(document.activeElement)) {
+      return hold("Not sent: several requests are on this page. Use the buttons of the one that you mean.");
     }
-    const unseen = unseenPart(form, button);
-    if (!unseen) return;
-    event.preventDefault();
-    unseen.scrollIntoView({ block: "end" });
-    notify("Not sent yet: there was more to see. Press the key again.", "good");
+    const action = button.value.split(":")[0];
+    const [unseen, block] = (["approve", "edit", "session", "always"].includes(action) && unseenEdge(form)) || (isKey && barOffScreen(form)) || [];
+    if (unseen) {
+      unseen.scrollIntoView({ block });
+      hold("Not sent yet: there was more to see. Press again.");
+      return guard();
+    }
+    const dropped = leftBehind(form, action);
+    if (!dropped || states.get(form).warnedOf === dropped) return states.get(form).notice?.remove();
+    states.get(form).warnedOf = dropped;
+    hold(`Not sent yet: this answer leaves out ${dropped}. Press again to send it anyway.`);
     guard();
   }, true);
 
-  document.addEventListener("scroll", ({ target }) => forms().forEach((form) => (form.wasScrolled ||= target.contains(form))), true);
+  document.addEventListener("scroll", () => forms().forEach(unseenEdge), true);
 
   document.addEventListener("submit", (event) => {
     const form = formOf(event.target);
     if (!form || (event.submitter?.name === "do" && !isGuarded(form))) return;
     event.preventDefault();
     event.stopPropagation();
+    if (!event.submitter) states.get(form).notice = notify("Not sent: nothing is chosen yet. Press Esc, then the key of your answer.", "warn");
   }, true);
 
-  on("visibilitychange", guard);
+  on("visibilitychange", () => document.hidden || guard());
 
   // Drafts stay in the tab, so they outlast a reload and a new sign-in.
 
-  function save(form) {
-    const secrets = all("[type=password]", form).map((input) => input.name);
-    const entries = [...new FormData(form)].filter(([name]) => !secrets.includes(name));
+  function store(key, draft) {
     try {
-      sessionStorage[form.dataset.answer] = JSON.stringify({ mode: form.dataset.mode, entries });
+      sessionStorage[key] = draft;
     } catch {
       // Too large to store. It is still on the page.
     }
+  }
+
+  function save(form, more) {
+    const secrets = all("[type=password]", form);
+    const entries = [...new FormData(form)].filter(([name]) => !secrets.some((input) => input.name === name));
+    const hadSecret = secrets.some((input) => input.value !== input.defaultValue);
+    store(form.dataset.answer, JSON.stringify({ mode: form.dataset.mode, entries, hadSecret, hadEdit: isEdited(form), ...more }));
   }
 
   function restore(form) {
     const draft = JSON.parse(sessionStorage[form.dataset.answer] ?? "null");
     if (!draft) return;
     const values = new URLSearchParams(draft.entries);
-    if (values.get("revision") === form.elements.revision?.value) {
+    if (!draft.isDiscarded && values.get("revision") === (form.elements.revision?.value ?? null)) {
       sayso.fields.restore(form, draft.entries);
       form.dataset.mode = draft.mode;
-    } else {
-      // The edit was of other arguments, but the words still hold.
-      all("[data-words]", form).forEach((box) => (box.value = values.get(box.name) ?? ""));
+      if (draft.hadSecret && !("refused" in form.dataset)) notify("What you typed in a secret field was not kept. Type it again.", "warn");
+      return;
     }
+    // The edit was discarded, or was of other arguments, but the words still hold.
+    all("[data-words]", form).forEach((box) => (box.value = values.get(box.name) ?? ""));
+    if (draft.hadEdit && !draft.isDiscarded) notify("Someone changed this request, so your own edit of it was not kept.", "warn");
+    save(form);
   }
 
-  function setMode(form, { toMode: mode, focus }) {
-    form.dataset.mode = mode;
-    const fields = all(`[data-in="${mode}"] :is(input:not([type=hidden]), textarea, select:not(.fields-state))`, form);
-    const first = fields.find((field) => field.checkVisibility());
-    if ((mode === "read" && focus === undefined) || !first) form.closest("[tabindex]").focus({ preventScroll: true });
-    else first.focus();
-    if (mode === "edit" && first?.matches("input")) first.select();
-    if (form.dataset.answer in sessionStorage) save(form);
+  // Modes. A changed call stays on the screen until it is sent or discarded.
+
+  const valuesIn = (form, part) => JSON.stringify(all(`${part} [name]`, form).map(({ name, value }) => [name, value]));
+  const isEdited = (form) => valuesIn(form, "[data-edit]") !== states.get(form).unedited;
+
+  function showMode(form) {
+    const edited = isEdited(form);
+    if (edited && form.dataset.mode === "read") form.dataset.mode = "edit";
+    all("[data-discard]", form).forEach((button) => (button.hidden = !edited));
+    form.querySelector("[data-back]").hidden = edited && form.dataset.mode === "edit";
+    const typed = `deny:${form.elements.denial?.value}`;
+    all("[value^='deny:']", form).forEach((button) => button.classList.toggle("primary", button.value === typed));
+  }
+
+  function focusMode(form) {
+    const { mode } = form.dataset;
+    const fields = shown(`[data-in="${mode}"] :is(input:not([type=checkbox]), textarea, select:not(.fields-state))`, form);
+    const nameOf = (field) => (field.labels[0]?.textContent ?? field.ariaLabel ?? "").trim();
+    // An edit is seldom of an identifier, and typing would spoil one.
+    const safe = fields.find((field) => mode !== "edit" || !(IDENTIFIER.test(nameOf(field)) || field.matches("select")));
+    const first = safe ?? fields[0] ?? form.closest("[tabindex]");
+    first.focus({ preventScroll: !fields.length });
+    if (mode === "edit" && safe?.matches(".fields-number")) first.select();
+    else first.setSelectionRange?.(first.value.length, first.value.length);
   }
 
   on("click", ({ target }) => {
+    const form = formOf(target);
+    if (target.closest("[data-discard]")) save(form, { isDiscarded: true });
     const button = target.closest("[data-to-mode]");
-    if (button) setMode(formOf(button), button.dataset);
+    if (!button) return;
+    form.dataset.mode = button.dataset.toMode;
+    showMode(form);
+    if ("back" in button.dataset) form.closest("[tabindex]").focus({ preventScroll: true });
+    else focusMode(form);
+    if (form.dataset.answer in sessionStorage) save(form);
   });
 
   on("input", ({ target }) => {
+    if (target.dataset.draft) store(target.dataset.draft, target.value);
     const form = formOf(target);
     if (!form) return;
+    states.get(form).warnedOf = "";
+    showMode(form);
     save(form);
-    if (target.name !== "denial") return;
-    all("[value^='deny:']", form).forEach((button) => button.classList.toggle("primary", button.value === `deny:${target.value}`));
   });
 
   on("keydown", (event) => {
@@ -116,29 +177,68 @@
     if (picked && !event.repeat) picked.click();
   });
 
-  // Sending
+  // Sending. Without a reply, only the request's status can tell whether the answer was saved.
+
+  const say = (form, text) => Object.assign(form.querySelector(".inbox-unsent"), { hidden: !text, textContent: text });
+  const ownVote = (form) => form.querySelector(".inbox-status")?.dataset.ownVote;
+  const check = (form) => form.querySelector(".inbox-status")?.dispatchEvent(new Event("live"));
+
+  on("htmx:config:request", ({ target, detail: { ctx } }) => {
+    if (!target.dataset?.answer) return;
+    if (ownVote(target) !== undefined) ctx.request.timeout = "15s";
+    states.get(target).ifUnsaved = "";
+    say(target, "");
+  });
 
   on("htmx:after:request", ({ target, detail: { ctx } }) => {
-    if (target.dataset?.answer && ctx.response.status < 300) sessionStorage.removeItem(target.dataset.answer);
+    if (ctx.response.status >= 300 || !target.matches?.("form")) return;
+    sessionStorage.removeItem(target.dataset.answer ?? target.querySelector("[data-draft]")?.dataset.draft);
   });
 
-  on("sayso:failed", ({ target }) => {
-    if (!target.dataset.answer) return;
-    Object.assign(target.querySelector(".inbox-unsent"), { hidden: false, textContent: "Not sent. Your draft is kept." });
-    target.querySelector(".inbox-status")?.dispatchEvent(new Event("live"));
+  on("sayso:failed", (event) => {
+    const { target: form, detail: { isUnknown, isTimeout } } = event;
+    if (!form.dataset.answer) return;
+    const unsaved = `${isTimeout ? "Not saved so far" : "Not sent"}. Your draft is kept.`;
+    say(form, isUnknown ? "No reply came, so your answer may or may not be saved. It is safe to send it again." : unsaved);
+    Object.assign(states.get(form), { hasFailed: true, ifUnsaved: isUnknown && unsaved });
+    if (isUnknown) event.preventDefault();
+    check(form);
   });
+
+  function statusArrived(form) {
+    const state = states.get(form);
+    if (state.hasFailed && ownVote(form) && ownVote(form) !== state.ownVote) {
+      state.hasFailed = false;
+      sessionStorage.removeItem(form.dataset.answer);
+      say(form, "");
+      notify("Your answer was saved.", "good");
+    } else if (state.ifUnsaved) say(form, state.ifUnsaved);
+    state.ifUnsaved = "";
+  }
+
+  setInterval(() => forms().forEach((form) => states.get(form)?.ifUnsaved && check(form)), 3000);
 
   function greet() {
-    for (const form of forms().filter((each) => !known.has(each))) {
-      known.add(form);
+    all("[data-draft]").forEach((box) => (box.value ||= sessionStorage[box.dataset.draft] ?? ""));
+    for (const form of forms().filter((each) => !states.has(each))) {
+      // A refused edit comes back in the fields, so they no longer show the unedited call.
+      const unedited = form.dataset.mode === "edit" ? null : valuesIn(form, "[data-edit]");
+      states.set(form, { unedited, blankForm: valuesIn(form, "[data-form]"), ownVote: ownVote(form) });
       restore(form);
-      form.querySelector("[aria-invalid=true]")?.focus();
+      showMode(form);
+      const invalid = form.querySelector("[aria-invalid=true]");
+      const takesText = form.dataset.mode !== "read" || "awaitsText" in form.dataset;
+      if (invalid) invalid.focus();
+      else if (takesText && forms().length === 1 && !isTyping(document.activeElement)) focusMode(form);
       if (!("refused" in form.dataset)) guard();
     }
   }
 
   on("htmx:after:process", greet);
-  on("htmx:after:swap", greet);
+  on("htmx:after:swap", ({ detail: { ctx } }) => {
+    greet();
+    if (ctx.sourceElement?.matches(".inbox-status") && formOf(ctx.sourceElement)) statusArrived(formOf(ctx.sourceElement));
+  });
   on("sayso:leaving", showGuard);
   greet();
 })();

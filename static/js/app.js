@@ -41,27 +41,46 @@ const sayso = (() => {
     if (!form.elements._project) form.append(make("input", { type: "hidden", name: "_project", value: document.body.dataset.project }));
   });
 
+  // Tells whoever sent the request. True unless they show the failure themselves.
+  const fail = (ctx, detail) => ctx.sourceElement.dispatchEvent(new CustomEvent("sayso:failed", { bubbles: true, cancelable: true, detail }));
+  const UNKNOWN = "so this may or may not be saved. What you typed is kept.";
+  let unreachable; // The notice that lasts until the server is heard from again.
+
   // A refusal comes as plain text. It becomes a notice and swaps nothing, so that drafts stay.
   on("htmx:after:request", (event) => {
     const { ctx } = event.detail;
     const { status, headers: received } = ctx.response;
     const isPlain = !received.get("Content-Type")?.startsWith("text/html");
+    if (status < 500) unreachable?.remove();
     if (status < 400 || (status < 500 && !isPlain)) {
       if (!isRead(ctx)) all(".bad", notices).forEach((notice) => notice.remove());
       return;
     }
     event.preventDefault();
-    ctx.sourceElement.dispatchEvent(new CustomEvent("sayso:failed", { bubbles: true, detail: { status } }));
-    if (isRefresh(ctx) && status !== 401) return;
-    const notice = notify(isPlain && ctx.text ? ctx.text : `Not sent: the server answered ${status}. Try again.`);
+    const isUnknown = status >= 500 && !isRead(ctx);
+    if (!fail(ctx, { status, isUnknown }) || (isRefresh(ctx) && status !== 401)) return;
+    const fallback = `The server answered ${status}${isUnknown ? `, ${UNKNOWN}` : ". Try again."}`;
+    const notice = notify(isPlain && ctx.text ? ctx.text : fallback);
     const signIn = `/login/?next=${encodeURIComponent(location.pathname + location.search)}`;
     if (status === 401) notice.append(" ", make("a", { href: signIn, textContent: "Sign in again" }));
   });
 
   on("htmx:error", ({ detail: { ctx } }) => {
     if (!ctx?.request || ctx.text !== undefined || isRefresh(ctx)) return;
-    ctx.sourceElement.dispatchEvent(new CustomEvent("sayso:failed", { bubbles: true, detail: { status: 0 } }));
-    notify(`${isRead(ctx) ? "Not loaded" : "Not sent"}: the server cannot be reached. What you typed is kept.`);
+    if (!fail(ctx, { status: 0, isUnknown: !isRead(ctx), isTimeout: ctx.request.signal?.reason === "timeout" })) return;
+    if (isRead(ctx)) unreachable = notify("Not loaded: the server did not reply. Try again.");
+    else notify(`The server did not reply, ${UNKNOWN}`);
+  });
+
+  on("htmx:before:request", ({ detail: { ctx } }) => {
+    if (isRefresh(ctx)) return;
+    const warn = () => (ctx.slowNotice = notify(`${isRead(ctx) ? "Loading" : "Sending"}… The server has not replied yet.`, "warn"));
+    ctx.slowTimer = setTimeout(warn, 2500);
+  });
+
+  on("htmx:finally:request", ({ detail: { ctx } }) => {
+    clearTimeout(ctx.slowTimer);
+    ctx.slowNotice?.remove();
   });
 
   // Live regions: an element with data-live="requests" gets a `live` event when requests change.
@@ -71,6 +90,7 @@ const sayso = (() => {
   let heardAt = Date.now();
 
   function showConnection(source, isUp) {
+    if (isUp && lost.has(source)) unreachable?.remove();
     if (isUp) lost.delete(source);
     else lost.add(source);
     const state = lost.size ? "lost" : "live";
@@ -131,9 +151,15 @@ const sayso = (() => {
   const isUsable = (element) => !element.disabled && (element.checkVisibility() || "keyHidden" in element.dataset);
   const isTyping = (element) => element.matches("textarea, select, [contenteditable], input:not([type=checkbox], [type=radio], [type=range])");
 
+  // Where several parts of a page have the key, the one with the focus gets it.
+  function keyTarget(key, focused) {
+    const find = (scope) => scope && all("[data-key]", scope).find((each) => each.dataset.key.split(" ").includes(key) && isUsable(each));
+    const only = (key === "Ctrl+Enter" && focused.closest("form")) || document.querySelector("dialog[open]");
+    return only ? find(only) : find(focused.closest("[tabindex]")) || find(document);
+  }
+
   on("keydown", (event) => {
     if (event.defaultPrevented || event.isComposing) return;
-    const scope = document.querySelector("dialog[open]") ?? document;
     const submits = event.key === "Enter" && (event.ctrlKey || event.metaKey);
     if (!submits && (event.ctrlKey || event.metaKey || event.altKey)) return;
     if (event.key === "Escape") {
@@ -143,7 +169,7 @@ const sayso = (() => {
     if (!submits && isTyping(event.target)) return;
     const key = submits ? "Ctrl+Enter" : event.key;
     const form = submits && event.target.closest("form");
-    const target = all("[data-key]", form || scope).find((each) => each.dataset.key.split(" ").includes(key) && isUsable(each));
+    const target = keyTarget(key, event.target);
     if (!target && !form) return;
     event.preventDefault();
     if (event.repeat && !(target && "keyRepeat" in target.dataset)) return;
@@ -170,5 +196,5 @@ const sayso = (() => {
 
   on("click", ({ target }) => all("details.menu[open]").forEach((menu) => menu.contains(target) || menu.removeAttribute("open")));
 
-  return { all, on, make, notify, headers };
+  return { all, on, make, notify, headers, keyTarget, isTyping };
 })();

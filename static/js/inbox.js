@@ -9,35 +9,62 @@
   const shown = () => pane.querySelector("[data-request]")?.dataset.request;
   const refresh = () => all("[data-live~=claims]").forEach((region) => region.dispatchEvent(new Event("live")));
   const picked = () => all("[name=id]:checked", byId("list"));
+  const isWatched = () => !document.hidden && pane.checkVisibility(); // A phone shows the list or the request.
+  const rowIds = () => all(".inbox-row").map((row) => row.id.slice(4));
   let heading = null; // The row that is being opened.
+  let order = []; // The rows as they were when the open request was last among them.
+  let isPointing = false;
 
   on("htmx:config:request", (event) => {
     const { ctx } = event.detail;
     Object.assign(ctx.request.headers, tab);
     // Moving on would cut off an answer that the server has yet to acknowledge.
     if (ctx.target === pane && pane.querySelector("form.htmx-request[data-answer]")) event.preventDefault();
+    // Opening what arrives would claim it.
+    if (ctx.target === pane && ctx.sourceEvent?.type === "live" && !isWatched()) event.preventDefault();
+    if (ctx.target?.id === "list" && isPointing) ctx.request.headers["X-Sayso-Rows"] = rowIds().slice(0, 100).join();
   });
+
+  // Rows keep their places while the mouse is over them.
+
+  function setPointing(value) {
+    if (isPointing && !value) {
+      isPointing = false;
+      byId("list").dispatchEvent(new Event("live"));
+    }
+    isPointing = value;
+  }
+
+  on("pointermove", ({ target, pointerType }) => setPointing(pointerType === "mouse" && Boolean(target.closest("#rows"))));
+  on("keydown", () => setPointing(false));
+  document.documentElement.addEventListener("pointerleave", () => setPointing(false));
 
   // Moving
 
   function mark() {
     const current = `row-${heading ?? shown()}`;
+    if (byId(current)) order = rowIds();
     all(".inbox-row").forEach((row) => row.querySelector("a").setAttribute("aria-current", row.id === current));
     byId("bulk").hidden = !picked().length;
     byId("bulk-count").textContent = picked().length;
   }
 
+  // The row that `j` or `k` has reached, which opens once the keys pause, or else the open one.
+  const currentId = () => sayso.typing.waitingFor()?.closest(".inbox-row")?.id.slice(4) ?? heading ?? shown();
+
   function move(step) {
-    const links = all(".inbox-row a");
-    const at = links.findIndex((link) => link.getAttribute("aria-current") === "true");
-    const link = links[at < 0 ? 0 : at + step];
+    const current = currentId();
+    const ids = byId(`row-${current}`) || !order.includes(current) ? rowIds() : [...order];
+    if (step < 0 && ids.includes(current)) ids.reverse();
+    const link = ids.slice(ids.indexOf(current) + 1).map((id) => byId(`row-${id}`)?.querySelector("a")).find(Boolean);
     link?.scrollIntoView({ block: "nearest" });
-    (link ?? byId(step > 0 ? "later" : "earlier"))?.click();
+    const next = link ?? byId(step > 0 ? "later" : "earlier");
+    if (next) sayso.typing.clickAfterPause(next);
   }
 
   on("click", ({ target }) => {
     if (target.dataset.move) move(Number(target.dataset.move));
-    if (target.id === "pick") document.querySelector(".inbox-row:has([aria-current=true]) input")?.click();
+    if (target.id === "pick") byId(`row-${currentId()}`)?.querySelector("input")?.click();
     if (target.dataset.pickAll) all("[name=id]", byId("list")).forEach((box) => (box.checked = target.dataset.pickAll === "yes"));
     if (target.matches("[name=id], [data-pick-all]")) mark();
   });
@@ -80,7 +107,7 @@
 
   async function renew() {
     if (document.hidden) return;
-    if (shown() && !heading && pane.checkVisibility()) await post(`/inbox/${shown()}/claim/`);
+    if (shown() && !heading && isWatched()) await post(`/inbox/${shown()}/claim/`);
     refresh();
   }
 
@@ -114,6 +141,8 @@
     bell.setAttribute("aria-pressed", isOn());
   });
 
+  // The server opens a request without knowing that the screen has room only for the list.
+  if (shown() && !isWatched()) post("/inbox/release/");
   mark();
   focusPane();
 })();

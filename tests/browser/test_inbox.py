@@ -6,13 +6,9 @@ from reviews.models.inbox import Claim
 from runs.models import HitlRequest
 from tests.runs.forms.test_typed_form import ORDER
 from tests.support.browser import assert_accessible, wait_until_live
-from tests.support.inbox import ready
+from tests.support.inbox import expect_open, ready
 from tests.support.runs import ask, external_run, fresh
 from tests.support.teams import refund, say
-
-
-def expect_open(page, request):
-    expect(page.locator("[data-request]")).to_have_attribute("data-request", str(request.id))
 
 
 def answer_with(page, request, *keys):
@@ -65,6 +61,7 @@ def test_every_kind_of_answer_from_the_keyboard(site, visit, reviewer, agent):
     first, second = ask(run), ask(run)
 
     page.keyboard.press("e")
+    expect(page.get_by_label("amount", exact=True)).to_be_focused()
     page.keyboard.type("lots")
     page.keyboard.press("Enter")
     page.get_by_role("button", name="Remove lines 2").click()
@@ -85,11 +82,11 @@ def test_every_kind_of_answer_from_the_keyboard(site, visit, reviewer, agent):
     expect(page.locator("#receipts")).to_contain_text("Edited")
     page.keyboard.press("u")
     expect(page.locator("#receipts")).to_contain_text("Withdrawn")
-    assert answer_with(page, denied, "d", "5", "Enter").reason == "not allowed here"
-    assert answer_with(page, replied, "r", "a", "d", "Control+Enter").value == "ad"
+    assert answer_with(page, denied, "d", "5").reason == "not allowed here"
+    assert answer_with(page, replied, "r", "A", "d", "Control+Enter").value == "Ad"
     expect(page.get_by_role("heading", level=1)).to_have_text("<img src=x onerror=alert(1)>")
     assert answer_with(page, picked, "2").value == "us"
-    assert answer_with(page, filled, "r", "4", "Control+Enter").value == {"weight": 4}
+    assert answer_with(page, filled, "4", "Control+Enter").value == {"weight": 4}
 
     page.go_back()
     expect(page.get_by_label("Decision")).to_contain_text("Replied by reviewer")
@@ -120,9 +117,10 @@ def test_nobody_approves_what_they_have_not_seen(site, visit, reviewer, agent):
 
     page.clock.pause_at(page.evaluate("Date.now() / 1000") + 5)
     page.keyboard.down("a")
+    page.clock.run_for(700)
     expect_open(page, second)
     for _ in range(3):
-        page.keyboard.press("Control+Enter")
+        page.get_by_role("button", name="Approve a").click(force=True)
         page.clock.run_for(150)
     page.clock.resume()
     ready(page)

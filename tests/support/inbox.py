@@ -46,6 +46,10 @@ def press(member, request, do, typed=None, page=None, **boxes):
     return post(member, f"/inbox/{request.id}/answer/", data)
 
 
+def expect_open(page, request):
+    expect(page.locator("[data-request]")).to_have_attribute("data-request", str(request.id))
+
+
 def ready(page):
     """Wait until the guard lets the shown request be answered."""
     expect(page.locator("[name=do]").first).to_have_attribute("aria-disabled", "false")
