@@ -7,7 +7,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic, ParamSpec
 
 if TYPE_CHECKING:
-    from runs.models import Caller, HitlRequest, Invocation, Membership
+    from django.contrib.auth.models import User
+
+    from runs.models import Caller, HitlRequest, Invocation, Project
     from runs.protocol.answers import Answer
 
 P = ParamSpec("P")
@@ -30,5 +32,6 @@ submit_answer: "Hook[[HitlRequest, Answer, Caller]]" = Hook()
 request_opened: "Hook[[HitlRequest]]" = Hook()
 request_resolved: "Hook[[HitlRequest]]" = Hook()
 run_ended: "Hook[[Invocation]]" = Hook()
-member_removed: "Hook[[Membership]]" = Hook()
+reviewer_left: "Hook[[Project, User]]" = Hook()  # The user has just lost the right to answer there.
+describe_reviewer_leaving: "Hook[[Project, User, list[str]]]" = Hook()  # Appends what that would cause.
 sweep: "Hook[[]]" = Hook()

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 from uuid import UUID
 
+from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
@@ -12,7 +13,7 @@ from reviews.models.inbox import Claim
 from runs import hooks
 from runs.actions.audit import audit
 from runs.actions.locks import announce
-from runs.models import Caller, HitlRequest, Membership, direct
+from runs.models import Caller, HitlRequest, Project, direct
 from runs.models.access import ANSWERERS
 
 LEASE = timedelta(seconds=60)  # inbox.js renews every 20.
@@ -72,9 +73,9 @@ def release_request(request: HitlRequest) -> None:
 hooks.request_resolved.add(release_request)
 
 
-@hooks.member_removed.add
-def _release_members_claims(membership: Membership) -> None:
-    _drop(Q(user=membership.user, request__project=membership.project), membership.project_id)
+@hooks.reviewer_left.add
+def _release_reviewers_claims(project: Project, user: User) -> None:
+    _drop(Q(user=user, request__project=project), project.pk)
 
 
 def _drop(which: Q, project_id: int) -> None:

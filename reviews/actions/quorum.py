@@ -17,8 +17,22 @@ def why_not_approve(request: HitlRequest, by: Caller, via: Via = Via.PERSON) -> 
     if not by.may_answer:
         return "Only reviewers and admins can approve."
     if request.approvals_given and standing_votes(request).filter(user=by.user).exists():
-        return "You have approved this. It needs someone else too."
-    return why_not_in_bulk(request, via) or unmet_demand(request, request.demands, by.user)
+        return "You have approved this. It needs someone else too." + _shortage(request)
+    if refusal := why_not_in_bulk(request, via):
+        return refusal
+    refusal = unmet_demand(request, request.demands, by.user)
+    return refusal and refusal + _shortage(request)
+
+
+def _shortage(request: HitlRequest) -> str:
+    """A further sentence, if too few people are left who may approve the request."""
+    able = answerers(request.project_id)
+    for name in request.approver_groups:
+        able = able.filter(review_groups__name=name, review_groups__project=request.project_id)
+    if request.bars_starter:
+        able = able.exclude(pk__in=[run.started_by_id or 0 for run in lineage(request.invocation)])
+    is_short = able.count() < request.approvals_needed
+    return " Too few people may approve it now, so ask an admin to add one." if is_short else ""
 
 
 def approvable_by(by: Caller) -> Q:

@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from reviews import hooks
 from reviews.actions.quorum import answerers
+from reviews.actions.staffing import Staff
 from reviews.models.teams import Assignment, Group, Queue
 from runs import hooks as run_hooks
 from runs.actions.due_rows import for_each_due
@@ -31,6 +32,7 @@ def route(request: HitlRequest) -> None:
             group_id=queue.group_id,
             remind_at=_after(request, queue.remind_after),
             escalate_at=_after(request, queue.escalate_after),
+            escalate_to_id=queue.escalate_to_id,
         )
         if queue.expire_after:
             request.shorten_deadline(queue.expire_after, since=request.created_at)
@@ -96,7 +98,7 @@ def remind_and_escalate() -> None:
 def _follow_up(request: HitlRequest, assignment: Assignment, now: datetime) -> None:
     if not request.is_pending or request.is_overdue:
         # Cleared here and not on answering, which has no time to spare.
-        Assignment.objects.filter(pk=assignment.pk).update(remind_at=None, escalate_at=None)
+        Assignment.objects.filter(pk=assignment.pk).update(remind_at=None, escalate_at=None, escalate_to=None)
         return
     by = Caller.system(request.project)
     if assignment.remind_at and assignment.remind_at <= now:
@@ -104,14 +106,26 @@ def _follow_up(request: HitlRequest, assignment: Assignment, now: datetime) -> N
         audit_request("request.reminded", request, by, to=str(assignment))
         hooks.request_reminded(request)
     if assignment.escalate_at and assignment.escalate_at <= now:
-        assignment.escalate_at = None
-        if group := assignment.queue and assignment.queue.escalate_to:
-            audit_request("request.escalated", request, by, was=str(assignment), to=group.name)
-            assignment.group, assignment.user, assignment.escalated_at = group, None, now
-            assignment.save()
-            hooks.request_escalated(request)
+        group, assignment.escalate_to, assignment.escalate_at = assignment.escalate_to, None, None
+        if group:
+            _escalate(request, assignment, group, now)
     assignment.save()
     save_request(request)
+
+
+def _escalate(request: HitlRequest, assignment: Assignment, group: Group, now: datetime) -> None:
+    """Hand the request to the group, unless that would take it away from all who may approve it."""
+    by = Caller.system(request.project)
+    if Staff.of(request.project_id).in_all([group.name, *request.approver_groups]):
+        audit_request("request.escalated", request, by, was=str(assignment), to=group.name)
+        assignment.group, assignment.user, assignment.escalated_at = group, None, now
+        assignment.save()
+        hooks.request_escalated(request)
+    else:
+        cause = f"Nobody in “{group}” may approve it."
+        audit_request("request.not_escalated", request, by, cause=cause, reminded=str(assignment))
+        assignment.reminded_at = now
+        hooks.request_reminded(request)
 
 
 def _assign(request: HitlRequest, group: Group | None, user: User | None) -> Assignment:

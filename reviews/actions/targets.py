@@ -50,17 +50,21 @@ def remove_target(target: Target, *, by: Caller) -> None:
     target.delete()
 
 
+@transaction.atomic
 def send_test(target: Target, *, by: Caller) -> None:
     by.require(ADMINS, "test a notification target")
     data = {"project": target.project.slug, "url": f"{settings.SAYSO_URL}/inbox/"}
     Delivery.objects.create(target=target, event=TEST, data=data)
+    audit("target.tested", target.name, by=by)
     _stop_backing_off(target)
 
 
+@transaction.atomic
 def send_again(delivery: Delivery, *, by: Caller) -> None:
     by.require(ADMINS, "send a notification again")
     failed = Delivery.objects.filter(pk=delivery.pk, status=Delivery.Status.FAILED)
-    failed.update(status=Delivery.Status.WAITING, attempts=0, due_at=timezone.now())
+    if failed.update(status=Delivery.Status.WAITING, attempts=0, due_at=timezone.now()):
+        audit("target.sent_again", delivery.target.name, by=by, event=delivery.event)
     _stop_backing_off(delivery.target)
 
 

@@ -2,15 +2,17 @@
 
 import re
 
+from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import Q
 
 from reviews.actions.quorum import answerers, recount
+from reviews.actions.staffing import Staff, new_gaps
 from reviews.models.teams import Assignment, Group, Queue
 from runs import hooks
 from runs.actions.audit import audit
 from runs.actions.locks import announce, lock_request, save_request
-from runs.models import Caller, HitlRequest, Membership, Project, Status
+from runs.models import Caller, Project, Status
 from runs.models.access import ADMINS
 from runs.protocol import exact
 from runs.protocol.errors import Conflict, Invalid
@@ -32,7 +34,9 @@ def set_group(name: str, usernames: list[str], *, by: Caller, must_be_new: bool 
         raise Invalid(f"the group '{group}' exists", field="name")
     before = sorted(group.members.values_list("username", flat=True)) if group else None
     group = group or Group.objects.create(project=by.project, name=name)
+    leaving = [user for user in group.members.all() if user.username not in usernames]
     group.members.set(people[username] for username in usernames)
+    _recount_votes_of(leaving, by.project)
     if before is None:
         audit("group.created", name, by=by, members=sorted(set(usernames)))
     else:
@@ -41,20 +45,26 @@ def set_group(name: str, usernames: list[str], *, by: Caller, must_be_new: bool 
     return group
 
 
-@transaction.atomic
-def delete_group(group: Group, *, by: Caller) -> None:
-    _take_turn(by, "manage groups")
-    waiting = by.project.requests.filter(
-        status=Status.PENDING, approver_groups__contains=exact.dumps(group.name)
-    )
+def check_unused(group: Group) -> None:
+    project = group.project
+    waiting = project.requests.filter(status=Status.PENDING)
     users = {
-        "the rule": by.project.rules.filter(approvers=group.name),
-        "the queue": by.project.queues.filter(Q(group=group) | Q(escalate_to=group)),
-        "the waiting request": waiting,
+        "the rule": project.rules.filter(approvers=group.name),
+        "the queue": project.queues.filter(Q(group=group) | Q(escalate_to=group)),
+        "the notification target": group.targets.all(),
+        "the waiting request": waiting.filter(
+            Q(approver_groups__contains=exact.dumps(group.name)) | Q(assignment__escalate_to=group)
+        ),
     }
     for kind, rows in users.items():
         if row := rows.first():
             raise Conflict(f"The group “{group}” cannot be deleted: {kind} “{row}” needs it.", code="in_use")
+
+
+@transaction.atomic
+def delete_group(group: Group, *, by: Caller) -> None:
+    _take_turn(by, "manage groups")
+    check_unused(group)
     audit("group.deleted", group, by=by, members=sorted(group.members.values_list("username", flat=True)))
     group.delete()
     announce(by.project.pk, "requests")
@@ -100,18 +110,34 @@ def delete_queue(queue: Queue, *, by: Caller) -> None:
     announce(by.project.pk, "requests")
 
 
-@hooks.member_removed.add
-def _forget_member(membership: Membership) -> None:
-    project, user = membership.project, membership.user
-    waiting = HitlRequest.objects.filter(project=project, status=Status.PENDING)
-    for request in waiting.filter(approvals_given__gt=0, votes__user=user).distinct().order_by("created_at"):
-        request = lock_request(request)
-        if request.is_pending:
-            request.votes.filter(user=user).update(counts=False)
-            request.approvals_given = len(recount(request))
-            save_request(request)
+@hooks.reviewer_left.add
+def _forget_reviewer(project: Project, user: User) -> None:
+    _recount_votes_of([user], project)
+    waiting = project.requests.filter(status=Status.PENDING)
     Assignment.objects.filter(request__in=waiting, user=user).update(user=None)
     user.review_groups.remove(*project.groups.all())
+    announce(project.pk, "requests")
+
+
+@hooks.describe_reviewer_leaving.add
+def _describe_leaving(project: Project, user: User, effects: list[str]) -> None:
+    staff = Staff.of(project.pk)
+    if user.pk not in staff.everyone:
+        return
+    if groups := [f"“{name}”" for name, members in staff.groups.items() if user.pk in members]:
+        effects.append(f"{user} leaves {', '.join(groups)}.")
+    effects.append(f"Requests that still wait lose {user}’s approvals, claims and assignments.")
+    effects.extend(new_gaps(project, staff, staff.without(user)))
+
+
+def _recount_votes_of(users: list[User], project: Project) -> None:
+    """Strike the votes that these users may no longer give, so that no page counts them."""
+    voted = project.requests.filter(status=Status.PENDING, approvals_given__gt=0, votes__user__in=users)
+    for request in voted.distinct().order_by("created_at"):
+        request = lock_request(request)
+        if request.is_pending:
+            request.approvals_given = len(recount(request))
+            save_request(request)
 
 
 def _take_turn(by: Caller, to: str) -> None:

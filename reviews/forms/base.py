@@ -6,21 +6,13 @@ from typing import Any
 from django import forms
 
 from reviews.actions.rules import LONGEST_WAIT
-from runs.protocol.errors import Invalid
+from runs.views.form_base import Form as Form
+from runs.views.form_base import as_sentence as as_sentence
 
 _UNITS = {"d": 86_400, "h": 3_600, "min": 60, "s": 1}
 _DURATION = re.compile(
     r"([0-9]{1,9}(?:\.[0-9]{1,6})?) *(d|days?|h|hours?|m|mins?|minutes?|s|secs?|seconds?)", re.IGNORECASE
 )
-
-
-class Form(forms.Form):
-    def refuse(self, error: Invalid) -> None:
-        """Show an action's refusal at its field."""
-        if error.field in self.fields:
-            self.add_error(error.field, as_sentence(error.cause))
-        else:
-            self.add_error(None, str(error))
 
 
 class Duration(forms.CharField):
@@ -51,10 +43,6 @@ def spell_duration(seconds: float) -> str:
     """Exact, so that saving a form again changes nothing."""
     unit = next((unit for unit, size in _UNITS.items() if seconds % size == 0), "s")
     return f"{seconds / _UNITS[unit]:f}".rstrip("0").removesuffix(".") + f" {unit}"
-
-
-def as_sentence(cause: str) -> str:
-    return f"{cause[:1].upper()}{cause[1:]}."
 
 
 def suggesting(datalist: str) -> forms.TextInput:

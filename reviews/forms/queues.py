@@ -1,13 +1,36 @@
 from typing import Any
 
 from django import forms
+from django.contrib.auth.models import User
 
+from reviews.actions.quorum import answerers
 from reviews.forms.base import Duration, Form, suggesting
 from reviews.models.teams import Group
 from runs.models import Project
 from runs.models.requests import Risk
 
 _RISKS = [(Risk.UNSTATED, "Any"), *((risk, f"{risk.label} or above") for risk in list(Risk)[1:-1])]
+
+
+class GroupMembersForm(Form):
+    members = forms.ModelMultipleChoiceField(
+        User.objects.none(),
+        to_field_name="username",
+        required=False,
+        error_messages={"invalid_choice": "%(value).150s is no reviewer or admin of this project."},
+    )
+
+    def __init__(self, project: Project, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields["members"].queryset = answerers(project.pk)  # type: ignore[attr-defined]
+
+    @property
+    def usernames(self) -> list[str]:
+        return [user.username for user in self.cleaned_data["members"]]
+
+
+class NewGroupForm(GroupMembersForm):
+    name = forms.CharField()
 
 
 class QueueForm(Form):

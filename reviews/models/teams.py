@@ -65,6 +65,15 @@ class Assignment(models.Model):
     user = models.ForeignKey(User, models.SET_NULL, null=True, blank=True, related_name="+")
     remind_at = models.DateTimeField(null=True, blank=True, db_index=True, help_text="Cleared once due.")
     escalate_at = models.DateTimeField(null=True, blank=True, db_index=True, help_text="Cleared once due.")
+    escalate_to = models.ForeignKey(
+        Group,
+        models.SET_NULL,
+        null=True,
+        blank=True,
+        related_name="+",
+        db_index=False,
+        help_text="Cleared once due.",
+    )
     reminded_at = models.DateTimeField(null=True, blank=True)
     escalated_at = models.DateTimeField(null=True, blank=True)
 

@@ -1,8 +1,12 @@
 """Slack, email and the other services of Apprise."""
 
+from typing import Any
+
 from reviews.models.notifications import Delivery
 from reviews.notifications.content import compose
 from runs.protocol.errors import Invalid
+
+TITLE_MARKUP = 16  # Room for the tags that Apprise may put around a title.
 
 
 def check(address: str) -> str:
@@ -19,7 +23,31 @@ def send(address: str, deliveries: list[Delivery]) -> str | None:
     """Returns why it failed, if it did."""
     from apprise import Apprise, NotifyFormat
 
-    title, body = compose([(each.event, each.data) for each in deliveries])
-    if not Apprise(address).notify(body, title, body_format=NotifyFormat.TEXT):
+    services = Apprise(address)
+    title, body = compose(
+        [(each.event, each.data) for each in deliveries],
+        lambda title, body: all(_fits(service, title, body) for service in services),
+    )
+    if not services.notify(body, title, body_format=NotifyFormat.TEXT):
         return "The service could not be reached, or refused the message. Check its address and credentials."
     return None
+
+
+def _fits(service: Any, title: str, body: str) -> bool:
+    """By default Apprise sends any length, and a service that refuses it would refuse every retry too."""
+    from apprise import NotifyFormat, OverflowMode
+    from apprise.conversion import convert_between
+
+    if service.overflow_mode == OverflowMode.SPLIT:  # The address asks for several messages.
+        return True
+    formats = service.notify_format if isinstance(service.notify_format, tuple) else (service.notify_format,)
+    if service.overflow_amalgamate_title or service.title_maxlen <= 0:
+        body = f"{title}\r\n{body}"
+    if 0 < service.body_max_line_count < len(body.splitlines()):
+        return False
+    if NotifyFormat.TEXT not in formats:
+        body = convert_between(NotifyFormat.TEXT, formats[0], body)
+    # In UTF-16 units, as some services count.
+    return (
+        len(body.encode("utf-16-le")) // 2 + TITLE_MARKUP <= service.body_maxlen or service.body_maxlen <= 0
+    )

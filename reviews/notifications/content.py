@@ -1,5 +1,7 @@
 """What a notification says. Secret arguments are masked before anything is stored."""
 
+from collections.abc import Callable, Iterator
+
 from django.conf import settings
 
 from runs.forms import summarize_call
@@ -59,17 +61,39 @@ def about_run(invocation: Invocation) -> Json:
     }
 
 
-def compose(news: list[tuple[str, Json]]) -> tuple[str, str]:
-    """A title and a plain body for people. Several pieces of news make one digest."""
-    lines = [f"{inert(_line(event, data))}\n{data['url']}" for event, data in news[:DIGEST_LINES]]
-    if len(news) > DIGEST_LINES:
-        lines.append(f"And {len(news) - DIGEST_LINES} more.\n{settings.SAYSO_URL}/inbox/")
+def compose(news: list[tuple[str, Json]], fits: Callable[[str, str], bool]) -> tuple[str, str]:
+    """A title and the longest plain body that `fits` with it. Several events make one digest."""
+    title = _title(news)
+    for body in _bodies(news):
+        if fits(title, body):
+            break
+    return title, body
+
+
+def _bodies(news: list[tuple[str, Json]]) -> Iterator[str]:
+    """Ever shorter: fewer events, or for one event less text. A link is never cut."""
+    lines = [(inert(_line(event, data)), data["url"]) for event, data in news[:DIGEST_LINES]]
+    entries = [f"{text}\n{url}" for text, url in lines]
+    if len(news) == 1:
+        text, url = lines[0]
+        yield entries[0]
+        yield from (f"{text[:length]}…\n{url}" for length in range(len(text) - 10, 0, -10))
+        yield url
+        return
+    inbox = f"{settings.SAYSO_URL}/inbox/?project={news[0][1]['project']}"
+    for shown in range(len(entries), 0, -1):
+        rest = [f"And {len(news) - shown} more.\n{inbox}"] if shown < len(news) else []
+        yield "\n\n".join([*entries[:shown], *rest])
+    yield inbox
+
+
+def _title(news: list[tuple[str, Json]]) -> str:
     if all(event in _HEADINGS for event, _ in news):
         count = len({data["id"] for _, data in news})
         subject = "a request needs an answer" if count == 1 else f"{count} requests need an answer"
     else:
         subject = "an update" if len(news) == 1 else f"{len(news)} updates"
-    return f"Sayso ({news[0][1]['project']}): {subject}", "\n\n".join(lines)
+    return f"Sayso ({news[0][1]['project']}): {subject}"
 
 
 def inert(text: str) -> str:

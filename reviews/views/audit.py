@@ -9,8 +9,8 @@ from reviews.views.downloads import download
 from runs.actions.audit import audit
 from runs.models import AuditEntry, HitlRequest, Invocation
 from runs.models.access import ADMINS
-from runs.protocol.errors import Invalid
 from runs.protocol.exact import Json
+from runs.views.form_base import cleaned
 from runs.views.pages import PageRequest, page
 
 PER_PAGE = 50
@@ -67,9 +67,7 @@ def entry_detail(request: PageRequest, entry: AuditEntry) -> HttpResponse:
 @page(ADMINS)
 def export(request: PageRequest, format: str) -> HttpResponseBase:
     form = AuditFilter(request.GET)
-    for field, errors in form.errors.items():
-        raise Invalid(str(errors[0]), field=field)
-    filters = {name: str(value) for name, value in form.cleaned_data.items() if value}
+    filters = {name: str(value) for name, value in cleaned(form).items() if value}
     audit("audit.exported", format, by=request.caller, filters=filters)
     write, content_type = FORMATS[format]
     name = f"audit-{request.caller.project.slug}.{format}"

@@ -11,6 +11,7 @@ from runs.models.access import ADMINS
 from runs.models.requests import Risk
 from runs.protocol import limits
 from runs.protocol.errors import Invalid
+from runs.views.confirmation import ask_first
 from runs.views.pages import PageRequest, page
 
 HERE = "/settings/notifications/"
@@ -60,7 +61,13 @@ def notifications(request: PageRequest) -> HttpResponse:
 @page(ADMINS, model=Target, methods=("POST",))
 def change_target(request: PageRequest, target: Target) -> HttpResponse:
     if "remove" in request.POST:
+        effects = [
+            f"Nothing more is sent to {target.hint}, not even what is waiting to be sent.",
+            "Its address, any signing secret and its delivery log are deleted.",
+        ]
+        ask_first(request, f"Remove {target}?", effects, button="Remove the target", back=HERE)
         targets.remove_target(target, by=request.caller)
+        messages.success(request, f"{target} is removed.")
     else:
         targets.send_test(target, by=request.caller)
     return redirect(HERE)

@@ -8,13 +8,15 @@ from django.urls import path
 
 from reviews.actions import teams
 from reviews.actions.quorum import answerers
-from reviews.forms.base import as_sentence
-from reviews.forms.queues import QueueForm
+from reviews.actions.staffing import Staff, find_gaps, new_gaps
+from reviews.forms.queues import GroupMembersForm, NewGroupForm, QueueForm
 from reviews.models.teams import Group, Queue
 from reviews.reports.history import known_names
 from runs.models import Status
 from runs.models.access import ADMINS
 from runs.protocol.errors import Invalid
+from runs.views.confirmation import ask_first
+from runs.views.form_base import cleaned
 from runs.views.pages import PageRequest, page
 
 HOME = "/settings/queues/"
@@ -22,15 +24,16 @@ HOME = "/settings/queues/"
 
 @page(ADMINS, methods=("GET", "POST"))
 def groups_and_queues(request: PageRequest) -> HttpResponse:
-    project, error = request.caller.project, ""
-    name, chosen = request.POST.get("name", "").strip(), request.POST.getlist("members")
-    if request.method == "POST":
+    project = request.caller.project
+    form = NewGroupForm(project, request.POST or None)
+    if form.is_valid():
+        name = form.cleaned_data["name"]
         try:
-            teams.set_group(name, chosen, by=request.caller, must_be_new=True)
+            teams.set_group(name, form.usernames, by=request.caller, must_be_new=True)
             messages.success(request, f"The group “{name}” is ready for queues and rules.")
             return redirect(HOME)
         except Invalid as refused:
-            error = as_sentence(refused.cause)
+            form.refuse(refused)
     pending = project.requests.filter(status=Status.PENDING)
     waiting = dict(pending.values_list("assignment__queue").annotate(count=Count("*")))
     context = {
@@ -39,20 +42,36 @@ def groups_and_queues(request: PageRequest) -> HttpResponse:
         "queues": [
             (each, waiting.get(each.pk, 0)) for each in project.queues.select_related("group", "escalate_to")
         ],
-        "new": {"name": name, "members": chosen, "error": error},
+        "gaps": find_gaps(project, Staff.of(project.pk)),
+        "form": form,
     }
-    return render(request, "teams/queues.html", context, status=422 if error else 200)
+    return render(request, "teams/queues.html", context, status=422 if form.errors else 200)
 
 
 @page(ADMINS, model=Group, methods=("POST",))
 def change_group(request: PageRequest, group: Group) -> HttpResponse:
     if "delete" in request.POST:
+        teams.check_unused(group)
+        is_assigned = group.assignments.filter(request__status=Status.PENDING).exists()
+        effects = [
+            "Its members stay in the project.",
+            "The waiting requests that are assigned to it become anyone’s." if is_assigned else "",
+        ]
+        ask_first(request, f"Delete the group “{group}”?", effects, button="Delete the group", back=HOME)
         teams.delete_group(group, by=request.caller)
         messages.success(request, f"The group “{group}” is deleted.")
     else:
-        teams.set_group(group.name, request.POST.getlist("members"), by=request.caller)
-        messages.success(request, f"The members of “{group}” are saved.")
+        _set_members(request, group)
     return redirect(HOME)
+
+
+def _set_members(request: PageRequest, group: Group) -> None:
+    form = GroupMembersForm(group.project, request.POST)
+    members, staff = cleaned(form)["members"], Staff.of(group.project_id)
+    if gaps := new_gaps(group.project, staff, staff.with_group(group.name, members)):
+        ask_first(request, f"Leave “{group}” short of reviewers?", gaps, button="Save anyway", back=HOME)
+    teams.set_group(group.name, form.usernames, by=request.caller)
+    messages.success(request, f"The members of “{group}” are saved.")
 
 
 @page(ADMINS, methods=("GET", "POST"))
@@ -63,6 +82,11 @@ def new_queue(request: PageRequest) -> HttpResponse:
 @page(ADMINS, model=Queue, methods=("GET", "POST"))
 def change_queue(request: PageRequest, queue: Queue) -> HttpResponse:
     if "delete" in request.POST:
+        effects = [
+            "New requests go to the next queue that they fit, or to anyone.",
+            "Its waiting requests stay in the inbox, and keep their group, reminder, escalation and expiry.",
+        ]
+        ask_first(request, f"Delete the queue “{queue}”?", effects, button="Delete the queue", back=HOME)
         teams.delete_queue(queue, by=request.caller)
         messages.success(request, f"The queue “{queue}” is deleted. Its requests still wait in the inbox.")
     elif "up" in request.POST:

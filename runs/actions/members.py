@@ -1,32 +1,52 @@
-"""Users, roles and tokens."""
+"""Projects, users, roles and tokens."""
 
 import secrets
+from dataclasses import replace
 
 from django.contrib.auth.models import User
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_slug
 from django.db import transaction
+from django.db.models import Q, QuerySet
 
 from runs import hooks
 from runs.actions.audit import audit
 from runs.live import bus
 from runs.models import Caller, Membership, Project, Role, Token
-from runs.models.access import ADMINS
+from runs.models.access import ADMINS, ANSWERERS, projects_of
 from runs.protocol import exact
-from runs.protocol.errors import Conflict, Invalid, NotFound
+from runs.protocol.errors import Conflict, Forbidden, Invalid, NotFound
 
 DEFAULT_PROJECT = "default"
 
 
 def ensure_project(slug: str = DEFAULT_PROJECT) -> Project:
+    """For the operator. Find the project, or make it."""
+    if slug == DEFAULT_PROJECT:  # It always exists, so nobody made it.
+        return Project.objects.get_or_create(slug=slug)[0]
+    return Project.objects.filter(slug=slug).first() or _create_project(slug, None)
+
+
+def create_project(slug: str, *, by: Caller) -> Project:
+    require_superuser(by, "make a project")
+    return _create_project(slug, by)
+
+
+@transaction.atomic
+def _create_project(slug: str, by: Caller | None) -> Project:
     try:
         validate_slug(slug)
     except ValidationError:
         raise Invalid("use only letters, digits, hyphens and underscores", field="project") from None
     if len(slug) > 60:
         raise Invalid("is longer than 60 characters", field="project")
-    return Project.objects.get_or_create(slug=slug)[0]
+    _lock_access()
+    if taken := Project.objects.filter(slug__iexact=slug).first():
+        raise Invalid(f"the project '{taken}' exists", field="project")
+    project = Project.objects.create(slug=slug)
+    audit("project.created", slug, by=replace(by, project=project) if by else Caller.system(project))
+    return project
 
 
 def find_project(slug: str) -> Project:
@@ -36,33 +56,99 @@ def find_project(slug: str) -> Project:
     raise NotFound(f"there is none named '{slug}'; these exist: {known}", field="project")
 
 
-@transaction.atomic
-def create_user(username: str, password: str | None, *, superuser: bool = False) -> User:
-    """With no password, the user can only come in by a link."""
-    user = User(username=username, is_superuser=superuser)
-    user.set_password(password)
+def _lock_access() -> None:
+    """Changes to accounts and rights take turns, so that two admins cannot each demote the other."""
+    Project.objects.select_for_update(no_key=True).get(pk=ensure_project().pk)
+
+
+def find_user(username: str) -> User | None:
+    """The account of exactly this name. A name that differs from an account's only in case is refused."""
+    username = User.normalize_username(username)
+    if user := User.objects.filter(username=username).first():
+        return user
+    # Compared here, since SQLite folds only ASCII.
+    for name in User.objects.values_list("username", flat=True):
+        if name.casefold() == username.casefold():
+            raise Invalid(
+                f"the account '{name}' exists, and names cannot differ only in case", field="username"
+            )
+    return None
+
+
+def build_user(username: str, password: str | None) -> User:
+    """An unsaved account. Call it outside a transaction, since hashing is slow.
+
+    With no password, the user can only come in by a link.
+    """
+    user = User(username=username)
     try:
         user.full_clean(exclude=["password"])
     except ValidationError as error:
         raise Invalid(" ".join(error.messages), field="username") from None
+    hash_password(user, password)
+    return user
+
+
+def hash_password(user: User, password: str | None) -> None:
+    """Check the password, and put its hash on `user`. Nothing is saved."""
     try:
         if password is not None:
             validate_password(password, user)
     except ValidationError as error:
         raise Invalid(" ".join(error.messages), field="password") from None
+    user.set_password(password)
+
+
+def create_user(username: str, password: str | None) -> User:
+    return store_user(build_user(username, password))
+
+
+@transaction.atomic
+def store_user(user: User) -> User:
+    _lock_access()
+    if find_user(user.username):
+        raise Invalid(f"the account '{user}' exists", field="username")
     user.save()
     return user
 
 
-@transaction.atomic
 def create_first_admin(username: str, password: str | None) -> User:
-    # Locked, so that a link opened twice at once creates one admin.
-    project = Project.objects.select_for_update().get(pk=ensure_project().pk)
-    if User.objects.exists():
-        raise Conflict("This link has been used: Sayso already has its first user.")
-    user = create_user(username, password, superuser=True)
-    set_role(user, Role.ADMIN, by=Caller.system(project))
+    user = build_user(username, password)
+    with transaction.atomic():
+        _lock_access()  # So that a link opened twice at once creates one admin.
+        if User.objects.exists():
+            raise Conflict("This link has been used: Sayso already has its first user.")
+        operator = Caller.system(ensure_project())
+        add_member(user, Role.ADMIN, by=operator)
+        grant_superuser(user, by=operator)
     return user
+
+
+@transaction.atomic
+def store_password(user: User, *, by: Caller | None = None) -> None:
+    """Save a new password's hash, and audit it in each of the user's projects. No `by` is the operator."""
+    user.save(update_fields=["password"])
+    for project in projects_of(user):
+        caller = Caller.for_user(user, project) if by else None
+        audit("member.password_changed", user.username, by=caller or Caller.system(project))
+        bus.publish(bus.access_topic(project.pk), {})  # The user's other browsers are signed out now.
+
+
+@transaction.atomic
+def add_member(user: User, role: str, *, by: Caller) -> Membership:
+    """Add someone who is not in the project yet. An unsaved account is stored."""
+    by.require(ADMINS, "manage members")
+    _lock_access()
+    if user.pk is None:
+        store_user(user)
+        audit("member.account_created", user.username, by=by)
+    elif user.is_superuser:
+        raise Invalid(f"{user} is already an admin of every project", field="username")
+    elif known := by.project.memberships.filter(user=user).first():
+        raise Invalid(
+            f"{user} is already a member, as {known.role}; change that in the list", field="username"
+        )
+    return set_role(user, role, by=by)
 
 
 @transaction.atomic
@@ -70,13 +156,17 @@ def set_role(user: User, role: str, *, by: Caller) -> Membership:
     by.require(ADMINS, "manage members")
     if role not in Role.values:
         raise Invalid(f"must be one of: {', '.join(Role.values)}", field="role")
+    _lock_access()
     if role != Role.ADMIN:
-        _keep_an_admin(user, by)
-    before = Membership.objects.filter(project=by.project, user=user).values_list("role", flat=True).first()
+        check_may_step_down(user, by.project)
+    before = by.project.memberships.filter(user=user).values_list("role", flat=True).first()
     membership, _ = Membership.objects.update_or_create(
         project=by.project, user=user, defaults={"role": role}
     )
-    audit("member.role_set", user.username, by=by, before=before, after=role)
+    if before in ANSWERERS and role not in ANSWERERS:
+        hooks.reviewer_left(by.project, user)
+    if before != role:
+        audit("member.role_set", user.username, by=by, before=before, after=role)
     bus.publish(bus.access_topic(by.project.pk), {})
     return membership
 
@@ -84,19 +174,92 @@ def set_role(user: User, role: str, *, by: Caller) -> Membership:
 @transaction.atomic
 def remove_member(membership: Membership, *, by: Caller) -> None:
     by.require(ADMINS, "manage members")
-    _keep_an_admin(membership.user, by)
-    hooks.member_removed(membership)
-    Token.objects.filter(project=by.project, user=membership.user).delete()
-    audit("member.removed", membership.user.username, by=by, before=membership.role)
-    membership.delete()
+    _lock_access()
+    user = membership.user
+    check_may_step_down(user, by.project)
+    if not by.project.memberships.filter(user=user).delete()[0]:
+        raise NotFound(f"{user} has been removed already.")
+    hooks.reviewer_left(by.project, user)
+    _revoke_tokens_of(user, by)
+    audit("member.removed", user.username, by=by, before=membership.role)
     bus.publish(bus.access_topic(by.project.pk), {})
 
 
-def _keep_an_admin(leaving: User, by: Caller) -> None:
-    # Locked, so that two admins cannot each demote the other.
-    admins = Membership.objects.select_for_update().filter(project=by.project, role=Role.ADMIN).order_by("pk")
-    if [membership.user_id for membership in admins] == [leaving.pk]:
-        raise Conflict(f"{leaving.username} is this project's only admin. Make someone else an admin first.")
+def check_may_step_down(user: User, project: Project) -> None:
+    """Refuse a demotion or a removal that would change nothing, or leave the project with no admin."""
+    if User.objects.filter(pk=user.pk, is_superuser=True).exists():
+        raise Conflict(
+            f"{user} is an admin of every project, whatever their role here. Another such admin must take "
+            "that right away first, under Settings → Members."
+        )
+    admins = project.memberships.filter(role=Role.ADMIN).values_list("user", flat=True)
+    if list(admins) == [user.pk] and not superusers().exists():
+        raise Conflict(f"{user} is this project's only admin. Make someone else an admin first.")
+
+
+def superusers() -> QuerySet[User]:
+    """The admins of every project."""
+    return User.objects.filter(is_superuser=True, is_active=True).order_by("username")
+
+
+@transaction.atomic
+def grant_superuser(user: User, *, by: Caller) -> None:
+    _lock_access()
+    require_superuser(by, "make an admin of every project")
+    user.is_superuser = True
+    if User.objects.filter(pk=user.pk, is_superuser=False).update(is_superuser=True):
+        for project in Project.objects.order_by("pk"):
+            audit("member.made_admin_of_every_project", user.username, by=replace(by, project=project))
+            bus.publish(bus.access_topic(project.pk), {})
+
+
+@transaction.atomic
+def revoke_superuser(user: User, *, by: Caller) -> None:
+    """The user is left with their role in each project, and loses all else."""
+    _lock_access()
+    check_may_revoke_superuser(user, by=by)
+    user.is_superuser = False
+    if not User.objects.filter(pk=user.pk, is_superuser=True).update(is_superuser=False):
+        return
+    for project, role in own_roles(user).items():
+        here = replace(by, project=project)
+        if role not in ANSWERERS:
+            hooks.reviewer_left(project, user)
+        if role is None:
+            _revoke_tokens_of(user, here)
+        audit(
+            "member.no_longer_admin_of_every_project", user.username, by=here, before=Role.ADMIN, after=role
+        )
+        bus.publish(bus.access_topic(project.pk), {})
+
+
+def check_may_revoke_superuser(user: User, *, by: Caller) -> None:
+    require_superuser(by, "take that right away")
+    # The operator, who has no user, can always make another.
+    if by.user and not superusers().exclude(pk=user.pk).exists():
+        raise Conflict(f"{user} is the only admin of every project. Make someone else one first.")
+
+
+def own_roles(user: User) -> dict[Project, str | None]:
+    """The role that the user has in each project by membership alone."""
+    roles = dict(user.memberships.values_list("project", "role"))
+    return {project: roles.get(project.pk) for project in Project.objects.order_by("pk")}
+
+
+def require_superuser(by: Caller, to: str) -> None:
+    by.require(ADMINS, to)
+    if by.user and not superusers().filter(pk=by.user.pk).exists():
+        raise Forbidden(f"Only an admin of every project may {to}.")
+
+
+def tokens_of(user: User, project: Project) -> QuerySet[Token]:
+    """The user's personal tokens, and the agent tokens that they own."""
+    return project.tokens.filter(Q(user=user) | Q(owner=user)).order_by("pk")
+
+
+def _revoke_tokens_of(user: User, by: Caller) -> None:
+    for token in tokens_of(user, by.project):
+        revoke_token(token, by=by)
 
 
 @transaction.atomic

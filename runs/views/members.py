@@ -1,89 +1,161 @@
-"""Members, tokens and one's own password."""
+"""Projects, members, tokens and one's own password."""
 
 from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
 from django.contrib.auth.forms import PasswordChangeForm
 from django.contrib.auth.models import User
-from django.db import transaction
-from django.db.models import Q, QuerySet
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import path
 
+from runs import hooks
 from runs.actions import members as actions
-from runs.models import Membership, Role, Token
-from runs.models.access import ADMINS, PEOPLE
+from runs.models import Caller, Membership, Project, Role, Token
+from runs.models.access import ADMINS, ANSWERERS, PEOPLE
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json, storable
+from runs.protocol.exact import Json
+from runs.views.account_forms import NewMemberForm, ProjectForm, RoleForm, SuperuserForm, TokenForm
+from runs.views.confirmation import ask_first
+from runs.views.form_base import cleaned
 from runs.views.pages import PageRequest, page
+
+MEMBERS = "/settings/members/"
 
 
 @page(ADMINS, methods=("GET", "POST"))
 def members(request: PageRequest) -> HttpResponse:
-    error = None
-    if request.method == "POST":
+    form = NewMemberForm(request.POST or None)
+    if form.is_valid():
         try:
-            _add_member(request)
-            return redirect(request.path)
+            membership = _add_member(request, **form.cleaned_data)
+            messages.success(request, f"{membership.user} is now {membership.role} here.")
+            return redirect(MEMBERS)
         except Invalid as refused:
-            error = refused
-    listed = request.caller.project.memberships.select_related("user").order_by("user__username")
-    context = {"members": listed, "roles": Role.choices, "error": error, "typed": request.POST}
-    return render(request, "accounts/members.html", context, status=422 if error else 200)
+            form.refuse(refused)
+    listed = request.caller.project.memberships.filter(user__is_superuser=False)
+    context = {
+        "members": listed.select_related("user").order_by("user__username"),
+        "superusers": actions.superusers(),
+        "roles": Role.choices,
+        "form": form,
+    }
+    return render(request, "accounts/members.html", context, status=422 if form.errors else 200)
 
 
-@transaction.atomic
-def _add_member(request: PageRequest) -> None:
-    name, password = storable(request.POST.get("username", "")).strip(), request.POST.get("password", "")
-    user = User.objects.filter(username=name).first()
-    if user and password:
+def _add_member(request: PageRequest, username: str, password: str, role: str) -> Membership:
+    user = actions.find_user(username)
+    if user and password and not Caller.for_user(user, request.caller.project):
         raise Invalid(
             "that account exists and keeps its password; leave this blank to add it", field="password"
         )
     if not (user or password):
         raise Invalid(
-            f"there is no account named '{name}' yet, so give it a first password", field="password"
+            f"there is no account named '{username}' yet, so give it a first password", field="password"
         )
-    membership = actions.set_role(
-        user or actions.create_user(name, password), request.POST.get("role", ""), by=request.caller
-    )
-    messages.success(request, f"{name} is now {membership.role} here.")
+    return actions.add_member(user or actions.build_user(username, password), role, by=request.caller)
 
 
 @page(ADMINS, model=Membership, methods=("POST",))
 def change_member(request: PageRequest, membership: Membership) -> HttpResponse:
+    user, project = membership.user, membership.project
     if "remove" in request.POST:
+        actions.check_may_step_down(user, project)
+        question = f"Remove {user} from {project}?"
+        ask_first(
+            request, question, _effects_of_role(user, project, None), button="Remove the member", back=MEMBERS
+        )
         actions.remove_member(membership, by=request.caller)
-        messages.success(request, f"{membership.user} was removed, and their tokens were revoked.")
+        messages.success(request, f"{user} was removed, and their tokens were revoked.")
     else:
-        changed = actions.set_role(membership.user, request.POST.get("role", ""), by=request.caller)
-        messages.success(request, f"{membership.user} is now {changed.role} here.")
-    return redirect("/" if membership.user == request.user else "/settings/members/")
+        role = cleaned(RoleForm(request.POST))["role"]
+        steps_down = user == request.user and role != Role.ADMIN
+        if steps_down or (membership.role in ANSWERERS and role not in ANSWERERS):
+            actions.check_may_step_down(user, project)
+            effects = _effects_of_role(user, project, role)
+            ask_first(
+                request, f"Make {user} {role} in {project}?", effects, button="Change the role", back=MEMBERS
+            )
+        actions.set_role(user, role, by=request.caller)
+        messages.success(request, f"{user} is now {role} here.")
+    return redirect("/" if user == request.user else MEMBERS)
+
+
+def _effects_of_role(user: User, project: Project, role: str | None) -> list[str]:
+    """What happens when an admin or a reviewer is left with this role, or anyone with none."""
+    effects = [f"{user} is {role} in {project}." if role else f"{user} can no longer open {project}."]
+    if role is None and (tokens := actions.tokens_of(user, project)):
+        effects.append(f"These tokens are revoked: {', '.join(map(str, tokens))}.")
+    if role not in ANSWERERS:
+        hooks.describe_reviewer_leaving(project, user, effects)
+        if project.rules.filter(created_by_name=user.username, effect="allow").exists():
+            effects.append(f"The allow rules that {user} made stay in force. Review them under Rules.")
+    return effects
+
+
+@page(ADMINS, methods=("POST",))
+def change_superusers(request: PageRequest) -> HttpResponse:
+    form = cleaned(SuperuserForm(request.caller.project, request.POST))
+    user = form["user"]
+    if form["revoke"]:
+        actions.check_may_revoke_superuser(user, by=request.caller)
+        effects = [
+            effect
+            for project, role in actions.own_roles(user).items()
+            for effect in _effects_of_role(user, project, role)
+        ]
+        question = f"End {user}’s rights in every project?"
+        ask_first(request, question, list(dict.fromkeys(effects)), button="Take the right away", back=MEMBERS)
+        actions.revoke_superuser(user, by=request.caller)
+        messages.success(request, f"{user} is no longer an admin of every project.")
+    else:
+        actions.require_superuser(request.caller, "make an admin of every project")
+        effects = [
+            f"{user} can read, answer and manage everything in all projects, later ones too.",
+            f"{user} can take this right away from others, you included.",
+        ]
+        ask_first(
+            request, f"Make {user} an admin of every project?", effects, button="Give the right", back=MEMBERS
+        )
+        actions.grant_superuser(user, by=request.caller)
+        messages.success(request, f"{user} is now an admin of every project.")
+    return redirect("/" if user == request.user else MEMBERS)
+
+
+@page(ADMINS, methods=("GET", "POST"))
+def new_project(request: PageRequest) -> HttpResponse:
+    actions.require_superuser(request.caller, "make a project")
+    form = ProjectForm(request.POST or None)
+    if form.is_valid():
+        try:
+            project = actions.create_project(form.cleaned_data["project"], by=request.caller)
+            messages.success(request, f"The project {project} is ready. Add its members, then a token.")
+            return redirect(f"{MEMBERS}?project={project.slug}")
+        except Invalid as refused:
+            form.refuse(refused)
+    return render(request, "accounts/new_project.html", {"form": form}, status=422 if form.errors else 200)
 
 
 @page(PEOPLE, methods=("GET", "POST"))
 def tokens(request: PageRequest) -> HttpResponse:
     project = request.caller.project
-    listed = project.tokens.select_related("user", "owner").order_by("-pk")
-    people = User.objects.filter(Q(pk__in=project.memberships.values("user")) | Q(is_superuser=True))
-    context: Json = {
-        "tokens": listed if request.caller.is_admin else listed.filter(user=request.user),
-        "people": people.filter(is_active=True).order_by("username"),
-    }
-    if request.method == "POST":
+    form = TokenForm(request.caller, request.POST or None)
+    made: Json = {}
+    if form.is_valid():
         try:
-            context |= _create_token(request, people)
+            made = _create_token(request, **form.cleaned_data)
+            form = TokenForm(request.caller)
         except Invalid as refused:
-            context |= {"error": refused, "typed": request.POST}
-    return render(request, "accounts/tokens.html", context, status=422 if "error" in context else 200)
+            form.refuse(refused)
+    listed = project.tokens.select_related("user", "owner").order_by("-pk")
+    context = {
+        "form": form,
+        "tokens": listed if request.caller.is_admin else listed.filter(user=request.user),
+    }
+    return render(request, "accounts/tokens.html", context | made, status=422 if form.errors else 200)
 
 
-def _create_token(request: PageRequest, people: QuerySet[User]) -> Json:
-    name, is_agents = request.POST.get("name", "").strip(), request.POST.get("kind") == "agent"
-    owner_name = storable(request.POST.get("owner", ""))
-    owner = people.filter(username=owner_name).first()
-    if owner_name and owner is None:
-        raise Invalid("there is no such member in this project", field="owner")
+def _create_token(request: PageRequest, name: str, kind: str, owner: User | None) -> Json:
+    is_agents = kind == "agent"
     secret = actions.create_token(
         name, by=request.caller, user=None if is_agents else request.user, owner=owner
     )
@@ -93,6 +165,9 @@ def _create_token(request: PageRequest, people: QuerySet[User]) -> Json:
 
 @page(PEOPLE, model=Token, methods=("POST",))
 def revoke_token(request: PageRequest, token: Token) -> HttpResponse:
+    if request.caller.is_admin or token.user == request.user:  # Others are refused below.
+        effects = ["Whatever uses it is refused from now on. The token cannot be brought back."]
+        ask_first(request, f"Revoke {token}?", effects, button="Revoke the token", back="/settings/tokens/")
     actions.revoke_token(token, by=request.caller)
     messages.success(request, f"The token {token} no longer works.")
     return redirect("/settings/tokens/")
@@ -102,7 +177,8 @@ def revoke_token(request: PageRequest, token: Token) -> HttpResponse:
 def password(request: PageRequest) -> HttpResponse:
     form = PasswordChangeForm(request.user, request.POST or None)
     if form.is_valid():
-        update_session_auth_hash(request, form.save())
+        actions.store_password(form.save(commit=False), by=request.caller)
+        update_session_auth_hash(request, request.user)
         messages.success(request, "Your password is changed, and your other browsers are signed out.")
         return redirect(request.path)
     return render(request, "accounts/password.html", {"form": form}, status=422 if form.errors else 200)
@@ -111,6 +187,8 @@ def password(request: PageRequest) -> HttpResponse:
 urlpatterns = [
     path("settings/members/", members),
     path("settings/members/<int:id>/", change_member),
+    path("settings/members/superusers/", change_superusers),
+    path("projects/new/", new_project),
     path("settings/tokens/", tokens),
     path("settings/tokens/<int:id>/revoke/", revoke_token),
     path("settings/password/", password),

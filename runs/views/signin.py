@@ -12,7 +12,8 @@ from django.utils.crypto import constant_time_compare, salted_hmac
 
 from runs.actions.members import create_first_admin
 from runs.models.access import PEOPLE
-from runs.protocol.errors import Forbidden, Refused
+from runs.protocol.errors import Forbidden, Invalid, Refused
+from runs.views.account_forms import FirstAdminForm
 from runs.views.errors import refusal
 from runs.views.pages import PageRequest, page
 
@@ -48,15 +49,22 @@ def setup(request: HttpRequest, token: str) -> HttpResponse:
         return refusal(
             request, Forbidden("This link has been used, or is not this server's. Sign in instead.")
         )
-    context: dict[str, object] = {"username": request.POST.get("username", "")}
-    if request.method == "POST":
+    form = FirstAdminForm(request.POST or None)
+    if form.is_valid():
         try:
-            user = create_first_admin(request.POST.get("username", ""), request.POST.get("password", ""))
+            login(request, create_first_admin(**form.cleaned_data), BACKEND)
+            return redirect("/")
+        except Invalid as error:
+            form.refuse(error)
         except Refused as error:
-            return render(request, "accounts/setup.html", context | {"error": error}, status=error.status)
-        login(request, user, BACKEND)
-        return redirect("/")
-    return render(request, "accounts/setup.html", context)
+            return refusal(request, error)
+    return render(request, "accounts/setup.html", {"form": form}, status=422 if form.errors else 200)
+
+
+@page(PEOPLE)
+def check_access(request: PageRequest) -> HttpResponse:
+    """A page whose socket has closed asks this, to learn whether its reader was signed out or removed."""
+    return HttpResponse(status=204)
 
 
 def enter_demo(request: HttpRequest, user_id: int, token: str) -> HttpResponse:
@@ -70,6 +78,7 @@ def enter_demo(request: HttpRequest, user_id: int, token: str) -> HttpResponse:
 
 urlpatterns = [
     path("", home),
+    path("access/", check_access),
     path(
         "login/",
         LoginView.as_view(template_name="accounts/login.html", extra_context={"has_users": _has_users}),

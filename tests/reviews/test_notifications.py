@@ -2,6 +2,7 @@ import email
 import email.policy
 import json
 import re
+from unittest.mock import Mock
 
 import pytest
 from aiosmtpd.controller import Controller
@@ -115,6 +116,47 @@ def test_a_burst_becomes_one_email_in_which_agents_text_is_text(admin, agent, ma
     assert digest["Subject"] == "Sayso (default): 3 requests need an answer"
     assert not re.search("<a|https://evil", digest.get_body(["html", "plain"]).get_content())
     assert Delivery.objects.get(status="skipped").data["id"] == str(burst[0].id)
+
+
+DISCORD = f"discord://123456789012345678/{'a' * 64}"
+SMS = f"twilio://AC{'a' * 32}:{'b' * 32}@15551234567/15557654321"
+
+
+@pytest.mark.parametrize(
+    ("address", "field", "limit", "count"),
+    [
+        (DISCORD, "content", 2000, 14),
+        (DISCORD, "content", 2000, 25),
+        (SMS, "Body", 160, 1),
+        (SMS, "Body", 160, 3),
+    ],
+)
+def test_a_message_fits_its_service_and_accounts_for_every_request(
+    admin, agent, monkeypatch, address, field, limit, count
+):
+    sent = []
+
+    def post(url, data, **options):
+        sent.append((json.loads(data) if isinstance(data, str) else data)[field])
+        return Mock(status_code=200, headers={}, content=b"{}")
+
+    monkeypatch.setattr("requests.post", post)  # These services have one fixed address.
+    target, _ = add_target("chat", "apprise", address, [News.OPENED], by=admin.caller)
+    run = external_run(agent)
+    links = [
+        ask(run, tool_name="refund", arguments={"why": "broken " * 30}).get_absolute_url()
+        for _ in range(count)
+    ]
+    outbox.deliver(target.pk)
+    (text,) = sent
+    assert len(text) <= limit and not Delivery.objects.exclude(status="sent").exists()
+    shown = sum(link in text for link in links)
+    if count == 1:
+        assert shown == 1
+    elif limit == 160:
+        assert f"{count} requests need an answer" in text and text.endswith("/inbox/?project=default")
+    else:
+        assert shown > 5 and f"And {count - shown} more." in text
 
 
 def test_chat_markup_is_made_inert():

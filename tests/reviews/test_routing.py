@@ -1,6 +1,8 @@
 from datetime import timedelta
+from importlib import import_module
 
 import pytest
+from django.apps import apps
 from django.utils import timezone
 
 from reviews import hooks
@@ -11,6 +13,7 @@ from runs.actions.members import remove_member
 from runs.actions.sweep import expire_requests
 from runs.models import AuditEntry, HitlRequest
 from runs.protocol.errors import Conflict, Forbidden, Invalid, NotFound
+from tests.support.forms import confirmed
 from tests.support.runs import ask, external_run, fresh
 from tests.support.teams import add_group, add_rule, say
 
@@ -71,6 +74,47 @@ def test_a_reminder_then_escalation_then_expiry(admin, reviewer, teammate, agent
     entries = AuditEntry.objects.filter(subject=request.hitl_id).order_by("pk")
     assert [each.action for each in entries] == ["request.reminded", "request.escalated", "request.expired"]
     assert not Assignment.objects.exclude(remind_at=None, escalate_at=None).exists()
+
+
+@pytest.mark.parametrize("is_deleted", [True, False])
+def test_a_waiting_request_escalates_whatever_becomes_of_its_queue(admin, teammate, agent, wait, is_deleted):
+    queue = add_queue(admin, "All", escalate_after=600, escalate_to=add_group("leads", teammate))
+    request = ask(external_run(agent))
+    if is_deleted:
+        confirmed(admin.pages, f"/settings/queues/{queue.pk}/", {"delete": ""})
+    else:
+        assert admin.pages.post(f"/settings/queues/{queue.pk}/", QUEUE).status_code == 302
+    wait(11)
+    assert work_of(teammate) == {request}
+
+
+def test_an_upgrade_keeps_the_escalations_of_waiting_requests(admin, teammate, agent, wait):
+    add_queue(admin, "All", escalate_after=600, escalate_to=add_group("leads", teammate))
+    request = ask(external_run(agent))
+    Assignment.objects.update(escalate_to=None)
+    import_module("reviews.migrations.0005_assignment_escalate_to").copy_from_queues(apps, None)
+    wait(11)
+    assert work_of(teammate) == {request}
+
+
+def test_a_request_stays_with_its_approvers_if_the_next_group_has_none(
+    admin, reviewer, teammate, agent, wait
+):
+    add_group("finance", reviewer)
+    leads = add_group("leads", teammate)
+    add_rule(admin, "ask", approvers="finance", name="Refunds")
+    add_queue(admin, "All", escalate_after=600, escalate_to=leads)
+    assert "escalates to “leads”, where nobody may approve" in admin.pages.get("/settings/queues/").text
+    kept = ask(external_run(agent))
+    wait(11)
+    assert (work_of(reviewer), work_of(teammate)) == ({kept}, set())
+    assert AuditEntry.objects.get(action="request.not_escalated").detail["reminded"] == "finance"
+
+    leads.members.add(reviewer.user)
+    assert "nobody to do it" not in admin.pages.get("/settings/queues/").text
+    moved = ask(external_run(agent))
+    wait(22)
+    assert work_of(teammate) == {moved}
 
 
 def test_the_earliest_deadline_holds_even_before_the_sweep(admin, reviewer, agent, wait):
@@ -135,13 +179,12 @@ def test_groups_and_queues_are_managed_on_their_page(admin, reviewer, agent):
     assert leads.members.get() == admin.user
     admin.pages.post(f"/settings/queues/{queue.pk}/", QUEUE | {"expire_after": "2 d"})
     assert (fresh(queue).expire_after, fresh(queue).escalate_to) == (172_800, None)
-    admin.pages.post(f"/settings/queues/{queue.pk}/", {"delete": ""})
-    admin.pages.post(f"/settings/queues/groups/{leads.pk}/", {"delete": ""})
-    assert (Queue.objects.count(), Group.objects.count(), HitlRequest.objects.get().status) == (
-        0,
-        0,
-        "pending",
-    )
+    confirmed(admin.pages, f"/settings/queues/{queue.pk}/", {"delete": ""})
+    assert (Queue.objects.count(), HitlRequest.objects.get().status) == (0, "pending")
+    assert "waiting request" in admin.pages.post(f"/settings/queues/groups/{leads.pk}/", {"delete": ""}).text
+    say(admin, HitlRequest.objects.get())
+    confirmed(admin.pages, f"/settings/queues/groups/{leads.pk}/", {"delete": ""})
+    assert not Group.objects.exists()
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,13 @@
 import getpass
 import os
 import sys
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
 from typing import Any
 
-from django.contrib.auth.models import User
 from django.core.management import BaseCommand, CommandError
 from django.db import transaction
 
-from runs.actions.members import DEFAULT_PROJECT, create_user, ensure_project, set_role
+from runs.actions import members
 from runs.models import Caller, Role
 
 
@@ -21,19 +20,33 @@ class Command(BaseCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("name")
         parser.add_argument("--role", required=True, choices=Role.values)
-        parser.add_argument("--project", default=DEFAULT_PROJECT)
-        parser.add_argument("--superuser", action="store_true", help="An admin of every project.")
+        parser.add_argument("--project", default=members.DEFAULT_PROJECT)
+        parser.add_argument(
+            "--superuser",
+            action=BooleanOptionalAction,
+            help="Make an admin of every project, or take that right away.",
+        )
 
-    def handle(self, *args: Any, name: str, role: str, project: str, superuser: bool, **options: Any) -> None:
-        existing = User.objects.filter(username=name).first()
-        password = None if existing else read_password()
+    def handle(
+        self, *args: Any, name: str, role: str, project: str, superuser: bool | None, **options: Any
+    ) -> None:
+        existing = members.find_user(name)
+        user = existing or members.build_user(name, read_password())
+        if superuser:
+            role = Role.ADMIN  # Any other would be listed and audited, and not hold.
         with transaction.atomic():
-            user = existing or create_user(name, password)
+            operator = Caller.system(members.ensure_project(project))
+            if existing and superuser is False:
+                members.revoke_superuser(user, by=operator)
+            if existing:
+                members.set_role(user, role, by=operator)
+            else:
+                members.add_member(user, role, by=operator)
             if superuser:
-                User.objects.filter(pk=user.pk).update(is_superuser=True)
-            set_role(user, role, by=Caller.system(ensure_project(project)))
+                members.grant_superuser(user, by=operator)
+        now = "an admin of every project" if user.is_superuser else f"{role} in the project '{project}'"
         kept = " The password is unchanged." if existing else ""
-        self.stdout.write(f"{name} is now {role} in the project '{project}'.{kept}")
+        self.stdout.write(f"{name} is now {now}.{kept}")
 
 
 def read_password() -> str:

@@ -1,0 +1,71 @@
+from typing import Any
+
+from django import forms
+from django.contrib.auth.models import User
+from django.db.models import Q, QuerySet
+
+from runs.models import Caller, Project, Role
+from runs.protocol import limits
+from runs.views.form_base import Form
+
+_NAME = {"autocomplete": "off", "autocapitalize": "none"}
+
+
+class RoleForm(Form):
+    role = forms.ChoiceField(choices=Role.choices, initial=Role.REVIEWER)
+
+
+class NewMemberForm(RoleForm):
+    username = forms.CharField(label="Name", max_length=150, widget=forms.TextInput(_NAME))
+    password = forms.CharField(
+        label="First password",
+        required=False,
+        strip=False,
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+    )
+
+
+def _people_of(project: Project) -> QuerySet[User]:
+    listed = Q(is_superuser=True) | Q(pk__in=project.memberships.values("user"))
+    return User.objects.filter(listed, is_active=True).order_by("username")
+
+
+class TokenForm(Form):
+    name = forms.CharField(max_length=limits.NAME_LENGTH, widget=forms.TextInput(_NAME))
+    kind = forms.ChoiceField(choices=[("agent", "For an agent"), ("user", "Personal")], required=False)
+    owner = forms.ModelChoiceField(
+        User.objects.none(),
+        label="Agent's owner",
+        to_field_name="username",
+        required=False,
+        empty_label="Nobody",
+        error_messages={"invalid_choice": "There is no such member in this project."},
+    )
+
+    def __init__(self, caller: Caller, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields["owner"].queryset = _people_of(caller.project)  # type: ignore[attr-defined]
+
+
+class SuperuserForm(Form):
+    user = forms.ModelChoiceField(User.objects.none())
+    revoke = forms.BooleanField(required=False)
+
+    def __init__(self, project: Project, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields["user"].queryset = _people_of(project)  # type: ignore[attr-defined]
+
+
+class FirstAdminForm(Form):
+    username = forms.CharField(
+        label="Name",
+        max_length=150,
+        widget=forms.TextInput(_NAME | {"autocomplete": "username", "autofocus": True}),
+    )
+    password = forms.CharField(strip=False, widget=forms.PasswordInput({"autocomplete": "new-password"}))
+
+
+class ProjectForm(Form):
+    project = forms.CharField(
+        label="Name", max_length=60, widget=forms.TextInput(_NAME | {"autofocus": True})
+    )
