@@ -40,7 +40,7 @@ def test_a_wrong_setting_is_named(environment, message):
 def test_help_lists_saysos_commands_and_not_djangos(arguments):
     done = subprocess.run([*SAYSO, *arguments], capture_output=True, text=True, check=True)
     ours = {name for name, app in get_commands().items() if app in ("agentsite", "runs", "reviews")}
-    assert set(re.findall(r"^  (\w+)", done.stdout, re.MULTILINE)) == ours | {"changepassword"}
+    assert set(re.findall(r"^  (\w+)", done.stdout, re.MULTILINE)) == ours
 
 
 def test_the_version_is_saysos_and_not_djangos():
@@ -101,5 +101,5 @@ def test_adduser_and_token(db, monkeypatch, capsys):
     secret = capsys.readouterr().out.strip()
     assert (Caller.for_token(secret).role, Caller.for_token(secret).project.slug) == ("reviewer", "shop")
     assert secret not in str(Token.objects.values().get())
-    with pytest.raises(Refused, match="these exist: shop"):
+    with pytest.raises(Refused, match="these exist: default, shop"):
         call_command("token", "--agent", "bot", "--project", "shpo")

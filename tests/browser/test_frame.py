@@ -30,7 +30,7 @@ def test_a_removed_members_socket_closes(site, visit, admin, reviewer):
     page = visit(reviewer, "/settings/tokens/")
     wait_until_live(page)
     remove_member(reviewer.user.memberships.get(), by=admin.caller)
-    expect(page.locator("#connection")).to_have_text("Reconnecting")
+    expect(page.locator("#notices")).to_contain_text("You are no longer a member of default.")
 
 
 @pytest.mark.parametrize("script", ["hx-ws.min", "app", "run-live"])
