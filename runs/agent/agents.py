@@ -61,7 +61,7 @@ class Agent:
     _: KW_ONLY
     description: str = ""
     model: str | None = None
-    api: Literal["chat", "responses"] = "chat"
+    api: Literal["chat", "responses"] | None = None
     base_url: str | None = None
     api_key_env: str = "OPENAI_API_KEY"
     sampling: Mapping[str, Any] = field(default_factory=dict)
@@ -83,7 +83,7 @@ class Agent:
         for option in ("tools", "context", "sub_agents"):
             if not isinstance(getattr(self, option), list | tuple):
                 raise TypeError(f"{who} {option} must be a list.")
-        if self.api not in ("chat", "responses"):
+        if self.api not in (None, "chat", "responses"):
             raise ValueError(f"{who} api must be 'chat' or 'responses', not {self.api!r}.")
         if not all(map(callable, self.context)):
             raise TypeError(f"{who} each context provider must be a function.")

@@ -11,7 +11,7 @@ from runs.actions.outbox import release_connection
 from runs.actions.steps import begin_model_call, close_interrupted_call, end_model_call
 from runs.agent import registry
 from runs.agent.history import Entry, bodies, references
-from runs.agent.providers import ModelError, Piece, Reply, ask_model
+from runs.agent.providers import ModelError, ModelSettings, Piece, Reply, ask_model
 from runs.agent.streaming import ReplyBlocks
 from runs.agent.tools import Tool
 from runs.agent.work import Work
@@ -54,7 +54,9 @@ def stream_turn(work: Work, system: str, entries: list[Entry], tools: Mapping[st
     """Ask the model, drawing its reply as it comes. Pass the result to `store_turn`."""
     blocks = ReplyBlocks(work, tools)
     try:
-        call, reply = ask(work, system, entries, [each.definition for each in tools.values()], blocks.add)
+        call, reply = ask(
+            work, work.model, system, entries, [each.definition for each in tools.values()], blocks.add
+        )
     except ModelError:
         blocks.break_off()
         raise
@@ -74,10 +76,14 @@ def store_turn(work: Work, invocation: Invocation, turn: Turn) -> Message:
 
 
 def ask(
-    work: Work, system: str, entries: list[Entry], tools: list[Json], on_piece: Callable[[Piece], None]
+    work: Work,
+    model: ModelSettings,
+    system: str,
+    entries: list[Entry],
+    tools: list[Json],
+    on_piece: Callable[[Piece], None],
 ) -> tuple[ModelCall, Reply]:
     """Record what the model is given, and wait for its reply with no database connection."""
-    model = work.model
     with work.held() as invocation:
         call = begin_model_call(invocation, model.model, system, tools, references(entries))
     release_connection()

@@ -13,6 +13,7 @@ class ReplyBlocks:
     def __init__(self, outbox: Outbox, tools: Mapping[str, Tool]) -> None:
         self._outbox, self._tools = outbox, tools
         self._texts: dict[str, str] = {}
+        self._ended: list[str] = []
         self.calls: dict[int, str] = {}
         self.first = ""
         self._is_thinking = False
@@ -25,6 +26,9 @@ class ReplyBlocks:
             if piece.kind not in self._texts:
                 self._texts[piece.kind] = self._open(piece.kind, content="", status="streaming")
             self._outbox.add(BlockEvent(self._texts[piece.kind], "delta", {"content": piece.text}))
+        elif piece.kind == "text_end":
+            self._outbox.add(BlockEvent(self._texts["text"], "patch", {"status": "success"}))
+            self._ended.append(self._texts.pop("text"))
         elif piece.kind == "call":
             tool = self._tools.get(piece.name)
             self.calls[piece.call] = self._open(
@@ -46,9 +50,9 @@ class ReplyBlocks:
 
     def break_off(self) -> None:
         """Mark what was drawn as no part of the conversation."""
-        drawn = [*self._texts.values(), *self.calls.values()]
+        drawn = [*self._ended, *self._texts.values(), *self.calls.values()]
         self._outbox.add(*(BlockEvent(each, "patch", {"status": "failed"}) for each in drawn))
-        self._texts, self.calls, self.first = {}, {}, ""
+        self._ended, self._texts, self.calls, self.first = [], {}, {}, ""
 
     def notice(self, code: str, message: str, *, recoverable: bool = True) -> None:
         data = {"code": code, "message": message, "recoverable": recoverable}

@@ -6,6 +6,7 @@ closes its connection so that the server stops generating.
 
 import asyncio
 import json
+import logging
 import os
 import random
 import threading
@@ -15,14 +16,16 @@ from functools import cache
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
-from runs.agent.providers import chat, responses
+from runs.agent.providers import chat, ollama, responses, workarounds
 from runs.agent.providers.draft import Draft
-from runs.agent.providers.types import ModelError, ModelSettings, Piece, Reply, Stopped
+from runs.agent.providers.types import ModelError, ModelSettings, Piece, PromptTooLong, Reply, Stopped
 from runs.protocol import exact
 from runs.protocol.exact import Json
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
+
+logger = logging.getLogger(__name__)
 
 ATTEMPTS = 4
 FIRST_WAIT_SECONDS = 0.5
@@ -69,27 +72,56 @@ async def _ask(
     tools: list[Json],
     tell: Callable[[Piece], None],
 ) -> tuple[Reply, int]:
-    from runs.agent.providers.failures import explain
+    from runs.agent.providers.failures import SERVER_FAULTS, explain, public_address
 
-    stream = responses.stream if settings.api == "responses" else chat.stream
-    attempt = 0
+    address = str(client.base_url)
+    # A workaround is remembered only once it has worked, so a misread refusal spoils no later call.
+    needed = set(workarounds.learnt[address, settings.model])
+    attempt = 1
     while True:
-        attempt += 1
-        draft = Draft(messages, tell)
-        draft.model = settings.model
+        request = workarounds.prepare(settings, messages, tools, needed)
         try:
-            await stream(client, settings, messages, tools, draft)
-            return draft.finish(), draft.cached_tokens
+            result = await _ask_once(client, request, tools, tell)
+            workarounds.learnt[address, settings.model] |= needed
+            return result
+        except SERVER_FAULTS as error:
+            failure = explain(error, request.settings, address)
+        except ModelError:
+            raise
         except Exception as error:
-            failure = explain(error, settings, str(client.base_url))
-        if "stream_options" in failure.cause and "stream_options" not in settings.sampling:
-            settings = replace(settings, sampling={**settings.sampling, "stream_options": None})
-            continue
-        if not failure.is_passing or attempt >= ATTEMPTS:
+            # The same reply would fail again, and each try is paid for.
+            logger.exception("Could not read the reply of %s", settings.model)
+            raise ModelError(
+                f"Sayso could not read the reply from {public_address(address)} ({type(error).__name__}). "
+                "The server's log has the traceback."
+            ) from None
+        if failure.workaround:
+            needed.add(failure.workaround)
+            if workarounds.prepare(settings, messages, tools, needed) != request:
+                continue
+        if failure.is_too_long:
+            raise PromptTooLong(failure.cause)
+        if not failure.is_transient or attempt >= ATTEMPTS:
             raise ModelError(failure.cause + (f" It was tried {attempt} times." if attempt > 1 else ""))
         tell(Piece("retry", failure.cause))
         backoff = FIRST_WAIT_SECONDS * 2 ** (attempt - 1) * random.uniform(1, 1.5)
         await asyncio.sleep(backoff if failure.wait is None else failure.wait)
+        attempt += 1
+
+
+async def _ask_once(
+    client: "AsyncOpenAI", request: workarounds.Request, tools: list[Json], tell: Callable[[Piece], None]
+) -> tuple[Reply, int]:
+    settings, messages = request.settings, request.messages
+    draft = Draft(messages, tell)
+    draft.model = settings.model
+    stream = responses.stream if settings.api == "responses" else chat.stream
+    await stream(client, settings, messages, tools, draft)
+    reply = draft.finish()
+    if draft.fingerprint == ollama.FINGERPRINT:
+        reply.context_tokens = await ollama.context_length(client, settings.model)
+        ollama.check_prompt_was_whole(reply, messages, tools)
+    return reply, draft.cached_tokens
 
 
 def _client_for(settings: ModelSettings) -> "AsyncOpenAI":

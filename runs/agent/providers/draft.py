@@ -1,16 +1,18 @@
 """A reply while it streams, whatever the wire format."""
 
 import json
+import re
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from runs.agent.providers.types import BrokenStream, Piece, Reply
+from runs.agent.providers.types import BrokenStream, ModelError, Piece, Reply
 from runs.protocol import exact, limits
 from runs.protocol.exact import Json
 from runs.protocol.merge import fold
 
 REPLY_CHARACTERS = 8 * 2**20
+_NOT_SPACE = re.compile(r"\S")
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Draft:
         self.refusal: list[str] = []
         self.calls: list[DraftCall] = []
         self.thinking_key = "reasoning_content"
+        self.fingerprint = ""
         self.extra: Json = {}  # What the server wants back with this message.
         self.finish_reason = self.model = ""
         self.input_tokens: int | None = None
@@ -40,6 +43,12 @@ class Draft:
 
     def add_text(self, text: str) -> None:
         self._add(self.text, Piece("text", text))
+
+    def end_text(self) -> str:
+        """Take the text so far out of the reply, as a passage that is shown apart from what follows."""
+        text, self.text = _join(self.text), []
+        self._tell(Piece("text_end"))
+        return text
 
     def add_thinking(self, text: str) -> None:
         self._add(self.thinking, Piece("thinking", text))
@@ -63,10 +72,13 @@ class Draft:
     def add_arguments(self, call: DraftCall, text: str) -> None:
         self._add(call.arguments, Piece("arguments", text, call.number, call.id, call.name))
 
-    def _add(self, parts: list[str], piece: Piece) -> None:
-        self.size += len(piece.text)
+    def count(self, text: str) -> None:
+        self.size += len(text)
         if self.size > REPLY_CHARACTERS:
-            raise BrokenStream(f"the reply passed {REPLY_CHARACTERS:,} characters and did not end")
+            raise ModelError(f"The reply passed {REPLY_CHARACTERS:,} characters and did not end.")
+
+    def _add(self, parts: list[str], piece: Piece) -> None:
+        self.count(piece.text)
         if piece.text:
             parts.append(piece.text)
             self._tell(piece)
@@ -81,7 +93,7 @@ class Draft:
         reply = Reply(message, self.finish_reason, self.input_tokens, self.output_tokens, model=self.model)
         reply.refusal = _join(self.refusal)
         for call in self.calls:
-            arguments = _join(call.arguments)
+            arguments = _without_repeats(_join(call.arguments))
             if self.finish_reason == "content_filter" or (
                 self.finish_reason == "length" and not is_object(arguments)
             ):
@@ -92,8 +104,26 @@ class Draft:
             message.setdefault("tool_calls", []).append(
                 {"id": call.id, "type": "function", "function": function} | call.extra
             )
-        message |= self.extra
+        for key, value in self.extra.items():
+            message.setdefault(key, value)
         return reply
+
+
+def _without_repeats(arguments: str) -> str:
+    """Some servers send `{}` before the arguments, or all of them twice. Differing ones stay broken."""
+    decoder, objects, at = json.JSONDecoder(), [], 0
+    while found := _NOT_SPACE.search(arguments, at):
+        try:
+            value, at = decoder.raw_decode(arguments, found.start())
+        except (ValueError, RecursionError):
+            return arguments
+        if not isinstance(value, dict):
+            return arguments
+        objects.append(arguments[found.start() : at] if value else "")
+    filled = set(objects) - {""}
+    if len(objects) < 2 or len({exact.dumps(json.loads(each)) for each in filled}) > 1:
+        return arguments
+    return min(filled, default="{}")
 
 
 def is_object(arguments: str) -> bool:

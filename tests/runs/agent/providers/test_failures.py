@@ -54,7 +54,7 @@ def test_what_cannot_pass_fails_at_once_with_the_fix(model, ask, monkeypatch, re
     monkeypatch.setenv("OPENAI_API_KEY", "sk-0123456789")
     model.play(reply)
     with pytest.raises(ModelError, match=fix):
-        ask()
+        ask(api="chat")
     assert len(model.requests) == 1
 
 
