@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import growth, hosting, streaming
+from tests.benchmarks import contention, growth, hosting, streaming
 
 BENCHMARKS = {
     "resume": hosting.resume,
@@ -14,6 +14,9 @@ BENCHMARKS = {
     "viewers": streaming.viewers,
     "long-run": growth.long_run,
     "large-tables": growth.large_tables,
+    "backlog": growth.backlog,
+    "storage": growth.storage,
+    "contention": contention.contention,
     "deltas": streaming.deltas,
     "import-export": growth.import_and_export,
     "waiting": hosting.waiting,

@@ -1,13 +1,19 @@
 """How time and memory grow with the data."""
 
 import json
+import secrets
+import sqlite3
 import statistics
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import psutil
 from playwright.sync_api import sync_playwright
 
+from agentsite.home import DATABASE_FILE
+from sayso_client import Sayso
 from tests.benchmarks.bench import MODES, multiply, running, suspended_run, time_to_tool, timed, wait_for
 from tests.support.browser import launch
 from tests.support.site import SAYSO
@@ -93,6 +99,84 @@ def _fill(deployment, runs):
     multiply(deployment, waiting, runs // 100)
     paths = {"inbox": "/inbox/", "run list": "/runs/", "run page": f"/runs/{done}/"}
     return {name: lambda path=path: browser.get(path).raise_for_status() for name, path in paths.items()}
+
+
+def backlog(folder):
+    for mode, shape in MODES.items():
+        with running(folder, **shape) as few, running(folder, **shape) as many:
+            for deployment, pending in ((few, 60), (many, 20_000)):
+                multiply(deployment, suspended_run(deployment.api())[1], pending - 1)
+            browsers = [few.signed_in(), many.signed_in()]
+            time.sleep(5)
+            for path in ("/inbox/", "/inbox/list/"):
+                pages = [lambda each=each, path=path: each.get(path).raise_for_status() for each in browsers]
+                turns = [[timed(page) * 1000 for page in pages] for _ in range(21)]
+                short, long = map(statistics.median, zip(*turns, strict=True))
+                yield (
+                    f"{mode} {path}: {short:.0f} ms at 60, {long:.0f} at 20,000: ×{long / short:.2f}",
+                    long <= 1.5 * short,
+                )
+
+
+def storage(folder):
+    with running(folder) as deployment:
+        api = deployment.api()
+        api.post("/rules", json={"tool": "write", "effect": "allow"}).raise_for_status()
+
+        @Sayso(deployment.urls[0], deployment.run("token", "--agent", "writer").strip()).gate
+        def write(path: str, text: str) -> str:
+            return "written"
+
+        def bytes_per_call(count, length):
+            before = _database_bytes(deployment)
+            for number in range(count):
+                write(f"part-{number}.txt", secrets.token_hex(length // 2))
+            time.sleep(3)  # For the search index.
+            return [(new - old) / count for old, new in zip(before, _database_bytes(deployment), strict=True)]
+
+        whole, replies = bytes_per_call(200, 20)
+        yield f"a gated call: {whole / 1000:.1f} KB, of which stored replies are {replies / whole:.0%}", None
+        yield f"one with a 2 MB argument: {bytes_per_call(3, 2_000_000)[0] / 1e6:.1f} MB", None
+
+        large = {"hitl_type": "permission", "tool_name": "upload", "arguments": {"text": "x" * 2_000_000}}
+        for _ in range(50):
+            api.post("/requests", json=large).raise_for_status()
+        deployment.webs[0].stop()
+        deployment.start_web()
+        server = psutil.Process(deployment.webs[0].pid)
+        peak = rest = server.memory_info().rss
+        with ThreadPoolExecutor(1) as pool:
+            listing = pool.submit(_count_pending, deployment.api())
+            while not listing.done():
+                peak = max(peak, server.memory_info().rss)
+                time.sleep(0.005)
+        assert listing.result() == 50
+        yield f"listing 50 such requests: the server grows from {rest >> 20} to {peak >> 20} MiB", None
+
+
+def _database_bytes(deployment):
+    """Of a compacted copy: the whole, and the stored replies' part."""
+    with (
+        closing(sqlite3.connect(deployment.home / DATABASE_FILE)) as database,
+        closing(sqlite3.connect(":memory:", isolation_level=None)) as copy,
+    ):
+        database.backup(copy)
+        sizes = []
+        for statements in ("VACUUM", "DELETE FROM runs_storedreply; VACUUM"):
+            copy.executescript(statements)
+            sizes += copy.execute(
+                "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+            ).fetchone()
+    return sizes[0], sizes[0] - sizes[1]
+
+
+def _count_pending(api):
+    count, query = 0, {"status": "pending"}
+    while True:
+        page = api.get("/requests", params=query).raise_for_status().json()
+        count, query["cursor"] = count + len(page["items"]), page["next"]
+        if page["next"] is None:
+            return count
 
 
 def import_and_export(folder):

@@ -1,0 +1,147 @@
+"""How long an answer takes beside agents and jobs. In embedded mode, where they share a core and a lock."""
+
+import random
+import statistics
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import psutil
+
+from sayso_client.asking import POLL_SECONDS
+from tests.benchmarks.bench import running, timed
+from tests.support.processes import ROOT, until
+
+ANSWERS = 40
+SNAPSHOT_RUNS, WORDS_PER_RUN = 40, 60_000
+
+
+class Reviewer:
+    def __init__(self, deployment):
+        self.api, self.server = deployment.api(), psutil.Process(deployment.webs[0].pid)
+
+    def prepare(self):
+        """Open the requests that are to be answered, and let the server come to rest."""
+        body = {"hitl_type": "permission", "tool_name": "refund", "arguments": {"amount": 480}}
+        asked = [self.api.post("/requests", json=body).raise_for_status() for _ in range(ANSWERS)]
+        until(lambda: self.cores(0.5) < 0.15, 120)
+        return [each.json()["hitl_id"] for each in asked]
+
+    def answer(self, hitl_ids, seconds=4):
+        """How long each took, in milliseconds. They are spread over at least `seconds`."""
+        times = []
+        for hitl_id in hitl_ids:
+            path, body = f"/requests/{hitl_id}/answer", {"decision": "approve"}
+            times.append(1000 * timed(lambda p=path, b=body: self.api.post(p, json=b).raise_for_status()))
+            time.sleep(seconds / ANSWERS)
+        return times
+
+    def cores(self, seconds):
+        self.server.cpu_percent()
+        time.sleep(seconds)
+        return self.server.cpu_percent() / 100
+
+    def runs(self, agent, **filters):
+        return self.api.get("/invocations", params={"agent": agent, "limit": 1000, **filters}).json()["items"]
+
+
+def _p90(times):
+    return statistics.quantiles(times, n=10, method="inclusive")[8]
+
+
+def _compared(load, times, alone, target):
+    ratio = _p90(times) / _p90(alone)
+    text = f"beside {load}: p90 {_p90(times):.0f} ms, {ratio:.1f} times; the slowest {max(times):.0f} ms"
+    return text, ratio <= target
+
+
+@contextmanager
+def _agents(name, deployment, token):
+    command = [sys.executable, "-m", "tests.benchmarks.loads", name, deployment.urls[0], token]
+    with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE) as agents:
+        yield
+        assert agents.poll() is None
+
+
+@contextmanager
+def _snapshots(api, *, with_key):
+    """One after another, so that answers meet every stage of making one. Yields those made so far."""
+    enough, made = threading.Event(), []
+
+    def make():
+        while not enough.is_set() and len(made) < 50:
+            name = uuid.uuid4().hex
+            recipe = {"name": name, "format": "trajectories", "agent": "writer"}
+            reply = api.post("/snapshots", json=recipe, headers={"Idempotency-Key": name} if with_key else {})
+            made.append(reply.raise_for_status().json())
+
+    with ThreadPoolExecutor(1) as pool:
+        making = pool.submit(make)
+        try:
+            yield made
+        finally:
+            enough.set()
+        making.result()
+
+
+def _store_long_runs(api):
+    choose = random.Random(0)
+    words = ["".join(choose.choices("abcdefghijklmnop", k=7)) for _ in range(5000)]
+    for _ in range(SNAPSHOT_RUNS):
+        run = api.post("/invocations", json={"agent": "writer", "external": True}).json()["id"]
+        messages = [
+            {"role": role, "content": " ".join(choose.choices(words, k=WORDS_PER_RUN // 20))}
+            for role in ("user", "assistant") * 10
+        ]
+        api.post(f"/invocations/{run}/messages", json={"messages": messages}).raise_for_status()
+        api.post(f"/invocations/{run}/finish", json={"state": "completed"}).raise_for_status()
+
+
+def contention(folder):
+    with running(folder) as deployment:
+        reviewer, token = Reviewer(deployment), deployment.run("token", "--agent", "load").strip()
+        api = deployment.api()
+        alone = reviewer.answer(reviewer.prepare()) + reviewer.answer(reviewer.prepare())
+        yield f"alone: p50 {statistics.median(alone):.0f} ms, p90 {_p90(alone):.0f} ms", None
+
+        asked = reviewer.prepare()
+        with _agents("stream", deployment, token):
+            until(lambda: sum(run["seq"] > 0 for run in reviewer.runs("streamer")) == 50, 120)
+            stored, began = sum(run["seq"] for run in reviewer.runs("streamer")), time.monotonic()
+            times = reviewer.answer(asked)
+            rate = (sum(run["seq"] for run in reviewer.runs("streamer")) - stored) / (
+                time.monotonic() - began
+            )
+        yield _compared(f"50 clients that stream ({rate:.0f} events/s stored)", times, alone, 5)
+
+        asked = reviewer.prepare()
+        with _agents("wait", deployment, token):
+            until(lambda: time.sleep(1) or len(reviewer.runs("waiter", state="suspended")) == 200, 120)
+            time.sleep(12)  # The search index takes in runs that have gone quiet.
+            cores = reviewer.cores(POLL_SECONDS)
+            yield _compared("200 clients that only wait", reviewer.answer(asked), alone, 2)
+        yield f"the server's work for those 200: {cores:.2f} cores", cores < 0.1
+
+        for number in range(300):
+            condition = {"path": "command", "op": "command_prefix", "value": f"tool{number}"}
+            rule = {"tool": "shell", "effect": "allow", "conditions": [condition]}
+            api.post("/rules", json=rule).raise_for_status()
+        asked = reviewer.prepare()
+        with _agents("commands", deployment, token):
+            until(lambda: reviewer.runs("coder", state="completed"), 120)
+            times = reviewer.answer(asked)
+        calls = len(reviewer.runs("coder", state="completed"))
+        yield _compared(f"10 KB commands under 300 rules ({calls} ran)", times, alone, 5)
+
+        _store_long_runs(api)
+        for with_key in (True, False):
+            asked = reviewer.prepare()
+            with _snapshots(api, with_key=with_key) as made:
+                times = reviewer.answer(asked, seconds=8)
+            size = sum(file["bytes"] for file in made[0]["files"].values()) / 1e6
+            load = f"{len(made)} snapshots of {size:.0f} MB, {'with' if with_key else 'without'} a key"
+            yield _compared(load, times, alone, 5)
