@@ -6,11 +6,48 @@ from django.conf import settings as django_settings
 from playwright.sync_api import sync_playwright
 
 import agentsite.celery  # noqa: F401 - actions send their tasks through the current app
+from tests.support import processes
 from tests.support.browser import Visitors, launch
 from tests.support.model import ScriptedModel
 from tests.support.people import Member
 from tests.support.processes import ROOT, Redis
 from tests.support.site import Site
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--tier",
+        choices=("quick", "slow", "all"),
+        help="Which tests to run. Default: quick, or all if you name files. See docs/testing.md.",
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    has_named_files = config.args_source == pytest.Config.ArgsSource.ARGS
+    tier = config.getoption("tier") or ("all" if has_named_files else "quick")
+    chosen, left_out = [], []
+    for item in items:
+        if {"site", "browser"} & set(item.fixturenames):
+            item.add_marker("slow")
+        is_slow = item.get_closest_marker("slow") is not None
+        is_wanted = tier in ("all", "slow" if is_slow else "quick")
+        is_repeat = django_settings.SAYSO_SCALED and not has_named_files and not _depends_on_mode(item)
+        (chosen if is_wanted and not is_repeat else left_out).append(item)
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = chosen
+
+
+def _depends_on_mode(item):
+    if item.get_closest_marker("any_mode"):
+        return False
+    has_database = {"db", "transactional_db"} & set(item.fixturenames) or item.get_closest_marker("django_db")
+    return bool(has_database or item.get_closest_marker("slow"))
+
+
+@pytest.fixture(autouse=True)
+def _quick_tests_need_only_python(request, monkeypatch):
+    monkeypatch.setattr(processes, "is_quick_test", not request.node.get_closest_marker("slow"))
 
 
 @pytest.fixture

@@ -13,6 +13,8 @@ from tests.support.environments import UV
 from tests.support.processes import ROOT, Process, free_port, is_listening, program
 from tests.support.site import SAYSO
 
+pytestmark = [pytest.mark.slow, pytest.mark.any_mode]
+
 CONNECT = """
 from asgiref.sync import async_to_sync
 from channels.layers import get_channel_layer

@@ -13,6 +13,8 @@ from django.conf import settings
 from tests.support.demo import Demo
 from tests.support.processes import ROOT, program, until
 
+pytestmark = pytest.mark.slow
+
 SHIPPED = [
     "agentsite",
     "reviews",

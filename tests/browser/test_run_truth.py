@@ -37,8 +37,9 @@ def test_a_failed_model_call_is_found_and_an_earlier_run_says_what_followed(site
         f"{site.url}{run.get_absolute_url()}?ending",
         str(run.session_id)[:8],
     ):
-        page.get_by_role("link", name="Runs", exact=True).click()
         external_run(reviewer)
+        page.goto("/runs/")
+        wait_until_live(page)
         page.locator("[name=q]").fill(query)
         expect(page.locator("#results tbody")).to_have_count(1)
         expect(page.locator(f"#run-{run.id}")).to_be_visible()

@@ -20,6 +20,8 @@ from tests.soak import faults
 from tests.support.deployment import Deployment
 from tests.support.model import Turn
 
+pytestmark = pytest.mark.slow
+
 RUNS = int(os.environ.get("SAYSO_TEST_SOAK_RUNS", 20))
 SEED = int(os.environ.get("SAYSO_TEST_SOAK_SEED", 1))
 AT_ONCE = 8

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from tests.support.processes import ROOT, missing
+from tests.support.processes import ROOT, check_is_slow, missing
 
 CLIENT = ROOT / "client"
 UV = [sys.executable, "-m", "uv", "--quiet", "--no-python-downloads"]
@@ -39,6 +39,7 @@ def run_in(folder, *command):
 
 def installed(key, *commands):
     """A folder in which `commands` have run, once for each `key`."""
+    check_is_slow("to install other software")
     folder = user_cache_path("sayso-tests") / hashlib.sha256(repr(key).encode()).hexdigest()[:12]
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):

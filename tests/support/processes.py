@@ -12,6 +12,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 
+is_quick_test = False  # Set for each test by conftest.py.
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -38,7 +40,12 @@ def missing(what):
     (pytest.fail if os.environ.get("SAYSO_TEST_STRICT") else pytest.skip)(what)
 
 
+def check_is_slow(need):
+    assert not is_quick_test, f"a test that needs {need} must be marked slow"
+
+
 def program(*names):
+    check_is_slow(names[0])
     return next(filter(None, map(shutil.which, names)), None) or missing(f"{names[0]} is not installed")
 
 
