@@ -207,7 +207,9 @@ def test_the_example_in_the_docs_works(remote, model, tmp_path):
     model.play(Turn(calls=[("refund", {"order_id": "A-1042", "amount": 480})]), Turn("Done."))
     port = free_port()
     command = [python_with(*PACKAGES), "-m", "uvicorn", "billing:app", "--host", "127.0.0.1", "--port", port]
-    process = Process(command, tmp_path / "log", env=quiet_environment(), cwd=tmp_path)
+    process = Process(
+        command, tmp_path / "log", env=quiet_environment() | {"MODEL": "scripted"}, cwd=tmp_path
+    )
     try:
         process.wait_until(lambda: is_listening(port), 240)
         remote.register(f"http://127.0.0.1:{port}/agent").start("Refund 480 on order A-1042.")
