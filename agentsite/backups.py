@@ -20,10 +20,8 @@ from django.db.migrations.loader import MigrationLoader
 from django.db.models import Model
 
 from agentsite.home import DATABASE_FILE, SECRET_KEY_FILE
-from runs.actions.control import pause
-from runs.actions.leases import release
-from runs.models import AuditEntry, Caller, Invocation, State
-from runs.models.invocations import UNFINISHED
+from reviews.actions.restores import Held, hold_unfinished
+from runs.models import AuditEntry, Invocation
 
 SOURCE = "backup"
 
@@ -46,8 +44,8 @@ def write_backup(destination: Path) -> None:
         draft.replace(destination)
 
 
-def restore_backup(backup: Path) -> tuple[str, int]:
-    """Fill an empty database, all or nothing. Returns the secret key, and how many runs were paused."""
+def restore_backup(backup: Path, *, may_have_run: bool) -> tuple[str, Held]:
+    """Fill an empty database, all or nothing. Returns the secret key, and what now waits for people."""
     if any(model._default_manager.exists() for model in (User, Invocation, AuditEntry)):
         place = "DATABASE_URL" if settings.SAYSO_SCALED else "SAYSO_HOME"
         raise CommandError(
@@ -61,7 +59,7 @@ def restore_backup(backup: Path) -> tuple[str, int]:
             raise CommandError(f"{backup} is not a whole file from `sayso backup`: {error}") from None
         with _opened(database), transaction.atomic():
             _copy_all_rows()
-            return key, pause_unfinished()
+            return key, hold_unfinished(may_have_run=may_have_run)
 
 
 @contextmanager
@@ -120,13 +118,3 @@ def _copy_rows(model: type[Model]) -> None:
                     for row in batch
                 ],
             )
-
-
-@transaction.atomic
-def pause_unfinished() -> int:
-    """Their approved tools may have run after the backup, so a person looks before any goes on."""
-    roots = Invocation.objects.filter(state__in=UNFINISHED, parent=None).select_related("project")
-    paused = [pause(run, by=Caller.system(run.project, "restore")) for run in list(roots)]
-    for run in Invocation.objects.filter(state=State.RUNNING):
-        release(run)  # No worker will bring it to a boundary.
-    return len(paused)

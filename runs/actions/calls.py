@@ -12,15 +12,13 @@ from runs.actions.leases import note_progress
 from runs.actions.locks import save_request
 from runs.actions.messages import append_messages
 from runs.actions.outbox import show
-from runs.actions.requests import Question, open_request
+from runs.actions.requests import UNKNOWN_OUTCOME, Question, open_request
 from runs.models import Driver, HitlRequest, Invocation, State, direct
 from runs.models.calls import Callback, Checkpoint, Stage, ToolCall
 from runs.protocol import exact
 from runs.protocol.events import BlockEvent
 from runs.protocol.exact import Json
 from runs.protocol.secrets import mask
-
-UNKNOWN_OUTCOME = "tool_outcome"
 
 
 @dataclass(frozen=True)

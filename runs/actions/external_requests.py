@@ -12,8 +12,10 @@ from runs.actions.external import ENDING, check_reporter, end_if_settled, lock_f
 from runs.actions.locks import lock_request, save_run
 from runs.actions.requests import Question, expire, gate_call, open_request
 from runs.actions.silence import set_silent
-from runs.models import Caller, Driver, HitlRequest, Invocation, Message
+from runs.actions.used_keys import recall_request
+from runs.models import Caller, Driver, HitlRequest, Invocation, Message, direct
 from runs.models.access import AGENT, REPORTERS
+from runs.models.keys import UsedKey
 from runs.protocol import chat, exact, schemas
 from runs.protocol.answers import decisions_for
 from runs.protocol.errors import Conflict, Invalid, NotFound
@@ -37,16 +39,21 @@ def ask(
     by.require(REPORTERS, "open a request")
     question = _checked(question)
     same_id = HitlRequest.objects.filter(project=by.project, hitl_id=question.hitl_id)
-    if not same_id.exists():
+    request = same_id.select_related("invocation").first()
+    # Read second, so that a deletion between the two reads cannot make the key look free.
+    key = direct.row(UsedKey, project=by.project.pk, hitl_id=question.hitl_id)
+    if key and (request is None or request.invocation.driver == Driver.IMPORTED):
+        _check_is_own(key.token_name, by)
+        return recall_request(key, question), False
+    if request is None:
         if invocation:
             check_reporter(invocation, by)
         check_name(invocation.agent if invocation else agent or by.name, by=by)
         try:
             return collect(_open(question, invocation, by, agent), by=by), True
         except IntegrityError:  # Another process asked the same at the same moment.
-            if not same_id.exists():
+            if (request := same_id.select_related("invocation").first()) is None:
                 raise
-    request = same_id.select_related("invocation").get()
     _check_is_own(request.invocation.token_name, by)
     _check_is_same(request, question)
     return collect(request, by=by), False
@@ -101,7 +108,7 @@ def _check_is_own(token_name: str, by: Caller) -> None:
 
 def _check_is_same(request: HitlRequest, question: Question) -> None:
     for name, stored in {
-        "hitl_type": request.hitl_type,
+        "hitl_type": request.first_type,
         "tool_name": request.tool_name,
         "arguments": request.original_arguments,
         "data": request.data,

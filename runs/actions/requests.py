@@ -25,6 +25,8 @@ from runs.protocol.exact import Json
 from runs.protocol.rules import ASK, DENY, Demands, Verdict
 
 AUDITED_CHARACTERS = 4_000  # Longer arguments that nobody edited are left out of the audit entry.
+UNKNOWN_OUTCOME = "tool_outcome"
+RESTORED = "restored"  # In `driver_state`: the run may have gone on after the backup that it came from.
 _RULE_NOTES = {"rule_id": None, "rule_name": "", "rule_note": "", "asked_by_rule": False}
 
 
@@ -104,7 +106,7 @@ def _apply_verdict(
         )
     elif not gated:
         return None
-    elif "approve" in request.decisions:
+    elif "approve" in request.decisions and not is_restored(request.invocation):
         return _settle_by_rule(request, Answer(decision="approve"))
     return _ask_people(request)
 
@@ -138,7 +140,24 @@ def _demand(request: HitlRequest, demands: Demands, expires_in: float | None) ->
     request.shorten_deadline(expires_in, since=timezone.now())
 
 
+def is_restored(invocation: Invocation) -> bool:
+    """If so, any step of it or of its sub-agents may repeat one that it took after the backup."""
+    return RESTORED in invocation.driver_state or bool(invocation.parent and is_restored(invocation.parent))
+
+
+def mark_outcome_unknown(request: HitlRequest) -> None:
+    """What the request asks may already have been done, before a restore. Saves nothing."""
+    request.type_as_asked = request.first_type
+    if request.hitl_type == "permission":
+        # A refusal now says that the call has run, and must not be learnt as a judgement of the call.
+        request.hitl_type, request.editable = UNKNOWN_OUTCOME, False
+    if "approve" in request.decisions:
+        request.risk = max(request.risk, Risk.HIGH)
+
+
 def _ask_people(request: HitlRequest) -> HitlRequest:
+    if is_restored(request.invocation):
+        mark_outcome_unknown(request)
     save_request(request)
     invocation = request.invocation
     if invocation.driver == Driver.EXTERNAL and invocation.state == State.RUNNING:
@@ -222,7 +241,7 @@ def cancel(request: HitlRequest, *, by: Caller, reason: str = "") -> HitlRequest
 
 def can_withdraw(request: HitlRequest) -> bool:
     """A permission is acted on when it is spent; any other approval, as soon as the agent has read it."""
-    acted_on = request.started_at or (request.hitl_type != "permission" and request.delivered_at)
+    acted_on = request.started_at or (request.first_type != "permission" and request.delivered_at)
     return request.is_approved and not acted_on
 
 

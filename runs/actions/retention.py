@@ -1,6 +1,7 @@
-"""Deleting runs. Audit entries name their runs without foreign keys, and so stay."""
+"""Deleting runs. Audit entries and used keys name their runs without foreign keys, and so stay."""
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -12,6 +13,7 @@ from django.utils import timezone
 
 from runs.actions.audit import audit
 from runs.actions.locks import announce, announce_run, lock
+from runs.actions.used_keys import keep_keys
 from runs.models import Caller, Driver, Invocation, ModelCall, Project, Prompt, Session
 from runs.models.access import ADMINS
 from runs.models.invocations import UNFINISHED
@@ -34,6 +36,18 @@ class PrunePlan:
     history: int
 
 
+class ListChanged(Conflict):
+    """A deletion would now take other runs than those that the person saw listed."""
+
+    def __init__(self) -> None:
+        super().__init__("The list of runs has changed, so nothing more was deleted.", code="list_changed")
+
+
+def digest_of(ids: Iterable[UUID]) -> str:
+    """Stands for a list of runs in a form, however long it is."""
+    return hashlib.sha256(b"".join(sorted(each.bytes for each in ids))).hexdigest()
+
+
 def dependents(run: Invocation) -> QuerySet[Invocation]:
     """The later runs of its session whose models were given its messages."""
     later = run.session.invocations.filter(parent=None, created_at__gt=run.created_at)
@@ -41,23 +55,24 @@ def dependents(run: Invocation) -> QuerySet[Invocation]:
 
 
 @transaction.atomic
-def delete_run(run: Invocation, *, by: Caller, with_dependents: bool = False) -> int:
-    """Delete a run that has ended, with its sub-agents' runs. Returns how many top-level runs went."""
+def delete_run(run: Invocation, *, by: Caller, listed: str = "") -> int:
+    """Delete a run that has ended, with its dependents and sub-agents. Returns how many top-level runs went.
+
+    `listed` is the `digest_of` those that the person saw. Without it, no more than one run is deleted.
+    """
     by.require(ADMINS, "delete a run")
     if run.parent_id:
         raise Conflict("This is a sub-agent's run. Delete the run that delegated to it.")
     _lock_session(run.session_id)
-    later = list(dependents(run))
-    if later and not with_dependents:
-        raise Conflict("Later runs of this session were given this run's messages. Delete them with it.")
-    return _delete_ended([run, *later], by)
+    return _delete_listed([run, *dependents(run)], listed, by)
 
 
 @transaction.atomic
-def delete_session(session: Session, *, by: Caller) -> int:
+def delete_session(session: Session, *, by: Caller, listed: str = "") -> int:
+    """`listed` is as for `delete_run`."""
     by.require(ADMINS, "delete a session")
     session_id = _lock_session(session.pk).pk
-    count = _delete_ended(list(session.invocations.filter(parent=None).order_by("created_at")), by)
+    count = _delete_listed(list(session.invocations.filter(parent=None).order_by("created_at")), listed, by)
     Session.objects.filter(pk=session_id).delete()
     audit("session.deleted", session_id, by=by, runs=count)
     return count
@@ -88,8 +103,11 @@ def prunable(project: Project, cutoff: datetime) -> QuerySet[Invocation]:
     return _older(project, cutoff).exclude(kept).order_by("-created_at", "-id")
 
 
-def prune(cutoff: datetime, *, by: Caller) -> Iterator[int]:
-    """Delete in short transactions, so that answers get their turn. Yields each one's count."""
+def prune(cutoff: datetime, *, by: Caller, only: Collection[UUID] | None = None) -> Iterator[list[UUID]]:
+    """Delete in short transactions, so that answers get their turn. Yields the ids that each deleted.
+
+    With `only`, it stops at a run that is not among them, since the older ones may be that run's history.
+    """
     by.require(ADMINS, "prune runs")
     doomed = prunable(by.project, cutoff)
     rest = doomed
@@ -100,10 +118,12 @@ def prune(cutoff: datetime, *, by: Caller) -> Iterator[int]:
             sessions = Session.objects.filter(pk__in=[row[1] for row in batch]).order_by("pk")
             list(sessions.select_for_update(no_key=True))
             runs = list(doomed.filter(pk__in=[row[0] for row in batch]))
+            if only is not None and any(run.pk not in only for run in runs):
+                raise ListChanged
             if runs:
                 audit("runs.pruned", f"{len(runs)} runs", by=by, before=cutoff.isoformat(), runs=_ids(runs))
                 _remove(runs, by)
-        yield len(runs)
+        yield [run.pk for run in runs]
 
 
 def _older(project: Project, cutoff: datetime) -> QuerySet[Invocation]:
@@ -136,7 +156,9 @@ def _lock_session(session_id: UUID) -> Session:
     raise NotFound("The session has been deleted.")
 
 
-def _delete_ended(runs: list[Invocation], by: Caller) -> int:
+def _delete_listed(runs: list[Invocation], listed: str, by: Caller) -> int:
+    if (listed or len(runs) > 1) and listed != digest_of(run.pk for run in runs):
+        raise ListChanged
     runs = [lock(run) for run in runs]
     for run in runs:
         if not run.has_ended:
@@ -149,6 +171,7 @@ def _delete_ended(runs: list[Invocation], by: Caller) -> int:
 def _remove(runs: list[Invocation], by: Caller) -> None:
     trees = Invocation.objects.filter(Q(pk__in=_ids(runs)) | Q(root__in=_ids(runs)))
     prompts = set(ModelCall.objects.filter(invocation__in=trees).values_list("prompt", flat=True))
+    keep_keys(trees)
     trees.delete()
     Prompt.objects.filter(pk__in=prompts, calls=None).delete()
     Session.objects.filter(pk__in={run.session_id for run in runs}, invocations=None).delete()

@@ -19,6 +19,7 @@ from runs.actions.delegation import children_at_work, collect_child, start_child
 from runs.actions.invocations import end_run
 from runs.actions.leases import park, release
 from runs.actions.outbox import release_connection
+from runs.actions.requests import is_restored
 from runs.agent import reports, results
 from runs.agent.execution import Execution, retry_or_finish
 from runs.agent.gating import admit, read_call
@@ -97,6 +98,8 @@ class Calling:
                 calls.move(call, Stage.READY, status="ready")
             else:
                 cause = f"The worker stopped while {call.name} was running."
+                if is_restored(call.invocation):
+                    cause = f"Sayso was restored from a backup, and {call.name} may have run since."
                 calls.ask_what_happened(call, cause, tool.schema if tool else None)
         elif time.monotonic() >= execution.deadline:
             self._executions.pop(call.id).is_given_up = True

@@ -7,7 +7,7 @@ from runs.actions import calls
 from runs.actions.calls import Outcome
 from runs.actions.edits import edit_check
 from runs.actions.outbox import show
-from runs.actions.requests import gate_call, open_request
+from runs.actions.requests import UNKNOWN_OUTCOME, gate_call, is_restored, open_request
 from runs.agent import registry
 from runs.agent.arguments import parse_arguments, with_defaults
 from runs.agent.prompts import ProviderFailed, fill, tools_of_open_turn
@@ -52,8 +52,13 @@ def admit(call: ToolCall, tools: Mapping[str, Tool], validations: Validations) -
     question = calls.question_about(
         call, "permission", data, arguments=call.arguments, schema=tool.schema, editable=tool.kind != "client"
     )
-    request = gate_call(call.invocation, question, gated=tool.requires_permission)
+    may_repeat = is_restored(call.invocation) and not tool.idempotent and tool.kind != "delegate"
+    request = gate_call(call.invocation, question, gated=tool.requires_permission or may_repeat)
     call.permission = call.waiting_on = request
+    if request and request.hitl_type == UNKNOWN_OUTCOME:
+        call.starts = 1
+        calls.move(call, Stage.UNKNOWN, status="unknown", **block)
+        return
     calls.move(call, Stage.READY, status="waiting" if request and request.is_pending else "ready", **block)
 
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from runs.models import Block, Caller, Driver, HitlRequest, Invocation, State, Status, Via
 from runs.models.access import AGENT
+from runs.protocol.answers import RESTORE_WARNING
 from runs.protocol.exact import Json
 from runs.protocol.secrets import mask
 
@@ -86,6 +87,7 @@ class RequestOut(BaseModel):
     status: Status
     answer: AnswerOut | None
     reason: str | None = Field(description="Why it was answered so, or cancelled.")
+    warning: str | None = Field(description="Set if it may have been acted on before a restore.")
     revision: int
     approvals_needed: int
     approvals_given: int
@@ -130,6 +132,7 @@ def show_request(request: HitlRequest, to: Caller) -> Json:
     answer = _show_answer(request) if request.status == Status.ANSWERED else {}
     shown = _columns(request, RequestOut, blank_is_null=optional) | {
         "token_name": request.invocation.token_name or None,
+        "warning": RESTORE_WARNING if request.type_as_asked else None,
         "answer": answer or None,
         "call": _show_call(request) if request.started_at else None,
         "url": settings.SAYSO_URL + request.get_absolute_url(),

@@ -11,6 +11,11 @@ Decision = Literal["approve", "deny", "respond"]
 # A denial with this reason judges the setting, not the action, so it is no training signal.
 NOT_ALLOWED_HERE = "not allowed here"
 
+RESTORE_WARNING = (
+    "Sayso was restored from a backup, and this may already have been done after the backup was made. "
+    "Check what happened before you answer."
+)
+
 _DECISIONS: dict[str, list[str]] = {
     "confirm": ["approve", "deny"],
     "ask_user": ["respond", "deny"],

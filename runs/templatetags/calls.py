@@ -3,7 +3,13 @@
 from django import template
 
 from runs.forms import show_arguments, summarize_call
+from runs.protocol.answers import RESTORE_WARNING
 
 register = template.Library()
 register.simple_tag(show_arguments)
 register.filter(summarize_call)
+
+
+@register.simple_tag
+def restore_warning() -> str:
+    return RESTORE_WARNING

@@ -1,7 +1,10 @@
 """Deleting a run or a session, and pruning by age."""
 
 import time
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
+from uuid import UUID
 
 from django.contrib import messages
 from django.core import signing
@@ -25,9 +28,9 @@ SALT = "sayso.prune"
 @page(ADMINS, model=Invocation, methods=("GET", "POST"))
 def delete_run(request: PageRequest, run: Invocation) -> HttpResponse:
     if request.method == "POST":
-        return _deleted(
-            request, retention.delete_run(run, by=request.caller, with_dependents="later" in request.POST)
-        )
+        with suppress(retention.ListChanged):
+            listed = request.POST.get("listed", "")
+            return _deleted(request, retention.delete_run(run, by=request.caller, listed=listed))
     if run.root_id:
         return redirect(f"/runs/{run.root_id}/delete/")
     runs = [run, *retention.dependents(run)]
@@ -37,16 +40,25 @@ def delete_run(request: PageRequest, run: Invocation) -> HttpResponse:
 @page(ADMINS, model=Session, methods=("GET", "POST"))
 def delete_session(request: PageRequest, session: Session) -> HttpResponse:
     if request.method == "POST":
-        return _deleted(request, retention.delete_session(session, by=request.caller))
+        with suppress(retention.ListChanged):
+            listed = request.POST.get("listed", "")
+            return _deleted(request, retention.delete_session(session, by=request.caller, listed=listed))
     runs = session.invocations.filter(parent=None).only("agent", "title", "state", "created_at", "session")
     return _confirm(request, "session", list(runs.order_by("created_at")), f"/sessions/{session.pk}/")
 
 
 def _confirm(request: PageRequest, what: str, runs: list[Invocation], back: str) -> HttpResponse:
-    unfinished = next((run for run in runs if run.state in UNFINISHED), None)
-    return render(
-        request, "find/delete.html", {"what": what, "runs": runs, "unfinished": unfinished, "back": back}
-    )
+    """After a POST, it asks again because the list has changed."""
+    has_changed = request.method == "POST"
+    context = {
+        "what": what,
+        "runs": runs,
+        "listed": retention.digest_of(run.pk for run in runs),
+        "has_changed": has_changed,
+        "unfinished": next((run for run in runs if run.state in UNFINISHED), None),
+        "back": back,
+    }
+    return render(request, "find/delete.html", context, status=409 if has_changed else 200)
 
 
 def _deleted(request: PageRequest, count: int) -> HttpResponse:
@@ -60,10 +72,11 @@ def preview(request: PageRequest) -> HttpResponse:
     if "days" in request.GET:
         try:
             cutoff, project = retention.cutoff_for(context["days"]), request.caller.project
+            ids = _prunable_ids(request, cutoff)
             context |= {
                 "cutoff": cutoff,
-                "signed_cutoff": signing.dumps(cutoff.isoformat(), salt=SALT),
-                "plan": retention.plan_prune(project, cutoff),
+                "signed_cutoff": _signed(cutoff, ids),
+                "plan": replace(retention.plan_prune(project, cutoff), to_delete=len(ids)),
                 "runs": retention.prunable(project, cutoff)[:10],
             }
         except Invalid as error:
@@ -73,22 +86,35 @@ def preview(request: PageRequest) -> HttpResponse:
 
 @page(ADMINS, methods=("POST",))
 def prune(request: PageRequest) -> HttpResponse:
-    """Deletes up to the cut-off that was previewed, for a few seconds. The page asks again for the rest."""
-    signed = request.POST.get("cutoff", "")
+    """Deletes the runs that were previewed, for a few seconds. The page asks again for the rest."""
     try:
-        cutoff = datetime.fromisoformat(signing.loads(signed, salt=SALT))
-        deleted = int(request.POST.get("deleted", 0))
+        moment, listed = signing.loads(request.POST.get("cutoff", ""), salt=SALT)
+        cutoff, deleted = datetime.fromisoformat(moment), int(request.POST.get("deleted", 0))
     except (signing.BadSignature, ValueError):
         raise Invalid("Preview what would be deleted first.") from None
-    deadline, is_done = time.monotonic() + SECONDS_PER_REQUEST, True
-    for count in retention.prune(cutoff, by=request.caller):
-        deleted += count
-        if time.monotonic() > deadline:
-            is_done = False
-            break
-    return render(
-        request, "find/pruning.html", {"deleted": deleted, "is_done": is_done, "signed_cutoff": signed}
-    )
+    left, deadline = _prunable_ids(request, cutoff), time.monotonic() + SECONDS_PER_REQUEST
+    try:
+        if retention.digest_of(left) != listed:
+            raise retention.ListChanged
+        for gone in retention.prune(cutoff, by=request.caller, only=left):
+            deleted += len(gone)
+            left.difference_update(gone)
+            if left and time.monotonic() > deadline:
+                context: Json = {"signed_cutoff": _signed(cutoff, left)}
+                break
+        else:
+            context = {"is_done": True}
+    except retention.ListChanged:
+        context = {"has_changed": True}
+    return render(request, "find/pruning.html", context | {"deleted": deleted})
+
+
+def _prunable_ids(request: PageRequest, cutoff: datetime) -> set[UUID]:
+    return set(retention.prunable(request.caller.project, cutoff).values_list("pk", flat=True))
+
+
+def _signed(cutoff: datetime, ids: set[UUID]) -> str:
+    return signing.dumps([cutoff.isoformat(), retention.digest_of(ids)], salt=SALT)
 
 
 urlpatterns = [

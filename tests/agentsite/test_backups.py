@@ -40,7 +40,7 @@ def test_a_live_embedded_home_moves_whole_into_this_database(embedded, site, tmp
     embedded.run("backup", tmp_path / "copy.zip", check=True)
     assert (tmp_path / "copy.zip").stat().st_mode & 0o077 == 0
 
-    restored = site.run("restore", tmp_path / "copy.zip")
+    restored = site.run("restore", tmp_path / "copy.zip", "--nothing-ran-since")
     assert "now paused: 2" in restored.stdout, restored.stderr
     assert (site.folder / "secret_key").read_text() == (tmp_path / "secret_key").read_text()
     assert "overwrites nothing" in site.run("restore", tmp_path / "copy.zip").stderr

@@ -47,6 +47,7 @@ def test_a_released_home_opens_and_its_runs_resume(number, model, tmp_path):
         for request in owner.get("/requests?status=pending").json()["items"]:
             is_question = request["hitl_type"] == "ask_user"
             answer = {"decision": "respond", "value": "green"} if is_question else {"decision": "approve"}
+            answer["revision"] = request["revision"]
             answered = owner.post(
                 f"/requests/{request['hitl_id']}/answer", json=answer, headers=second
             ).json()

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from sayso_client.blocks import ToolCall
 from sayso_client.connection import REPLY_SECONDS, Call, Connection, Flow, send
-from sayso_client.decisions import Decision
+from sayso_client.decisions import Decision, same
 from sayso_client.encoding import Json, describe, plain
 from sayso_client.errors import Aborted, AlreadyStarted, Pending, Refused, SaysoError, denial
 from sayso_client.outbox import Outbox
@@ -141,13 +141,18 @@ class Permit(Request):
             self.call.begin()
 
     def _spend(self, wait: bool) -> Flow[None]:
+        approved = self.decision.arguments
         while True:
             try:
                 return (yield from self._call(Call(f"{self.path}/start", {}), self.connection.outlast))
             except Refused as error:
                 if error.code in ("already_started", "not_approved"):
                     yield from self._call(Call(self.path), self.connection.retry_for)
+                    if wait:  # A restore of the server asks about an unspent approval again.
+                        yield from self._wait_for_answer()
                     self._check_unspent()
+                    if error.code == "not_approved" and same(self.decision.arguments, approved):
+                        continue
                 if error.code != "paused":
                     raise
             if not wait:

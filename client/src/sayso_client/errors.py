@@ -74,7 +74,8 @@ class AlreadyStarted(_AboutRequest):
     def __str__(self) -> str:
         if self.outcome == "unknown":
             return "This call was already started, and its outcome is unknown. It was not run again."
-        return f"This call already ran and {self.outcome}: {as_text(self.result)}"
+        result = "." if self.result is None else f": {as_text(self.result)}"
+        return f"This call already ran and {self.outcome}{result}"
 
 
 def denial(decision: Decision) -> Denied:

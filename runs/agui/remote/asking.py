@@ -168,7 +168,7 @@ def collect_answers(run: Invocation, memory: Memory) -> bool:
 
 
 def _lets_run(request: HitlRequest) -> bool:
-    return request.is_approved or (request.outcome == "replied" and request.hitl_type != "permission")
+    return request.is_approved or (request.outcome == "replied" and request.first_type != "permission")
 
 
 def refused_blocks(run: Invocation, memory: Memory) -> set[str]:

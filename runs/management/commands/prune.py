@@ -20,7 +20,7 @@ class Command(BaseCommand):
     def handle(self, *args: Any, older_than: str, dry_run: bool, project: str, **options: Any) -> None:
         by, cutoff = Caller.system(find_project(project)), cutoff_for(older_than)
         plan = plan_prune(by.project, cutoff)
-        count = plan.to_delete if dry_run else sum(prune(cutoff, by=by))
+        count = plan.to_delete if dry_run else sum(map(len, prune(cutoff, by=by)))
         self.stdout.write(
             f"{'Would delete' if dry_run else 'Deleted'} {count:,} run{'s' * (count != 1)} that ended before "
             f"{cutoff:%Y-%m-%d %H:%M} UTC in the project {project}.\n"

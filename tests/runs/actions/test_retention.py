@@ -5,6 +5,7 @@ import pytest
 from django.core.management import call_command
 from django.utils import timezone
 
+from reviews.models.annotations import Annotation
 from runs.actions import retention
 from runs.actions.invocations import start_run
 from runs.models import (
@@ -78,13 +79,45 @@ def test_only_the_projects_admin_deletes_and_only_what_has_ended(admin, reviewer
     }
 
 
+def listed(page):
+    return dict(re.findall('name="(listed|cutoff|deleted)" value="(.*?)"', page.text))
+
+
+@pytest.mark.parametrize("path", ["/runs/{0.pk}/delete/", "/sessions/{0.session_id}/delete/"])
+def test_a_deletion_takes_only_what_it_listed(admin, path):
+    first = hosted(admin)
+    second, path = hosted(admin, first), path.format(first)
+    form = listed(admin.pages.get(path))
+    hosted(admin, second)
+    refused = admin.pages.post(path, form)
+    assert (refused.status_code, Invocation.objects.count()) == (409, 3)
+    assert "Nothing was deleted" in refused.text and "Delete 3 runs" in refused.text
+    admin.pages.post(path, listed(refused))
+    assert not Invocation.objects.exists()
+
+
+@pytest.mark.parametrize("shares_done", [0, 1])
+def test_pruning_stops_when_a_run_that_it_did_not_list_would_go(admin, monkeypatch, shares_done):
+    monkeypatch.setattr(retention, "BATCH", 1)
+    monkeypatch.setattr(views, "SECONDS_PER_REQUEST", -1)
+    kept, *_ = (aged(imported(admin, chat(f"Old {number}?")), 90) for number in range(3))
+    admin.api.post("/annotations", {"invocation_id": str(kept.pk), "label": "good"})
+    page = admin.pages.get("/settings/retention/?days=30")
+    assert "2 runs would be deleted" in page.text
+    for _ in range(shares_done):
+        page = admin.pages.post("/settings/retention/prune/", listed(page))
+    Annotation.objects.all().delete()
+    assert "Preview again" in admin.pages.post("/settings/retention/prune/", listed(page)).text
+    assert Invocation.objects.count() == 3 - shares_done
+
+
 def test_no_model_call_is_left_without_its_messages(admin):
     first = hosted(admin)
     second = hosted(admin, first)
     hosted(admin, second)
     assert admin.pages.post(f"/runs/{second.pk}/delete/").status_code == 409
     assert "Delete 2 runs" in admin.pages.get(f"/runs/{second.pk}/delete/").text
-    admin.pages.post(f"/runs/{second.pk}/delete/", {"later": ""})
+    admin.pages.post(f"/runs/{second.pk}/delete/", listed(admin.pages.get(f"/runs/{second.pk}/delete/")))
     assert ModelCall.objects.get().messages_given() == [{"role": "user", "content": "Hi"}]
     admin.pages.post(f"/runs/{first.pk}/delete/")
     assert not Prompt.objects.exists()

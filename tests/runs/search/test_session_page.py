@@ -5,17 +5,17 @@ from tests.runs.importers.samples import ANSWER, QUESTION, chat, imported
 from tests.support.runs import ask, external_run
 
 
-def follow_up(agent, reviewer, session, text):
-    run = external_run(agent, input=text, session_id=session.pk)
+def follow_up(admin, reviewer, session, text):
+    run = external_run(admin, input=text, session_id=session.pk)
     schema = {"properties": {"pin": {"format": "password"}}}
     request = ask(run, tool_name="unlock", arguments={"pin": "907711"}, schema=schema)
     reviewer.api.post(f"/requests/{request.hitl_id}/answer", {"decision": "deny"})
-    agent.api.post(f"/invocations/{run.pk}/finish", {"state": "completed", "output": "It stays **shut**."})
+    admin.api.post(f"/invocations/{run.pk}/finish", {"state": "completed", "output": "It stays **shut**."})
 
 
-def test_runs_read_as_one_conversation(agent, reviewer, outsider):
+def test_runs_read_as_one_conversation(admin, reviewer, outsider):
     session = imported(reviewer, chat()).session
-    follow_up(agent, reviewer, session, "Open <b>it</b>.")
+    follow_up(admin, reviewer, session, "Open <b>it</b>.")
     page = reviewer.pages.get(f"/sessions/{session.pk}/").text
     said = [QUESTION, "look_up(", ANSWER, "Open &lt;b&gt;it", "unlock(", "Denied by reviewer", "<strong>shut"]
     assert sorted(said, key=page.index) == said
@@ -24,13 +24,13 @@ def test_runs_read_as_one_conversation(agent, reviewer, outsider):
     assert outsider.pages.get(f"/sessions/{session.pk}/").status_code == 404
 
 
-def test_queries_do_not_grow_with_the_session(agent, reviewer):
+def test_queries_do_not_grow_with_the_session(admin, reviewer):
     session = imported(reviewer, chat()).session
     reviewer.pages.get("/runs/")
     counts = []
     for more in (1, 22):
         for _ in range(more):
-            follow_up(agent, reviewer, session, "Again.")
+            follow_up(admin, reviewer, session, "Again.")
         with CaptureQueriesContext(connection) as queries:
             page = reviewer.pages.get(f"/sessions/{session.pk}/").text
         counts.append(len(queries))

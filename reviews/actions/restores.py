@@ -1,0 +1,59 @@
+"""Making a restored database safe to go on from."""
+
+from dataclasses import dataclass
+
+from django.db import transaction
+
+from runs.actions.control import pause
+from runs.actions.leases import release
+from runs.actions.locks import lock_by_id
+from runs.actions.restores import doubt_run
+from runs.agui.remote.memory import Memory
+from runs.models import Caller, Driver, HitlRequest, Invocation, State
+from runs.models.invocations import UNFINISHED
+
+_MAY_HAVE_BEEN_SENT = "Sayso was restored from a backup, and may have sent this after the backup was made."
+
+
+@dataclass(frozen=True)
+class Held:
+    paused_runs: int
+    doubted_requests: int
+
+
+@transaction.atomic
+def hold_unfinished(*, may_have_run: bool) -> Held:
+    """Pause every unfinished run. If the old server ran on, ask about all that it may have done."""
+    unfinished = Invocation.objects.filter(state__in=UNFINISHED).select_related("project")
+    paused = [pause(run, by=_restore(run)) for run in list(unfinished.filter(parent=None))]
+    for run in Invocation.objects.filter(state=State.RUNNING):
+        release(run)  # No worker will bring it to a boundary.
+    # A failed run may have been retried since.
+    failed = Invocation.objects.filter(
+        state=State.FAILED, parent=None, driver__in=(Driver.HOSTED, Driver.AGUI)
+    )
+    ids = (
+        [*unfinished.values_list("pk", flat=True), *failed.values_list("pk", flat=True)]
+        if may_have_run
+        else []
+    )
+    return Held(len(paused), sum(_doubt(lock_by_id(each)) for each in ids))
+
+
+def _doubt(run: Invocation) -> int:
+    requests = doubt_run(run, by=_restore(run))
+    for request in requests:
+        _keep_votes(request)
+    if run.driver == Driver.AGUI and not requests:
+        Memory.of(run).update(run, doubt=_MAY_HAVE_BEEN_SENT, doubt_request="")
+    return len(requests)
+
+
+def _keep_votes(request: HitlRequest) -> None:
+    """A quorum under way still lacks a last approval, and whoever gives that one is warned."""
+    if request.approvals_given:
+        request.votes.filter(revision=request.revision - 1).update(revision=request.revision)
+
+
+def _restore(run: Invocation) -> Caller:
+    return Caller.system(run.project, "restore")
