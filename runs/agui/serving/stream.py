@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import AsyncGenerator
 
+from django.contrib.auth.models import User
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db import DatabaseError
 
@@ -40,6 +41,10 @@ def _read(follower: Follower, caller: Caller) -> list[Json]:
     try:
         if caller.token and not Token.objects.filter(pk=caller.token.pk).exists():
             return follower.failure("unauthenticated", "The token was revoked.")
+        if caller.user and caller.token:
+            now = Caller.for_user(User.objects.get(pk=caller.user.pk), caller.project)
+            if now is None or now.role != caller.role:
+                return follower.failure("unauthenticated", "The role of the token's user has changed.")
         return follower.read()
     except DatabaseError:
         logger.exception("An AG-UI stream could not read the database")
