@@ -2,14 +2,17 @@ from datetime import datetime
 from typing import Any, Literal
 from uuid import UUID
 
+from django.db.models import BigIntegerField, OuterRef, Subquery, Sum
+from django.db.models.functions import Coalesce
 from ninja import Field, Query, Router, Schema, Status
 from pydantic import ConfigDict
 
 from reviews.actions import annotations as actions
 from reviews.labelling.blindness import visible_to
-from reviews.models.annotations import SETTLED, Annotation, Comparison
+from reviews.models.annotations import SETTLED, Annotation, AnnotationChange, Comparison
 from runs.api.base import ApiRequest, Page, Paging, find_invocation, paginate
 from runs.models.access import PEOPLE
+from runs.models.sizes import Bytes, stored_bytes
 from runs.protocol.exact import Json
 
 router = Router(tags=["Annotations"])
@@ -104,7 +107,10 @@ def list_annotations(request: ApiRequest, query: Query[OfRun]) -> Json:
     rows = visible_to(request.auth, Annotation).prefetch_related("history")
     if query.invocation_id:
         rows = rows.filter(invocation=find_invocation(request.auth, query.invocation_id))
-    return paginate(rows, query, ("id",), lambda found: list(map(show_annotation, found)))
+    saves = AnnotationChange.objects.filter(annotation=OuterRef("pk")).values("annotation")
+    history = saves.annotate(total=Sum(Bytes("changed") + Bytes("before"))).values("total")
+    size = stored_bytes(Annotation) + Coalesce(Subquery(history), 0, output_field=BigIntegerField())
+    return paginate(rows, query, ("id",), lambda found: list(map(show_annotation, found)), size=size)
 
 
 @router.post("/comparisons", response={201: ComparisonOut})

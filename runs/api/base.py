@@ -10,6 +10,7 @@ from uuid import UUID
 
 from django.core.exceptions import ValidationError
 from django.db.models import Model, Q, QuerySet
+from django.db.models.expressions import Combinable
 from django.http import HttpRequest, HttpResponse
 from ninja import Field, Schema
 from ninja.parser import Parser
@@ -18,6 +19,7 @@ from ninja.responses import NinjaJSONEncoder
 from ninja.security import HttpBearer
 
 from runs.models import Caller, HitlRequest, Invocation, direct
+from runs.models.sizes import stored_bytes
 from runs.protocol import limits
 from runs.protocol.errors import Invalid, NotFound, Refused, Unauthenticated
 from runs.protocol.exact import Json
@@ -99,22 +101,48 @@ class Page(Schema, Generic[T]):
 
 
 def paginate(
-    rows: QuerySet[M], paging: Paging, order: tuple[str, ...], show: Callable[[list[M]], list[Any]]
+    rows: QuerySet[M],
+    paging: Paging,
+    order: tuple[str, ...],
+    show: Callable[[list[M]], list[Any]],
+    *,
+    size: Combinable | None = None,
 ) -> Json:
-    """One page by key, so that rows added meanwhile shift nothing. `order` must be unique."""
+    """One page by key, so that rows added meanwhile shift nothing. `order` must be unique.
+
+    A page ends early at `limits.PAGE_BYTES`. Give `size` if `show` loads more or less than each row's text.
+    """
     rows = rows.order_by(*order)
     try:
         if paging.cursor:
             rows = rows.filter(_after(order, json.loads(base64.urlsafe_b64decode(paging.cursor))))
-        found = list(rows[: paging.limit + 1])
+        chosen, has_more = _choose(
+            rows, paging.limit, order, stored_bytes(rows.model) if size is None else size
+        )
     except (ValueError, TypeError, OverflowError, RecursionError, ValidationError):
         raise Invalid("is not the `next` of an earlier page", field="cursor") from None
-    page, cursor = found[: paging.limit], None
-    if len(found) > paging.limit:
-        keys = [getattr(page[-1], name.lstrip("-")) for name in order]
+    page, cursor = list(rows.filter(pk__in=[each[0] for each in chosen])), None
+    if has_more:
+        keys = chosen[-1][1:]
         text = json.dumps([key.isoformat() if isinstance(key, datetime) else str(key) for key in keys])
         cursor = base64.urlsafe_b64encode(text.encode()).decode()
     return {"items": show(page), "next": cursor}
+
+
+def _choose(
+    rows: QuerySet[M], limit: int, order: tuple[str, ...], size: Combinable
+) -> tuple[list[tuple[Any, ...]], bool]:
+    """The primary and sorting keys of the rows that fit, at least one, and whether more follow."""
+    chosen: list[tuple[Any, ...]] = []
+    room = limits.PAGE_BYTES
+    sized = rows.prefetch_related(None).values_list(size, "pk", *(name.lstrip("-") for name in order))
+    # In small chunks, because SQLite reads a text to measure it.
+    for row_bytes, *keys in sized[: limit + 1].iterator(chunk_size=25):
+        room -= row_bytes
+        if len(chosen) == limit or (chosen and room < 0):
+            return chosen, True
+        chosen.append(tuple(keys))
+    return chosen, False
 
 
 def _after(order: tuple[str, ...], keys: list[str]) -> Q:

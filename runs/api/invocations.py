@@ -3,6 +3,7 @@
 from typing import Any
 from uuid import UUID
 
+from django.db.models import F
 from ninja import Query, Router, Status
 
 from runs.actions import control
@@ -10,8 +11,9 @@ from runs.actions.external import start_external
 from runs.api.base import ApiRequest, Page, Paging, find_invocation, paginate
 from runs.api.bodies import NewGuidance, NewInvocation
 from runs.api.shapes import BlockOut, InvocationOut, show_block, show_invocation
-from runs.models import Driver, Invocation, State
+from runs.models import Block, Driver, Invocation, State
 from runs.models.blocks import with_data
+from runs.models.sizes import stored_bytes
 from runs.protocol.chat import check_tools
 from runs.protocol.exact import Json
 from runs.starting import check_outside_name, start_agent
@@ -60,7 +62,10 @@ def get_invocation(request: ApiRequest, invocation_id: str) -> Json:
 def list_blocks(request: ApiRequest, invocation_id: str, paging: Query[Paging]) -> Json:
     """In order of first appearance, each with all its events merged."""
     blocks = find_invocation(request.auth, invocation_id).blocks.all()
-    return paginate(blocks, paging, ("first_seq",), lambda page: [show_block(b) for b in with_data(page)])
+    size = stored_bytes(Block) + F("tail_size")
+    return paginate(
+        blocks, paging, ("first_seq",), lambda page: [show_block(b) for b in with_data(page)], size=size
+    )
 
 
 @router.post("/invocations/{invocation_id}/steer", response=InvocationOut, summary="Send guidance")

@@ -11,6 +11,7 @@ from runs.api.base import ApiRequest, Page, Paging, find_invocation, find_reques
 from runs.api.bodies import CallResult, Cancellation, NewRequest
 from runs.api.shapes import RequestOut, show_request
 from runs.models import Caller, HitlRequest
+from runs.models.sizes import stored_bytes
 from runs.protocol import limits
 from runs.protocol.answers import Answer
 from runs.protocol.exact import Json
@@ -64,6 +65,7 @@ def list_requests(request: ApiRequest, query: Query[RequestFilter]) -> Json:
         query,
         ("created_at", "id"),
         lambda page: [show_request(row, request.auth) for row in page],
+        size=stored_bytes(HitlRequest) + stored_bytes(models.Invocation, through="invocation__"),
     )
 
 

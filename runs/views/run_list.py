@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from urllib.parse import urlencode, urlsplit
 from uuid import UUID
 
-from django.db.models import Count
+from django.db.models import Count, Value
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import path
@@ -42,7 +42,9 @@ def run_list(request: PageRequest) -> HttpResponse:
     try:
         runs = filters.filter_runs(request.caller.project, chosen, request.caller).defer(*LARGE_COLUMNS)
         paging = Paging(cursor=cursor, limit=PAGE_SIZE)
-        context |= paginate(runs, paging, ("-created_at", "-id"), lambda found: _rows(found, chosen))
+        context |= paginate(
+            runs, paging, ("-created_at", "-id"), lambda found: _rows(found, chosen), size=Value(0)
+        )
     except Invalid as error:
         context["error"] = error
     status = 422 if "error" in context else 200
