@@ -1,5 +1,6 @@
 """The form that answers a request, and the answer that a POST of it means."""
 
+import json
 from functools import cached_property
 from typing import Any
 
@@ -9,12 +10,13 @@ from reviews.inbox.extensions import editors
 from reviews.inbox.wording import Wording
 from runs.actions.requests import describe_resolution
 from runs.forms import TypedForm
-from runs.models import HitlRequest
+from runs.models import Driver, HitlRequest
 from runs.protocol.answers import NOT_ALLOWED_HERE, Answer
 from runs.protocol.errors import Conflict, Invalid, Refused
 from runs.protocol.exact import Json
 
 QUICK_REASONS = ["wrong arguments", "wrong tool", "not needed", "ask the user first", NOT_ALLOWED_HERE]
+REPLY_TYPES = {"text": "Text", "number": "A number", "json": "JSON"}
 
 # The part of the form that each button belongs to, which is shown again after an error.
 _MODES = {"edit": "edit", "deny": "deny", "reply": "reply", "session": "allow", "always": "allow"}
@@ -52,6 +54,13 @@ class AnswerForm:
     def awaits_text(self) -> bool:
         """Whether the reviewer's next step is to type, so that the first field should have the focus."""
         return self.is_question and not Wording(self.request).options
+
+    @property
+    def reply_types(self) -> dict[str, str]:
+        """A remote graph's code reads the reply, and with no schema only its question says in what type."""
+        request = self.request
+        is_open = request.hitl_type in ("ask_user", "workflow_human") and not request.schema
+        return REPLY_TYPES if is_open and request.invocation.driver == Driver.AGUI else {}
 
     @property
     def can_edit(self) -> bool:
@@ -94,12 +103,26 @@ class AnswerForm:
                 said = (read_denial(self.pick, self.text("denial")), self.text("note"))
                 return {"decision": "deny", "reason": "\n".join(dict.fromkeys(filter(None, said))) or None}
             case "reply":
-                return {"decision": "respond", "value": self.text("reply")}
+                return {"decision": "respond", "value": self._reply()}
             case "form" if self.fields:
                 return {"decision": "respond", "value": _valid(self.fields)}
             case "option" if option := _numbered(Wording(self.request).options).get(self.pick):
                 return {"decision": "respond", "value": option.value}
         raise Invalid("That is not one of the answers that this request takes.")
+
+    def _reply(self) -> Any:
+        typed, kind = self.text("reply"), self.text("reply_type")
+        if not typed or kind == "text" or kind not in self.reply_types:
+            return typed
+        try:
+            value = json.loads(typed)
+        except (ValueError, RecursionError):
+            value = None
+        if kind == "number" and type(value) not in (int, float):
+            raise Invalid("That is not a number. Write it like 12 or 0.5, or send it as text.")
+        if value is None:
+            raise Invalid('That is not a JSON value. Write it like true, [1, 2] or {"id": 1}, or send it as text.')
+        return value
 
     def _edit(self) -> Json | None:
         if self.editor and self.posted:

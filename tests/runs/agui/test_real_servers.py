@@ -190,6 +190,20 @@ def test_an_argument_that_the_adapter_drops_from_its_interrupt_is_still_shown(pa
     assert request.arguments == {"order": "A1!", "amount": 100, "config": {"force": True}}
 
 
+@pytest.mark.parametrize("path", ["how-many", "how-many-older"])
+def test_a_question_with_no_schema_can_be_answered_with_a_number(path, admin, connect, effects):
+    remote = connect(path)
+    remote.start()
+    page = remote.pending[0].get_absolute_url()
+    assert b'name="reply_type"' in admin.pages.get(page).content
+    form = {"do": "reply", "revision": 0, "reply_type": "number"}
+    for wrong in ("three", "true", "NaN", "1e999"):
+        assert admin.pages.post(f"{page}answer/", form | {"reply": wrong}).status_code < 500
+        assert remote.pending
+    admin.pages.post(f"{page}answer/", form | {"reply": "3"})
+    assert (remote.work().state, effects()) == ("completed", [["A1", 6]])
+
+
 def test_an_agent_inbox_graph_is_answered_within_its_config(connect, effects):
     remote = connect("inbox-strict")
     remote.start()
