@@ -121,7 +121,9 @@ class AnswerForm:
         if kind == "number" and type(value) not in (int, float):
             raise Invalid("That is not a number. Write it like 12 or 0.5, or send it as text.")
         if value is None:
-            raise Invalid('That is not a JSON value. Write it like true, [1, 2] or {"id": 1}, or send it as text.')
+            raise Invalid(
+                'That is not a JSON value. Write it like true, [1, 2] or {"id": 1}, or send it as text.'
+            )
         return value
 
     def _edit(self) -> Json | None:
