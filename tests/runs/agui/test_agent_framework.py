@@ -11,6 +11,8 @@ from tests.support.environments import python_with, quiet_environment
 from tests.support.model import ScriptedModel, Turn
 from tests.support.processes import Process, free_port, is_listening
 
+pytestmark = pytest.mark.slow
+
 PACKAGES = ["agent-framework-ag-ui==1.8.1", "agent-framework-openai==1.18.2", "fastapi", "uvicorn"]
 
 

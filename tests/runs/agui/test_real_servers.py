@@ -12,6 +12,8 @@ from tests.support.model import Turn
 from tests.support.processes import ROOT, Process, free_port, is_listening
 from tests.support.runs import fresh
 
+pytestmark = pytest.mark.slow
+
 PACKAGES = [
     "ag-ui-langgraph==0.0.47",
     "langchain==1.7.1",
