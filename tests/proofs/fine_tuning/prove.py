@@ -1,7 +1,7 @@
 """From scripted decisions and labels to a few steps of each TRL trainer. It proves the files, not the model.
 
-Run it with `pytest tests/proofs/fine_tuning/prove.py -s`. SAYSO_TEST_TRL_PYTHON names a Python that has TRL;
-without it, one is installed in pytest's cache.
+Run it with `pytest tests/proofs/fine_tuning/prove.py -s`. SAYSO_TEST_TRL_PYTHON names a Python that has TRL
+and `sayso-client[datasets]`; without it, one is installed in pytest's cache.
 """
 
 import json
@@ -15,8 +15,9 @@ import pytest
 from runs.agent import Agent, tool
 from runs.models import Invocation
 from tests.support.agents import host, run_agent
+from tests.support.environments import CLIENT
 from tests.support.forms import fields_of, labelled
-from tests.support.labels import TOOLS, calls, documented_loader, label, result, says, user
+from tests.support.labels import TOOLS, calls, label, result, says, user
 from tests.support.model import Turn
 from tests.support.runs import work
 
@@ -31,7 +32,8 @@ def python_with_trl(request):
     python = folder / "bin" / "python"
     if not (folder / "ready").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", "torch==2.13.0", "trl>=1.16,<2"], check=True)
+        packages = ["torch==2.13.0", "trl>=1.16,<2", f"{CLIENT}[datasets]"]
+        subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True)
         (folder / "ready").touch()
     return python
 
@@ -44,7 +46,8 @@ def refund(order_id: str, amount: float) -> str:
 
 def decide_in_the_inbox(admin, model):
     for number, button in enumerate(["edit", "edit", "edit", "approve", "deny"]):
-        model.play(Turn(calls=[("refund", {"order_id": f"A-{number}", "amount": 480})]), Turn("Done."))
+        asked = [("refund", {"order_id": f"A-{number}", "amount": 480})]
+        model.play(Turn("I will refund all of it." if button == "edit" else "", asked), Turn("Done."))
         request = run_agent(admin, "support", f"The lamp in order A-{number} is broken.").requests.get()
         page = admin.pages.get(request.get_absolute_url()).text
         form = fields_of(page) | labelled(page, amount="129.5") | {"do": button}
@@ -66,6 +69,7 @@ def label_imported_runs(site, annotator):
     for run in Invocation.objects.filter(driver="imported"):
         label(annotator, run, 1, label="good")
         label(annotator, run, 3, first_mistake=True, correction=says("It is lost. Shall I refund it?"))
+        label(annotator, run, 3, note="It never came.")
 
 
 @pytest.mark.timeout(3600)
@@ -75,9 +79,8 @@ def test_the_exports_train_as_they_are(site, monkeypatch, model, admin, annotato
     label_imported_runs(site, annotator)
     for format in FORMATS:
         print(site.run("export", format, "-o", site.folder / f"{format}.jsonl", check=True).stderr)
-    (site.folder / "loader.py").write_text(documented_loader())
     train = [python_with_trl, Path(__file__).with_name("train.py")]
-    subprocess.run(train, cwd=site.folder, env=os.environ | {"PYTHONPATH": str(site.folder)}, check=True)
+    subprocess.run(train, cwd=site.folder, env=os.environ | {"PYTHONPATH": str(CLIENT / "src")}, check=True)
     trained = json.loads((site.folder / "trained.json").read_text())
     print(trained)
     assert {format: trained[format]["rows"] for format in FORMATS} == {

@@ -5,7 +5,6 @@ import math
 from pathlib import Path
 
 import trl
-from loader import load_export
 from transformers import (
     AutoTokenizer,
     LlamaConfig,
@@ -13,6 +12,8 @@ from transformers import (
     LlamaForSequenceClassification,
     set_seed,
 )
+
+from sayso_client.datasets import load_export
 
 STEPS = 3
 TRAINERS = {
@@ -66,6 +67,11 @@ def train(format):
     )
     assert "<tools>" in seen, f"{format}: the tools did not reach the model"
     assert '"amount": 129.5' in seen, f"{format}: the edit did not reach the model"
+    assert "refund all of it" not in seen, f"{format}: words that nobody approved reached the model"
+    origins = [json.loads(each) for each in rows["origin"]]
+    assert any("It never came." in each["reasons"] for each in origins), f"{format}: a reason is missing"
+    for text in ("It never came.", *(each["invocation_id"] for each in origins)):
+        assert text not in seen, f"{format}: a row's origin reached the model"
     trainer.train()
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
     assert len(losses) == STEPS, losses

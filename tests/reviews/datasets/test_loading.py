@@ -9,10 +9,10 @@ import pytest
 from reviews.datasets.export import Export
 from reviews.datasets.formats import FORMATS
 from reviews.datasets.options import Options
+from sayso_client.datasets import load_export
 from tests.support.labels import (
     TOOLS,
     calls,
-    documented_loader,
     exported,
     label,
     recorded,
@@ -57,17 +57,8 @@ SCHEMAS = {
 }
 
 
-@pytest.fixture
-def load_export():
-    names = {}
-    exec(documented_loader(), names)
-    return names["load_export"]
-
-
 @pytest.mark.parametrize(("words", "formats"), [(1, list(FORMATS)), (200_000, ["sft"])])
-def test_exports_fit_their_schemas_and_load_with_a_late_first_call(
-    agent, admin, load_export, tmp_path, words, formats
-):
+def test_exports_fit_their_schemas_and_load_with_a_late_first_call(agent, admin, tmp_path, words, formats):
     for number in range(11):
         talk = recorded(agent, [user(f"{number} " + "word " * words), says("No.")], tools=None)
         label(admin, talk, 1, correction=says("Yes."))
@@ -81,6 +72,20 @@ def test_exports_fit_their_schemas_and_load_with_a_late_first_call(
             jsonschema.Draft202012Validator(SCHEMAS[format]).validate(row)
         (tmp_path / format).write_bytes(content)
         assert list(load_export(tmp_path / format)) == written, format
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "has no rows"),
+        ('{"a": "b"}\n{"a', "line 2 is not JSON"),
+        ('{"a": ""}\n{"b": ""}', "different columns"),
+    ],
+)
+def test_the_loader_names_what_is_wrong_with_a_file(tmp_path, content, cause):
+    (tmp_path / "rows").write_text(content)
+    with pytest.raises(ValueError, match=cause):
+        load_export(tmp_path / "rows")
 
 
 def test_memory_is_flat_and_queries_come_by_the_chunk(agent, admin, django_assert_max_num_queries):

@@ -8,10 +8,21 @@ from django.utils import timezone
 from reviews.actions.batches import next_task
 from reviews.models.batches import Batch, BatchTask
 from tests.support.forms import fields_of, labelled
-from tests.support.labels import arguments_in, label, refund_run, request_for, rows, rule_on
+from tests.support.labels import (
+    arguments_in,
+    label,
+    recorded,
+    refund_run,
+    request_for,
+    rows,
+    rule_on,
+    says,
+    user,
+)
 from tests.support.people import Member
 from tests.support.runs import at_once, external_run
 
+NEW = "/annotate/batches/new/"
 RUBRIC = [
     {"name": "Solved?", "type": "choice", "options": ["Yes", "No"]},
     {"name": "Tone", "type": "scale"},
@@ -182,3 +193,137 @@ def test_the_form_makes_a_batch_and_keeps_what_was_typed(agent, admin):
     batch = Batch.objects.get()
     assert (batch.rubric[0]["max"], batch.rubric[1]["options"]) == (3, ["Yes", "No"])
     assert batch.filters == {"agent": ["billing"]}
+
+
+def submit(member, batch):
+    return member.api.post(f"/tasks/{take(member, batch)['id']}/submit")
+
+
+def quality_of(admin, batch):
+    return admin.api.get(f"/batches/{batch.pk}/quality").json()
+
+
+def test_each_batch_keeps_its_own_answers_to_a_question(agent, admin, annotator, reviewer):
+    runs = {str(run.id): run for run in (refund_run(agent, order) for order in "ABC")}
+
+    def rate(batch, member, answers):
+        for answer in answers:
+            task = take(member, batch)
+            assert member.api.post(f"/tasks/{task['id']}/submit").status_code == 422
+            saved = label(member, runs[task["invocation_id"]], scores={"Tone": answer})
+            assert submit(member, batch).status_code == 200
+        return saved
+
+    first = make(admin, rubric=[RUBRIC[1]], raters=2)
+    rate(first, annotator, [1, 3, 5])
+    rate(first, reviewer, [2, 5, 4])
+    before = quality_of(admin, first)["alpha"]
+    second = make(admin, rubric=[RUBRIC[1]], raters=2)
+    rate(second, annotator, [1, 2, 3])
+    saved = rate(second, reviewer, [1, 2, 3])
+    assert quality_of(admin, first)["alpha"] == before
+    assert before[0]["alpha"] < quality_of(admin, second)["alpha"][0]["alpha"] == 1
+    assert saved["scores"] == {"Tone": 3}
+    assert saved["batch_scores"] == {str(first.key): {"Tone": 4}, str(second.key): {"Tone": 3}}
+    assert rows(admin, "trajectories")[-1]["annotations"][-1]["batch_scores"] == saved["batch_scores"]
+
+    run = runs[saved["invocation_id"]]
+    body = {"invocation_id": str(run.id), "scores": {"Tone": 1}}
+    assert "send one as batch_id" in reviewer.api.post("/annotations", body).json()["error"]["message"]
+    cleared = label(reviewer, run, scores={"Tone": None}, batch_id=second.pk)
+    assert (cleared["scores"], list(cleared["batch_scores"])) == ({"Tone": 4}, [str(first.key)])
+    assert "reviewer: 4" in admin.pages.get(f"/annotate/runs/{run.id}/?settle=1").text
+
+
+def test_gold_counts_what_a_rater_left_blank(agent, admin, annotator, reviewer):
+    run = refund_run(agent)
+    batch = make(admin)
+    for member, settled in ((admin, True), (reviewer, False)):
+        label(member, run, 1, label="good", settled=settled)
+        label(member, run, 3, first_mistake=True, settled=settled)
+        label(member, run, 5, label="good" if settled else "bad", settled=settled)
+    admin.pages.post(f"/annotate/items/{batch.items.get().pk}/gold/", {"gold": ""})
+    label(annotator, run, 1, label="good")
+    marks = {each["rater"]: (each["correct"], each["answers"]) for each in quality_of(admin, batch)["gold"]}
+    assert marks == {"annotator": (1, 4), "reviewer": (3, 4)}
+
+
+def test_a_first_mistake_against_none_is_a_disagreement(agent, admin, annotator, reviewer):
+    run = refund_run(agent)
+    batch = make(admin, raters=2)
+    label(annotator, run, 3, first_mistake=True)
+    label(reviewer, run, 1, label="good")
+    label(admin, run, 5, label="good", settled=True)
+    assert [each["questions"] for each in quality_of(admin, batch)["disagreements"]] == [{"First mistake": 1}]
+    label(admin, run, 3, label="good", settled=True)
+    assert quality_of(admin, batch)["disagreements"] == []
+
+
+def test_work_that_was_not_done_cannot_be_submitted(agent, admin, annotator, reviewer):
+    run = refund_run(agent)
+    rule_on(request_for(run, 3), reviewer, "deny")
+    labels, corrections = make(admin, rubric=RUBRIC[2:]), make(admin, kind="corrections")
+    label(annotator, run, note="Later.")
+    assert "Give a label or a rating" in submit(annotator, labels).json()["error"]["message"]
+    label(annotator, run, 3, label="bad")
+    label(annotator, run, 5, correction=says("Sorry."))
+    assert submit(annotator, labels).json()["state"] == "done"
+    assert "Step 2 has no correction" in submit(annotator, corrections).json()["error"]["message"]
+    label(annotator, run, 3, correction=says("Which item?"))
+    assert submit(annotator, corrections).json()["state"] == "done"
+
+
+def test_a_skipped_item_comes_back_last(agent, admin, annotator, reviewer):
+    first, second = refund_run(agent, "A"), refund_run(agent, "B")
+    batch = make(admin, raters=2)
+    for member in (annotator, reviewer):
+        member.api.post(f"/tasks/{take(member, batch)['id']}/skip")
+        for run in (second, first):
+            assert take(member, batch)["invocation_id"] == str(run.id)
+            label(member, run, rating=1)
+            submit(member, batch)
+            assert member.api.post(f"/batches/{batch.pk}/next?skipped=false").json() == {"task": None}
+        assert take(member, batch) is None
+    assert "4 of 4" in admin.pages.get("/annotate/").text
+
+
+def test_a_lead_who_is_rating_cannot_open_the_others_labels(agent, admin, annotator):
+    one, other = refund_run(agent, task_key="lamp"), refund_run(agent, amount=1, task_key="lamp")
+    label(annotator, one, 3, correction=says("A telltale correction."))
+    label(admin, one, 3, correction=says("A telltale ruling."), settled=True)
+    task = take(admin, make(admin, raters=2))
+    BatchTask.objects.update(lease_until=timezone.now())
+    base = f"/annotate/runs/{one.id}/"
+    for url in (base, f"/annotate/compare/{one.id}/{other.id}/"):
+        page = admin.pages.get(f"{url}?settle=1", follow=True)
+        assert page.redirect_chain[-1][0] == f"/annotate/tasks/{task['id']}/"
+        assert "Submit or skip it" in page.text
+        assert "telltale" not in page.text
+    assert admin.pages.get(f"{base}history/?settle=1").status_code == 409
+    assert admin.pages.post(f"{base}steps/3/?settle=1").status_code == 409
+    admin.api.post(f"/tasks/{task['id']}/skip")
+    assert "telltale correction" in admin.pages.get(f"{base}?settle=1").text
+
+
+def test_trials_that_part_at_the_users_words_say_what_they_give(agent, admin):
+    policy = {"role": "system", "content": "Help."}
+    one, other = (recorded(agent, [policy, user(each), says(each)], task_key="t") for each in ("Hi.", "Hey."))
+    assert "1 of 1 pair checked will give no DPO rows" in admin.pages.get(f"{NEW}?kind=run_pairs").text
+    assert "0 pairs" in admin.pages.get(f"{NEW}?kind=turn_pairs").text
+    url = f"/annotate/compare/{one.id}/{other.id}/"
+    page = admin.pages.get(f"{url}?unit=turn", follow=True)
+    assert page.redirect_chain[-1][0] == url
+    assert "This pair gives no DPO rows" in page.text
+    assert "Only the first turns that differ" not in page.text
+
+    batch = make(admin, kind="run_pairs")
+    admin.api.post("/comparisons", {"a": str(one.id), "b": str(other.id), "choice": "a"})
+    assert "1 row of reward" in admin.pages.get(f"/datasets/?batch={batch.pk}").text
+
+
+def test_the_form_counts_what_the_batch_will_hold(agent, admin, reviewer):
+    denied, *_ = (refund_run(agent, order) for order in "ABC")
+    rule_on(request_for(denied, 3), reviewer, "deny")
+    assert "3 runs with steps" in admin.pages.get(NEW).text
+    assert "1 run with a turn to correct" in admin.pages.get(f"{NEW}?kind=corrections").text
+    assert make(admin, kind="corrections").items.count() == 1
