@@ -51,6 +51,7 @@ class Deployment:
         self.webs, self.workers, self.started = [None] * webs, [None] * workers, []
         self.postgres = self.redis = None
         self.backup = None  # Restored before the start.
+        self.program = SAYSO
         ours = ("DJANGO_", "SAYSO_", "OPENAI_", "DATABASE_URL", "REDIS_URL")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         self.env |= {"SAYSO_HOME": str(self.home), "SAYSO_PASSWORD": PASSWORD, "SAYSO_MODEL": "scripted"}
@@ -92,13 +93,15 @@ class Deployment:
             shutil.rmtree(self.postgres.folder)
 
     def run(self, *arguments):
-        done = subprocess.run([*SAYSO, *map(str, arguments)], env=self.env, capture_output=True, text=True)
+        done = subprocess.run(
+            [*self.program, *map(str, arguments)], env=self.env, capture_output=True, text=True
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout
 
     def spawn(self, *arguments):
         log = self.folder / f"{arguments[0]}-{len(self.started)}.log"
-        self.started.append(Process([*SAYSO, *arguments], log, env=self.env, cwd=self.folder))
+        self.started.append(Process([*self.program, *arguments], log, env=self.env, cwd=self.folder))
         return self.started[-1]
 
     def start_web(self, number=0):
