@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from runs.actions import transcript
+from runs.agui.history import SERVER_CONFIRMATION, is_server_confirmation
 from runs.protocol import exact
 from runs.protocol.errors import Invalid
 from runs.protocol.exact import Json
@@ -70,7 +71,11 @@ def as_model_saw(messages: list[Json]) -> list[Json]:
     added_ids: list[Any] = []
     for message in messages:
         calls = objects_in(message.get("tool_calls"))
-        added = [call for call in calls if is_server_confirmation(call)]
+        added = [
+            stored
+            for stored, call in zip(calls, calls_in(message), strict=True)
+            if call.name == SERVER_CONFIRMATION and is_server_confirmation(call.as_json())
+        ]
         if calls:
             added_ids = [call.get("id") for call in added]
         if added:
@@ -80,13 +85,6 @@ def as_model_saw(messages: list[Json]) -> list[Json]:
         if message.get("role") != "tool" or message.get("tool_call_id") not in added_ids:
             kept.append(message)
     return kept
-
-
-def is_server_confirmation(call: Json) -> bool:
-    function = _function(call)
-    return function.get("name") == "confirm_changes" and "function_call_id" in (
-        parse_object(function.get("arguments")) or {}
-    )
 
 
 def text_of(message: Json) -> str:

@@ -11,6 +11,7 @@ from sayso_client.adapters.harness_events import Drawing
 from tests.support.environments import CLIENT, client_environment, python_for_adapter
 from tests.support.events import read_lines
 from tests.support.inbox_by_api import data_of
+from tests.support.labels import rows
 from tests.support.model import Turn
 from tests.support.processes import Process
 
@@ -128,7 +129,7 @@ def react(thought, action, **fields):
     return Turn(json.dumps({"thought": thought, "action": action} | fields))
 
 
-def test_harness(launch, desk, model):
+def test_harness(launch, desk, model, admin):
     calls = [react("Refund it.", "refund", args=refund(order_id)[1]) for order_id in ("A-1", "A-2", "A-3")]
     model.play(*calls, react("Done.", "finish", answer="I refunded A-3."))
     launch(python_for_adapter("harness", "3.12"), EXAMPLES / "with_harness.py")
@@ -147,6 +148,12 @@ def test_harness(launch, desk, model):
     assert desk.reread(approved)["call"]["output"] == "Refunded 480.00."
     assert (run["state"], run["output"], len(run["messages"])) == ("completed", "I refunded A-3.", 10)
     assert sorted(HitlRequest.objects.values_list("message__index", flat=True)) == [2, 5, 7]
+    judged = [(json.loads(row["completion"][0]["content"]), row["label"]) for row in rows(admin, "kto")]
+    assert [(turn["args"]["order_id"], label) for turn, label in judged] == [
+        ("A-1", False),
+        ("A-2", False),
+        ("A-3", True),
+    ]
 
 
 def test_harness_plans_are_revised_and_approved(launch, desk, model):

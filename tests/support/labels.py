@@ -1,7 +1,6 @@
 """Scripted conversations, decisions and labels, and reading exports back."""
 
 import json
-import re
 
 from django.db import transaction
 
@@ -10,7 +9,6 @@ from runs.actions.locks import lock
 from runs.actions.messages import append_messages
 from runs.models import Via
 from runs.protocol.answers import Answer
-from tests.support.processes import ROOT
 from tests.support.runs import REFUND_SCHEMA, ask, external_run
 
 LOOKUP_SCHEMA = {"type": "object", "properties": {"order_id": {"type": "string"}}, "required": ["order_id"]}
@@ -97,8 +95,3 @@ def report(admin, format, **options):
 
 def arguments_in(messages):
     return messages[0]["tool_calls"][0]["function"]["arguments"]
-
-
-def documented_loader():
-    """The source of `load_export`, as the docs print it."""
-    return re.search(r"```python\n(.*?)```", (ROOT / "docs/fine-tuning.md").read_text(), re.DOTALL)[1]

@@ -66,7 +66,12 @@ def test_an_edit_to_only_a_secret_makes_nothing_bad(agent, reviewer, admin):
 def test_remote_rows_need_their_prompt_and_never_hold_the_servers_own_call(agent, reviewer, admin):
     asked = {"order_id": "A-1", "amount": 480}
     confirmation = calls(
-        "confirm_changes", "c9", function_name="refund", function_call_id="c1", function_arguments=asked
+        "confirm_changes",
+        "c9",
+        function_name="refund",
+        function_call_id="c1",
+        function_arguments=asked,
+        steps=[],
     )
     turn = calls("refund", **asked)
     together = turn | {"tool_calls": turn["tool_calls"] + confirmation["tool_calls"]}
