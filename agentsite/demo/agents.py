@@ -55,8 +55,10 @@ def read_file(path: str) -> str:
 
 
 @tool(requires_permission=True, risk="medium", idempotent=True)
-def write_file(path: str, content: str) -> str:
-    """Write a file in the scratch folder."""
+def write_file(path: str, content: str, old_content: str = "") -> ToolResult | str:
+    """Write a file in the scratch folder. To replace one, give its present text as old_content."""
+    if old_content and not (scratch(path).is_file() and scratch(path).read_text() in (old_content, content)):
+        return ToolResult(f"{path} has changed since it was read. Read it again.", is_error=True)
     scratch(path).parent.mkdir(parents=True, exist_ok=True)
     scratch(path).write_text(content)
     return f"Wrote {path}."

@@ -117,6 +117,7 @@ def _ops(task: str) -> Scene:
             "write_file",
             path="config/limits.toml",
             content=content,
+            old_content=config,
         )
     else:
         return Turn(OFF_SCRIPT.format("how to clear old logs, raise a timeout and write a report"))

@@ -5,11 +5,12 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlencode
 
-from django.db.models import F, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.http import QueryDict
 
 from reviews.actions.claims import live_claims
 from reviews.actions.routing import assigned_to
+from reviews.models.teams import Vote
 from runs.models import Caller, HitlRequest, Status
 from runs.models.requests import Risk
 from runs.protocol.errors import Invalid
@@ -76,9 +77,10 @@ class Filters:
             requests = requests.filter(risk__gte=Risk[self.risk.upper()])
         if self.view:
             requests = requests.filter(OUTCOMES.get(self.outcome, Q()), resolved_at__gt=_EVER)
-            return (requests.filter(resolved_by=caller.user) if self.mine else requests).order_by(
-                "-resolved_at"
-            )
+            if self.mine:
+                voted = Vote.objects.filter(request=OuterRef("pk"), user=caller.user)
+                requests = requests.filter(Q(resolved_by=caller.user) | Exists(voted))
+            return requests.order_by("-resolved_at")
         if self.mine and caller.user:
             claimed = Q(id__in=live_claims().filter(user=caller.user).values("request"))
             requests = requests.filter(assigned_to(caller.user) | claimed)

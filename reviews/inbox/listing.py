@@ -1,5 +1,6 @@
 """One page of the inbox's list, in a number of queries that does not grow with it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from uuid import UUID
@@ -31,8 +32,9 @@ class Tab:
 
 
 class Listing:
-    def __init__(self, filters: Filters, caller: Caller) -> None:
-        self.filters, self.caller = filters, caller
+    def __init__(self, filters: Filters, caller: Caller, pinned: Sequence[UUID] = ()) -> None:
+        """`pinned` are rows that keep their places, even if answered. Any others follow them."""
+        self.filters, self.caller, self.pinned = filters, caller, pinned
         self.number = max(int(filters.page or 1), 1)
 
     @cached_property
@@ -44,9 +46,11 @@ class Listing:
     @cached_property
     def rows(self) -> list[Row]:
         requests = HitlRequest.objects.select_related("assignment__user", "assignment__group")
-        found = requests.defer("original_arguments", "result", "metadata", "value").in_bulk(self._ids[:PAGE])
+        ids = list(dict.fromkeys([*self.pinned, *self._ids[:PAGE]]))
+        found = requests.defer("original_arguments", "result", "metadata", "value").in_bulk(ids)
+        found = {id: each for id, each in found.items() if each.project_id == self.caller.project.pk}
         held = holders(found)
-        return [Row(found[id], Wording(found[id]), held.get(id, "")) for id in self._ids if id in found]
+        return [Row(found[id], Wording(found[id]), held.get(id, "")) for id in ids if id in found]
 
     @property
     def earlier(self) -> Filters | None:

@@ -5,11 +5,14 @@ from datetime import timedelta
 
 from django.utils import timezone
 
+from reviews.actions.quorum import standing_votes
 from reviews.inbox.wording import Wording
+from reviews.models.teams import Vote
+from runs.actions.external import ENDING
 from runs.actions.requests import can_withdraw
 from runs.models import Caller, Driver, HitlRequest, State, Status
 
-# An external agent can vanish without a word. After this much silence a receipt says so.
+# An external agent can vanish without a word. After this long a receipt says that it has not come back.
 NOT_COLLECTED_AFTER = timedelta(seconds=60)
 
 
@@ -18,6 +21,7 @@ class Receipt:
     request: HitlRequest
     words: str
     tone: str = ""
+    is_standing_vote: bool = False  # The reader's approval counts, and the request needs more.
 
     @property
     def about(self) -> Wording:
@@ -25,17 +29,31 @@ class Receipt:
 
     @property
     def can_withdraw(self) -> bool:
-        return can_withdraw(self.request) and not self.request.invocation.has_ended
+        return self.is_standing_vote or (can_withdraw(self.request) and not self.request.invocation.has_ended)
 
 
-def receipt_for(request: HitlRequest) -> Receipt:
-    return Receipt(request, *_progress(request))
+def receipt_for(request: HitlRequest, caller: Caller) -> Receipt:
+    if not request.is_pending:
+        return Receipt(request, *_progress(request))
+    if not standing_votes(request).filter(user=caller.user).exists():
+        return Receipt(request, "Your approval does not count now", "warn")
+    tally = f"{request.approvals_given} of {request.approvals_needed} approvals"
+    return Receipt(request, f"Your approval is saved; {tally}", "info", is_standing_vote=True)
 
 
 def recent_receipts(caller: Caller, count: int = 3) -> list[Receipt]:
+    """For what this person last resolved or voted on, latest first."""
     since = timezone.now() - timedelta(hours=1)
-    mine = HitlRequest.objects.filter(project=caller.project, resolved_at__gte=since, resolved_by=caller.user)
-    return [receipt_for(each) for each in mine.select_related("invocation").order_by("-resolved_at")[:count]]
+    requests = HitlRequest.objects.filter(project=caller.project)
+    resolved = requests.filter(resolved_at__gte=since, resolved_by=caller.user).order_by("-resolved_at")
+    # The index has a person's votes in order, so the latest are found without reading the rest.
+    votes = Vote.objects.filter(user=caller.user).order_by("-pk").values_list("request", "created_at")
+    acted_at = {request_id: at for request_id, at in reversed(list(votes[: count * 10])) if at >= since}
+    acted_at |= dict(resolved.values_list("id", "resolved_at")[:count])
+    ours = requests.filter(id__in=acted_at).values_list("id", flat=True)
+    latest = sorted(ours, key=acted_at.__getitem__, reverse=True)[:count]
+    found = HitlRequest.objects.select_related("invocation").in_bulk(latest)
+    return [receipt_for(found[each], caller) for each in latest if each in found]
 
 
 def _progress(request: HitlRequest) -> tuple[str, str]:
@@ -52,14 +70,22 @@ def _progress(request: HitlRequest) -> tuple[str, str]:
         if not can_withdraw(request):
             return "Delivered to the agent", "good"
         return ("Delivered, but the run ended without starting it", "warn") if run.has_ended else _DELIVERED
-    if run.has_ended or _was_never_collected(request):
-        return "The agent is no longer listening", "warn"
+    if run.has_ended and not _ended_with_this_answer(request):
+        return "The run ended before the agent read it", "warn"
     if run.pause_requested:
         return "Held while the run is paused", "warn"
+    if _was_never_collected(request):
+        return "Saved; the agent has not collected it yet", "warn"
     return "Saved; waiting for the agent", "info"
 
 
 _DELIVERED = ("Delivered; not started yet", "info")
+
+
+def _ended_with_this_answer(request: HitlRequest) -> bool:
+    """A run that lived on only for its requests ends with their answers, which its agent still collects."""
+    run = request.invocation
+    return run.driver == Driver.EXTERNAL and ENDING in run.driver_state and run.state != State.ABORTED
 
 
 def _was_never_collected(request: HitlRequest) -> bool:

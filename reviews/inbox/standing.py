@@ -60,7 +60,7 @@ class Standing:
 
     @cached_property
     def receipt(self) -> Receipt:
-        return receipt_for(self.request)
+        return receipt_for(self.request, self.caller)
 
     @cached_property
     def other_holder(self) -> str:
@@ -78,6 +78,20 @@ class Standing:
     @cached_property
     def last_edit(self) -> Vote | None:
         return self.request.votes.filter(edit__isnull=False).last() if self.request.revision else None
+
+    @cached_property
+    def editor(self) -> str:
+        """Who made the edit that was approved, which in a quorum need not be who approved it last."""
+        vote = self.request.votes.filter(edit__isnull=False).last() if self.request.edited else None
+        return vote.name if vote else self.request.resolved_by_name
+
+    @property
+    def approvers(self) -> list[str]:
+        return [vote.name for vote in self.votes] or [self.request.resolved_by_name]
+
+    @property
+    def has_own_approval(self) -> bool:
+        return any(vote.user_id == getattr(self.caller.user, "pk", 0) for vote in self.votes)
 
     @cached_property
     def scopes(self) -> list[Scope]:

@@ -7,10 +7,11 @@ from django.urls import path
 from reviews.actions.answers import answer
 from reviews.actions.comments import add_comment
 from reviews.actions.routing import reassign
+from reviews.actions.withdrawals import withdraw_approval
 from reviews.inbox.answer_form import AnswerForm, read_revision
 from reviews.inbox.screen import Screen
 from reviews.inbox.standing import Standing
-from runs.actions.requests import cancel, describe_resolution
+from runs.actions.requests import describe_resolution
 from runs.models import HitlRequest
 from runs.models.access import ANSWERERS, PEOPLE
 from runs.protocol.errors import Conflict, Forbidden, Invalid
@@ -57,9 +58,7 @@ def receipt(request: PageRequest, asked: HitlRequest) -> HttpResponse:
 
 @page(ANSWERERS, model=HitlRequest, methods=("POST",))
 def withdraw(request: PageRequest, asked: HitlRequest) -> HttpResponse:
-    if asked.is_pending:
-        raise Conflict("Nobody has approved this request yet. Deny it instead.")
-    cancel(asked, by=request.caller, reason="The approval was withdrawn.")
+    withdraw_approval(asked, by=request.caller)
     return HttpResponse(status=204)
 
 

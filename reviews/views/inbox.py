@@ -1,14 +1,17 @@
 """The inbox: its list, and moving through it."""
 
+from uuid import UUID
+
 from django.http import HttpResponse
 from django.shortcuts import render
 from django.urls import path
 
 from reviews.actions import claims
-from reviews.inbox.listing import Listing
+from reviews.inbox.listing import PAGE, Listing
 from reviews.inbox.screen import Screen
 from runs.models import HitlRequest
 from runs.models.access import ANSWERERS
+from runs.protocol.errors import Invalid
 from runs.views.pages import PageRequest, page
 
 
@@ -29,7 +32,12 @@ def inbox(request: PageRequest) -> HttpResponse:
 @page(ANSWERERS)
 def listing(request: PageRequest) -> HttpResponse:
     screen = Screen(request)
-    return render(request, "inbox/list.html", screen.context(listing=Listing(screen.filters, request.caller)))
+    try:  # The page names its rows while the mouse is over them.
+        pinned = [UUID(each) for each in request.headers.get("X-Sayso-Rows", "").split(",") if each]
+    except ValueError:
+        raise Invalid("must list the ids of requests", field="X-Sayso-Rows") from None
+    rows = Listing(screen.filters, request.caller, pinned[: 2 * PAGE])
+    return render(request, "inbox/list.html", screen.context(listing=rows))
 
 
 @page(ANSWERERS, model=HitlRequest)

@@ -260,6 +260,8 @@ def describe_resolution(request: HitlRequest) -> str:
         return "The request expired before anyone answered."
     verb = {"edited": "edited and approved", "replied": "replied to"}.get(request.outcome, request.outcome)
     reason = f": “{request.reason}”" if request.reason else "."
+    if request.outcome == "edited" and request.revision:  # An earlier approver made the edit.
+        return f"{request.resolved_by_name} already approved an edited version of this request{reason}"
     return f"{request.resolved_by_name} already {verb} this request{reason}"
 
 

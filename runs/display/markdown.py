@@ -30,6 +30,8 @@ def _paragraphs(run: Invocation) -> Iterator[str]:
     for request in requests:
         told = describe_request(request, None)
         by = f" by {request.resolved_by_name}" if request.status == "answered" else ""
+        if request.outcome == "edited" and request.revision:  # An earlier approver made the edit.
+            by = f", last{by}"
         words = "".join(f": {text}" for text in (told["reply"], request.reason) if text)
         yield f"- {request.tool_name or told['question'] or request.hitl_type} — {told['outcome']}{by}{words}"
     if run.error:

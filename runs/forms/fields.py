@@ -8,12 +8,14 @@ from typing import Any
 
 from django.http import QueryDict
 
+from runs.forms.languages import language_of
 from runs.forms.shapes import ABSENT, Shape
 from runs.forms.summary import show_number
 from runs.protocol import exact
 from runs.protocol.errors import Invalid
+from runs.protocol.exact import Json
 from runs.protocol.paths import Step
-from runs.templatetags.text import pretty, visible
+from runs.templatetags.text import has_crlf_endings, pretty, visible
 
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _PROSE = re.compile("body|content|text|message|description|details|note|comment", re.IGNORECASE)
@@ -33,6 +35,7 @@ class Field:
     data: QueryDict | None
     error: str = ""
     path: list[Step] = field(default_factory=list)
+    siblings: Json = field(default_factory=dict)  # The object that it is a member of.
 
     widget = "input"
     is_group = False
@@ -112,7 +115,7 @@ class Text(Field):
     @staticmethod
     def can_hold(value: str) -> bool:
         """A browser changes NUL, lone surrogates and mixed line endings in a text box."""
-        uniform = "\r" not in value or value.count("\r") == value.count("\n") == value.count("\r\n")
+        uniform = "\r" not in value or has_crlf_endings(value)
         return uniform and exact.storable(value) == value
 
     @property
@@ -122,6 +125,12 @@ class Text(Field):
         if self.shape.is_secret:
             return "password"
         return "textarea" if len(self.shown) > 60 or _PROSE.search(self.label) else "input"
+
+    @property
+    def is_code(self) -> bool:
+        # With a line break, so that even one line of a file counts.
+        text = self.shown if self.label == "code" else f"{self.shown}\n"
+        return language_of(self.label, text, self.siblings) not in ("", "text")
 
     @property
     def hides_characters(self) -> bool:

@@ -94,6 +94,7 @@ class Object(Group):
             value = self.initial.get(key, ABSENT) if self.has_value else ABSENT
             shape, name = self.shape.child(key, value), f"{self.name}.{position}"
             members.append(build(shape, value, name, key, self.data, self.room, not self.shape.requires(key)))
+            members[-1].siblings = self.initial if self.has_value else {}
         return members
 
     @cached_property
@@ -108,7 +109,10 @@ class Object(Group):
     def _entry(self, key: str, data: QueryDict | None) -> tuple[str, Field, Field]:
         name = f"{self.name}.{key}"
         naming = Text(Shape.of({"type": "string"}, ABSENT), ABSENT, f"{name}-key", "name", False, data)
-        return key, naming, build(self.shape.child("", ABSENT), ABSENT, name, "value", data, self.room)
+        shape = self.shape.child("", ABSENT)
+        if self.has_value and "." in self.name:  # A call's own arguments say nothing about a further one.
+            shape = shape.or_like(list(self.initial.values()))
+        return key, naming, build(shape, ABSENT, name, "value", data, self.room)
 
     @property
     def children(self) -> list[Field]:
@@ -147,6 +151,8 @@ class List(Group):
 
     def _item(self, key: str, value: Any, data: QueryDict | None) -> Field:
         shape = self.shape.child(int(key) if key.isdigit() else self.size - 1, value)
+        if value is ABSENT and self.has_value:
+            shape = shape.or_like(self.initial)
         label = f"{self.label} {int(key) + 1}" if key.isdigit() else f"{self.label}, new item"
         return build(shape, value, f"{self.name}.{key}", label, data, self.room)
 

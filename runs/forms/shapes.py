@@ -59,6 +59,28 @@ class Shape:
             schema = fixed[step] if step < len(fixed) else self.schema.get("items")
         return Shape.of(schema, value, self.root)
 
+    def or_like(self, neighbours: list[Any]) -> "Shape":
+        """For a new item: where the schema names no type, the one that all its neighbours have."""
+        if self.type or self.choices or self.schema:
+            return self
+        return Shape.of(_common_schema(neighbours, depth=4), ABSENT)
+
+
+def _common_schema(values: list[Any], depth: int) -> Json:
+    kinds = {_TYPES.get(type(value)) for value in values}
+    if len(kinds) != 1 or None in kinds or not depth:
+        return {}
+    schema: Json = {"type": kinds.pop()}
+    if schema["type"] == "array":
+        schema["items"] = _common_schema([item for value in values for item in value], depth - 1)
+    elif schema["type"] == "object":
+        members: dict[str, list[Any]] = {}
+        for value in values:
+            for key, item in value.items():
+                members.setdefault(key, []).append(item)
+        schema["properties"] = {key: _common_schema(items, depth - 1) for key, items in members.items()}
+    return schema
+
 
 def _typed(value: Any, kind: type) -> Any:
     return value if isinstance(value, kind) else kind()

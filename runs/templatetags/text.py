@@ -21,6 +21,10 @@ register = template.Library()
 HIGHLIGHT_CHARACTERS = 20_000
 MARKDOWN_CHARACTERS = 100_000
 
+CRLF_NOTE = (
+    '<small title="Every line ends with a carriage return and a line feed."> (CRLF line endings)</small>'
+)
+
 _HIDDEN = regex.compile(
     r"[[\p{Cc}\p{Cf}\p{Cs}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]--[ \t\n]]", regex.VERSION1
 )
@@ -48,12 +52,16 @@ def pretty(value: Any) -> str:
 @register.filter
 def visible(value: Any) -> SafeString:
     """Escaped, with each invisible or direction-changing character spelt out."""
+    if isinstance(value, str) and has_crlf_endings(value):
+        return mark_safe(visible(value.replace("\r\n", "\n")) + CRLF_NOTE)
     return _reveal(html.escape(value if isinstance(value, str) else exact.dumps(value)))
 
 
 @register.filter
 def highlight(code: str, language: str = "") -> SafeString:
     """Code for a `<pre>`, exactly as `visible` shows it but coloured. `language` may be a file's name."""
+    if has_crlf_endings(code):
+        return mark_safe(highlight(code.replace("\r\n", "\n"), language) + CRLF_NOTE)
     lexer = _lexer(str(language)[-80:].lower()) if len(code) <= HIGHLIGHT_CHARACTERS else None
     if lexer is None:
         return visible(code)
@@ -109,6 +117,11 @@ def duration(length: timedelta | float | None) -> str:
         if seconds < limit:
             return f"{seconds / size:.{1 if seconds / size < 10 else 0}f} {unit}".replace(".0 ", " ")
     return f"{seconds / 86_400:.0f} d"
+
+
+def has_crlf_endings(text: str) -> bool:
+    """Whether all of its lines end in CRLF. Then that is said once, and not on every line."""
+    return "\r" in text and text.count("\r") == text.count("\n") == text.count("\r\n")
 
 
 def _reveal(escaped: str) -> SafeString:

@@ -20,6 +20,7 @@ class Decision:
     arguments: Json | None = field(repr=False)
     original_arguments: Json | None = field(repr=False)
     schema: Json | None = field(repr=False)
+    revision: int = field(default=0, repr=False)
 
     @classmethod
     def of(cls, request: Json) -> "Decision":
@@ -36,6 +37,7 @@ class Decision:
             arguments=answer.get("arguments"),
             original_arguments=request["original_arguments"],
             schema=request["schema"],
+            revision=request.get("revision", 0),
         )
 
     @property
@@ -51,10 +53,11 @@ class Decision:
     def note(self) -> str:
         """What happened and why, in words for a model. Empty for a plain approval."""
         changed = "; ".join(self._describe(name, *pair) for name, pair in self.changes.items())
+        editor = "a reviewer" if self.revision else self.by  # In a quorum, `by` only approved it last.
         what = {
             "pending": f"The request is waiting for a decision at {self.url}",
             "approved": f"Approved by {self.by}." if self.reason else "",
-            "edited": f"Before this ran, {self.by} changed {changed}. The result is for the changed call.",
+            "edited": f"Before this ran, {editor} changed {changed}. The result is for the changed call.",
             "denied": f"Denied by {self.by}.",
             "replied": f"Not run. {self.by} replied instead: {as_text(self.value)}",
             "expired": "The request expired before anyone answered.",

@@ -4,12 +4,13 @@ import pytest
 from django.utils import timezone
 
 from runs.agent import Agent, tool
-from runs.models import HitlRequest
+from runs.models import AuditEntry, HitlRequest
+from runs.protocol.errors import Conflict
 from tests.support.agents import host, run_agent
-from tests.support.inbox import get, post, press, words
+from tests.support.inbox import get, ids, listed, post, press, words
 from tests.support.model import Turn
 from tests.support.runs import ask, external_run, fresh, work
-from tests.support.teams import say
+from tests.support.teams import add_rule, refund, say
 
 
 @pytest.fixture
@@ -34,7 +35,36 @@ def test_a_receipt_follows_the_call_to_its_result(reviewer, teammate, agent, app
 
 def test_an_answer_that_nobody_collects_says_so(reviewer, approved):
     HitlRequest.objects.update(resolved_at=timezone.now() - timedelta(minutes=2))
-    assert "The agent is no longer listening" in receipts(reviewer)
+    assert "Saved; the agent has not collected it yet" in receipts(reviewer)
+
+
+def test_a_reply_that_ends_its_own_run_still_waits_for_the_agent(reviewer, agent):
+    agent.api.post("/requests", {"hitl_id": "q", "hitl_type": "ask_user", "data": {"message": "Where?"}})
+    question = say(reviewer, HitlRequest.objects.get(), "respond", value="Here")
+    assert fresh(question.invocation).has_ended
+    assert receipts(reviewer).endswith("Saved; waiting for the agent")
+    agent.api.get("/requests/q")
+    assert receipts(reviewer).endswith("Delivered to the agent")
+
+
+def test_each_approver_of_a_quorum_has_a_receipt_and_the_editor_is_named(admin, reviewer, teammate, agent):
+    add_rule(admin, "ask", approvals=2)
+    request = say(reviewer, ask(external_run(agent)), arguments=refund(130))
+    assert receipts(reviewer).endswith("Your approval is saved; 1 of 2 approvals Withdraw u")
+    assert post(teammate, f"/inbox/{request.id}/withdraw/").status_code == 409
+    assert post(reviewer, f"/inbox/{request.id}/withdraw/").status_code == 204
+    assert receipts(reviewer).endswith("Your approval does not count now")
+    assert AuditEntry.objects.get(action="request.vote_withdrawn").actor == "reviewer"
+    assert say(teammate, request, revision=1).is_pending
+
+    assert say(admin, request, revision=1).is_approved
+    page = words(get(admin, request.get_absolute_url()))
+    assert "Edited by reviewer, approved by teammate and owner" in page
+    assert "Also approved by owner · Saved; waiting for the agent Withdraw" in receipts(teammate)
+    assert listed(teammate, view="history", mine=1) == ids(request)
+    with pytest.raises(Conflict, match="owner already approved an edited version"):
+        say(reviewer, request, "deny", revision=1)
+    assert "last approved by owner" in words(admin.pages.get(request.invocation.get_absolute_url()))
 
 
 def test_a_withdrawn_approval_cannot_be_spent(reviewer, agent, approved):

@@ -168,3 +168,27 @@ def test_markup_stays_text():
     attack = '"></textarea><script>x</script>'
     schema = {"properties": {attack: {"description": attack}, "b": {"enum": [attack]}}}
     assert "<script" not in TypedForm(schema, {attack: attack, "c": f"{attack}\n", "d": [attack]}).html
+
+
+@pytest.mark.parametrize(
+    ("items", "typed", "added"),
+    [
+        (["a"], {"": "007"}, "007"),
+        ([1, 2.5], {"": "3"}, 3),
+        ([{"sku": "a", "count": 1}], {".0": "b", ".1": "2"}, {"sku": "b", "count": 2}),
+        (["a", 1], {"": "[2]"}, [2]),
+    ],
+)
+def test_a_new_item_of_an_untyped_list_has_the_type_of_the_others(items, typed, added):
+    change = {f"field.0.n1{suffix}": text for suffix, text in typed.items()}
+    form = submit(None, {"to": items}, change | {"field.0-item": [*map(str, range(len(items))), "n1"]})
+    assert form.is_valid()
+    assert form.value == {"to": [*items, added]}
+
+
+def test_code_is_edited_in_a_fixed_width_font():
+    value = {"command": "ls", "query": "select 1", "path": "a.py", "content": "x = 1\n"}
+    fields = TypedForm(None, value).root.members
+    assert [field.label for field in fields if field.is_code] == ["command", "query", "content"]
+    prose = TypedForm(None, {"code": "SALE", "body": "Hello,\nBye", "query": "lamps"})
+    assert not any(field.is_code for field in prose.root.members)

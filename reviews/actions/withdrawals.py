@@ -1,0 +1,26 @@
+"""Taking an approval back."""
+
+from django.db import transaction
+
+from reviews.actions.quorum import recount, standing_votes
+from runs.actions.locks import lock_request, save_request
+from runs.actions.requests import audit_request, cancel
+from runs.models import Caller, HitlRequest
+from runs.models.access import ANSWERERS
+from runs.protocol.errors import Conflict
+
+
+@transaction.atomic
+def withdraw_approval(request: HitlRequest, *, by: Caller) -> None:
+    """While a request waits for more approvals, strike this person's. After that, cancel the request."""
+    by.require(ANSWERERS, "withdraw an approval")
+    request = lock_request(request)
+    if not request.is_pending:
+        cancel(request, by=by, reason="The approval was withdrawn.")
+        return
+    if not standing_votes(request).filter(user=by.user).update(counts=False):
+        raise Conflict("You have no approval on this request to withdraw. Deny it instead.")
+    request.approvals_given = len(recount(request))
+    save_request(request)
+    tally = {"approvals": request.approvals_given, "needed": request.approvals_needed}
+    audit_request("request.vote_withdrawn", request, by, revision=request.revision, **tally)
