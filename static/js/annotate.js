@@ -42,7 +42,8 @@
     try {
       for (let key; (key = waiting()[0]); ) {
         const save = JSON.parse(localStorage[key]);
-        const response = await post(save.url, save.body, { key: save.id ?? "" });
+        // Labels are applied once by their key. Finishing a task is an ordinary form.
+        const response = await post(save.url, save.body, { [save.url.endsWith("/finish/") ? "_once" : "key"]: save.id ?? "" });
         const text = await response.text();
         if (response.status >= 500 || [401, 403, 429].includes(response.status)) throw response.status;
         localStorage.removeItem(key);

@@ -47,15 +47,11 @@
 
   on("input", ({ target }) => sendings.get(target.form)?.answeredAt && sendings.delete(target.form));
 
-  // The second click of a double click must not press a button that took the first one's place.
-  let clicked;
+  // The second click of a double click sends nothing: another button may have taken the first one's place.
   document.addEventListener("click", (event) => {
-    const button = event.target.closest("button");
-    if (event.detail < 2) clicked = button;
-    else if (button !== clicked && button?.matches("[hx-post], form button:not([type=button])")) {
-      event.preventDefault();
-      event.stopImmediatePropagation();
-    }
+    if (event.detail < 2 || !event.target.closest("button[hx-post], form button:not([type=button])")) return;
+    event.preventDefault();
+    event.stopImmediatePropagation();
   }, true);
 
   // Asking first
