@@ -1,5 +1,9 @@
 """The root of the HTTP API. Each module of `runs.api` and `reviews.api` brings its own `router`."""
 
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
 from django.core.exceptions import RequestDataTooBig
 from django.http import Http404, HttpRequest, HttpResponse
 from ninja.errors import AuthenticationError, HttpError, ValidationError
@@ -8,9 +12,22 @@ from runs.api.base import BearerToken, ExactParser, ExactRenderer, error_respons
 from runs.api.idempotency import idempotent
 from runs.api.reference import DescribedAPI, ReferencePage
 from runs.discovery import collect
+from runs.masking.readers import reading_api
+from runs.models import Caller
 from runs.protocol import limits
 from runs.protocol.errors import Invalid, NotFound, Refused, TooLarge
 from runs.protocol.paths import format_path
+
+
+def _read_as_caller(route: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(route)
+    def respond(request: HttpRequest, **parameters: Any) -> Any:
+        caller = getattr(request, "auth", None)
+        with reading_api(caller if isinstance(caller, Caller) else None):
+            return route(request, **parameters)
+
+    return respond
+
 
 api = DescribedAPI(
     title="Sayso",
@@ -20,6 +37,7 @@ api = DescribedAPI(
     renderer=ExactRenderer(),
     docs=ReferencePage(),
 )
+api.add_decorator(_read_as_caller, mode="operation")
 api.add_decorator(idempotent, mode="view")
 for router in collect("router", "runs.api", "reviews.api"):
     api.add_router("", router)

@@ -5,6 +5,9 @@ import logging
 import re
 from datetime import UTC, datetime
 
+from runs.protocol.masker import Masker
+
+_SHAPES = Masker()
 _CREDENTIALS = re.compile(
     r"""
       (?<=sayso_)[\w-]{40,}                     # API tokens
@@ -19,7 +22,7 @@ _CREDENTIALS = re.compile(
 
 
 def redact(text: str) -> str:
-    return _CREDENTIALS.sub("[hidden]", text)
+    return _SHAPES.text(_CREDENTIALS.sub("[hidden]", text))
 
 
 class Text(logging.Formatter):

@@ -3,6 +3,7 @@ from collections.abc import Callable
 from django.http import HttpRequest, HttpResponse
 
 from runs.api.base import error_response
+from runs.masking.readers import Reader
 from runs.protocol.errors import Refused
 
 POLICY = (
@@ -20,6 +21,16 @@ def content_security_policy(get_response: View) -> View:
         response = get_response(request)
         response.headers.setdefault("Content-Security-Policy", POLICY)
         return response
+
+    return middleware
+
+
+def mask_secrets(get_response: View) -> View:
+    """Every view reads masked rows. Pages and the API then set a reader for their caller."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        with Reader().reading():
+            return get_response(request)
 
     return middleware
 

@@ -119,6 +119,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "agentsite.middleware.api_method_errors",
+    "agentsite.middleware.mask_secrets",
     "axes.middleware.AxesMiddleware",
 ]
 ROOT_URLCONF = "agentsite.urls"

@@ -55,7 +55,7 @@ class Change(BaseModel):
 def annotate(run: Invocation, change: Change, *, by: Caller, save_key: str = "") -> Annotation:
     """A save with a `save_key` is applied once, however often it is sent, and can be undone."""
     rater = _rater(run, by, change.settled)
-    values = _checked(run, change)
+    values = _checked(run, change, rater)
     lock(run)
     annotation = run.annotations.filter(
         rater=rater, message_index=change.message_index
@@ -101,7 +101,7 @@ def _rater(run: Invocation, by: Caller, settled: bool) -> str:
     return SETTLED if settled else by.name
 
 
-def _checked(run: Invocation, change: Change) -> Json:
+def _checked(run: Invocation, change: Change, rater: str) -> Json:
     """The values to store, with each null replaced by its field's blank."""
     sent = [name for name in Annotation.CONTENT if name in change.model_fields_set]
     if not sent:
@@ -120,7 +120,8 @@ def _checked(run: Invocation, change: Change) -> Json:
         transcript = load_transcript(run)
         if (step := transcript.steps.get(change.message_index)) is None:
             raise Invalid("the agent's server wrote this message, not its model", field="message_index")
-        values["correction"] = check_correction(change.correction, step, transcript)
+        own = run.annotations.filter(rater=rater, message_index=step.index).first()
+        values["correction"] = check_correction(change.correction, step, transcript, own and own.correction)
     return values
 
 

@@ -13,12 +13,14 @@ from runs.actions.locks import lock_request, save_request
 from runs.actions.requests import audit_request, describe_resolution, expire, match_edit, settle
 from runs.models import Caller, HitlRequest, Status, Via, direct
 from runs.models.access import ANSWERERS
+from runs.models.masking import unmasked
 from runs.protocol import exact
 from runs.protocol.answers import Answer
 from runs.protocol.errors import Conflict, Forbidden, Invalid, NotFound
 from runs.protocol.exact import Json
 
 
+@unmasked()  # An edit is checked before the transaction begins.
 def answer(
     request: HitlRequest, given: Answer, *, by: Caller, via: Via = Via.PERSON, any_arguments: bool = False
 ) -> HitlRequest:

@@ -1,8 +1,9 @@
 """The runs of an export, a few at a time, with all that was said of them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -13,7 +14,9 @@ from reviews.labelling.transcripts import Transcript, load_transcripts
 from reviews.models.annotations import Annotation, Comparison
 from reviews.models.batches import BatchItem
 from reviews.models.teams import Vote
+from runs.masking.sessions import SecretFinder
 from runs.models import Driver, HitlRequest, Invocation, ModelCall, Project
+from runs.protocol.masker import Masker
 
 RUNS_AT_A_TIME = 25
 
@@ -24,7 +27,7 @@ class JudgedRun:
     annotations: list[Annotation]
     comparisons: list[Comparison]  # Those in which it is the newer run, so that each is met once.
     votes: dict[UUID, list[Vote]]  # By request.
-    secret_requests: list[HitlRequest]  # Of its whole conversation, which its prompts may quote.
+    masker: Callable[[], Masker]  # For its session and those that it was forked from.
 
     @property
     def run(self) -> Invocation:
@@ -86,20 +89,21 @@ def load_judged(runs: Sequence[Invocation]) -> list[JudgedRun]:
     annotations = grouped(Annotation.objects.filter(invocation__in=runs).order_by("id"), "invocation_id")
     comparisons = grouped(Comparison.objects.filter(b__in=runs).order_by("id"), "b_id")
     votes = grouped(Vote.objects.filter(request__invocation__in=runs), "request_id")
-    sessions = {run.id: [each.session_id for each in lineage(run)] for run in runs}
-    marks_secrets = Q(schema__contains="writeOnly") | Q(schema__contains="password")
-    secret_requests = defaultdict(list)
-    for request in HitlRequest.objects.filter(
-        marks_secrets, invocation__session__in={each for ids in sessions.values() for each in ids}
-    ).select_related("invocation"):
-        secret_requests[request.invocation.session_id].append(request)
+    lineages = {run.id: [each.id for each in lineage(run)] for run in runs}
+    secrets = SecretFinder()
+
+    def masker_of(run_id: UUID) -> Masker:
+        """Pages that show labels never ask, and so read nothing."""
+        secrets.read({each for ids in lineages.values() for each in ids})
+        return Masker.joining(secrets.masker_of(each) or secrets.plain for each in lineages[run_id])
+
     return [
         JudgedRun(
             transcript,
             annotations[run.id],
             comparisons[run.id],
             votes,
-            [request for session in sessions[run.id] for request in secret_requests[session]],
+            partial(masker_of, run.id),
         )
         for run, transcript in zip(runs, load_transcripts(runs), strict=True)
     ]

@@ -13,6 +13,7 @@ from runs.actions.rules import lineage
 from runs.forms import summarize_call
 from runs.models import Block, Driver, HitlRequest, Invocation, Status, Via
 from runs.models.blocks import with_data
+from runs.models.masking import unmasked
 from runs.protocol import exact
 from runs.protocol.exact import Json
 from runs.templatetags.text import plain
@@ -96,7 +97,8 @@ class Context:
         edited = HitlRequest.objects.filter(
             id__in=[each.id for each in recent if each.outcome == "edited"][:20]
         )
-        pairs = edited.values_list("original_arguments", "arguments")
+        with unmasked():  # Only the names of what changed are shown.
+            pairs = edited.values_list("original_arguments", "arguments")
         edits = Counter(edit for before, after in pairs for edit in _edits(before, after))
         outcomes = Counter(each.outcome for each in recent)
         return Earlier(

@@ -1,7 +1,6 @@
 """The inbox's responses: the whole page, or for htmx the pane beside the list."""
 
 import secrets
-from copy import copy
 from typing import Any
 
 from django.http import HttpResponse
@@ -17,7 +16,6 @@ from reviews.inbox.wording import Wording
 from reviews.models.teams import Queue
 from runs.models import HitlRequest
 from runs.protocol.exact import Json
-from runs.protocol.secrets import mask
 from runs.views.pages import PageRequest
 
 SKIPS_REMEMBERED = 200
@@ -31,8 +29,6 @@ class Screen:
         self.tab = request.headers.get("X-Sayso-Tab", "")[:40] or secrets.token_hex(8)
 
     def context(self, asked: HitlRequest | None = None, **more: object) -> Json:
-        if asked and not self.caller.may_answer:
-            asked = _masked(asked)
         query = "?panel=1" if self.is_panel else self.filters.query
         context: Json = {"filters": self.filters, "query": query, "is_panel": self.is_panel, "asked": asked}
         if asked:
@@ -68,11 +64,3 @@ class Screen:
     def skip(self, asked: HitlRequest) -> None:
         others = [each for each in self.request.session.get("skipped", []) if each != str(asked.id)]
         self.request.session["skipped"] = [*others, str(asked.id)][-SKIPS_REMEMBERED:]
-
-
-def _masked(asked: HitlRequest) -> HitlRequest:
-    """A copy to show. Only someone who may approve a secret needs to read it."""
-    shown = copy(asked)
-    for name in ("value",) if asked.arguments is None else ("arguments", "original_arguments"):
-        setattr(shown, name, mask(getattr(asked, name), asked.schema))
-    return shown

@@ -5,10 +5,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from runs.forms.summary import shorten, summarize_call
+from runs.masking.readers import masked
 from runs.models import Driver, HitlRequest
 from runs.models.requests import Risk
 from runs.protocol.exact import Json
-from runs.protocol.secrets import mask
 from runs.templatetags.text import plain
 
 KINDS = {"ask_user": "question", "external_auth": "sign-in", "workflow_human": "workflow step"}
@@ -64,12 +64,16 @@ class Wording:
 
     @property
     def summary(self) -> str:
-        """One line, with secrets masked."""
+        """One line. It is masked for reviewers too, since lists and browser notifications show it."""
+        with masked():
+            return Wording(self.request)._summary()
+
+    def _summary(self) -> str:
         request = self.request
         if request.hitl_type == "tool_outcome" and request.tool_name:
             return f"Did {request.tool_name} take effect?"
         if self.is_call or (request.tool_name and not self.text):
-            return summarize_call(request.tool_name, mask(request.arguments, request.schema))
+            return summarize_call(request.tool_name, request.arguments)
         line = shorten(" ".join(self.text[:400].split()), 140)
         if request.hitl_type == "confirm":
             return f"Confirm: {line}" if line else "Confirm"

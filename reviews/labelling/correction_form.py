@@ -10,6 +10,7 @@ from reviews.labelling.transcripts import Step, Transcript
 from runs.forms import TypedForm
 from runs.protocol import exact
 from runs.protocol.exact import Json
+from runs.protocol.secrets import MASK
 
 MOST_CALLS = 100
 
@@ -53,6 +54,8 @@ class CorrectionForm:
             prefix=f"step{self.step.index}-call{number}",
             data=self.data if is_as_shown else None,
         )
+        if MASK in exact.dumps(value):  # No mask fits its schema. Saving checks what the mask stands for.
+            fields.schema = None
         return Slot(number, tool, fields)
 
     def is_valid(self) -> bool:

@@ -4,13 +4,22 @@ from typing import Any
 
 from reviews.labelling import chat
 from reviews.labelling.transcripts import Step, Transcript
+from runs.masking.readers import Reader
 from runs.protocol import exact, schemas
 from runs.protocol.errors import Invalid
 from runs.protocol.exact import Json
+from runs.protocol.masker import Masker, restore
+from runs.protocol.secrets import MASK
 
 
-def check_correction(correction: Json, step: Step, transcript: Transcript) -> Json:
-    """The correction in OpenAI's chat form, or `Invalid` naming the field at fault."""
+def check_correction(
+    correction: Json, step: Step, transcript: Transcript, earlier: Json | None = None
+) -> Json:
+    """The correction in OpenAI's chat form, or `Invalid` naming the field at fault.
+
+    Its rater was shown masks, in the turn or in their `earlier` correction. Where they left one as it was,
+    the correction gets the value that it stood for.
+    """
     exact.check_json(correction, "correction")
     if correction.get("role", "assistant") != "assistant":
         raise Invalid("must be 'assistant'", field="correction.role")
@@ -22,9 +31,17 @@ def check_correction(correction: Json, step: Step, transcript: Transcript) -> Js
     if not (text or "").strip() and not entries:
         raise Invalid("a correction needs text or a tool call", field="correction.content")
 
+    masker = Reader().masker_of(transcript.run.id)
+    starts = [each for each in (earlier, step.as_edited(), step.body) if each]
+    texts = {masker.text(stored): stored for stored in map(chat.text_of, reversed(starts))}
+    text = texts.get(text or "", text)
     known, calls = transcript.schemas(step), []
     for position, call in enumerate(chat.calls_in(correction)):
-        _check_call(call, known, f"correction.tool_calls[{position}].function")
+        call = _with_stored_values(call, starts, masker)
+        try:
+            _check_call(call, known, f"correction.tool_calls[{position}].function")
+        except Invalid as problem:  # It may quote a stored value.
+            raise Invalid(masker.text(problem.cause), field=problem.field) from None
         # With the original's id, the two sides of a pair differ only where the rater made them.
         original_id = step.calls[position].id if position < len(step.calls) else ""
         call_id = call.id or original_id or f"call_{step.index}_{position}"
@@ -33,6 +50,27 @@ def check_correction(correction: Json, step: Step, transcript: Transcript) -> Js
     if chat.say_the_same(checked, step.body):
         raise Invalid("is the same as the turn that it corrects", field="correction")
     return checked
+
+
+def _with_stored_values(call: chat.Call, starts: list[Json], masker: Masker) -> chat.Call:
+    typed = call.arguments
+    if typed is None or MASK not in exact.dumps(typed):
+        return call
+    for start in starts:
+        stored = [
+            each.arguments for each in chat.calls_in(start) if each.name == call.name and each.arguments
+        ]
+        shown = [masker.arguments(call.name, each) for each in stored]
+        likeness = [sum(key in each and exact.same(each[key], typed[key]) for key in typed) for each in shown]
+        meanings = {
+            exact.dumps(restore(typed, each, original))
+            for each, original, alike in zip(shown, stored, likeness, strict=True)
+            if alike == max(likeness)
+        }
+        # If two calls looked alike, there is no telling whose secret was meant, so the mask stays.
+        if meanings:
+            return chat.Call(call.id, call.name, meanings.pop()) if len(meanings) == 1 else call
+    return call
 
 
 def _check_call(call: chat.Call, known: dict[str, Any], field: str) -> None:

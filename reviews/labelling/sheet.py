@@ -9,7 +9,6 @@ from reviews.models.annotations import Annotation
 from runs.forms import summarize_call
 from runs.models import HitlRequest
 from runs.protocol.exact import Json
-from runs.protocol.secrets import mask
 from runs.templatetags.text import unmarked
 
 SHOWN_CHARACTERS = 4_000
@@ -30,7 +29,7 @@ class ShownCall:
 
     @property
     def edit(self) -> Any:
-        return mask(self.decision.arguments, self.schema) if self.decision and self.decision.edited else None
+        return self.decision.arguments if self.decision and self.decision.edited else None
 
 
 @dataclass
@@ -70,7 +69,7 @@ def entry_of(message: Json, schemas: dict[str, Json], rest_url: str = "") -> Ent
     calls = []
     for call in chat.calls_in(message):
         schema = schemas.get(call.name) or None
-        arguments = call.raw_arguments if call.arguments is None else mask(call.arguments, schema)
+        arguments = call.raw_arguments if call.arguments is None else call.arguments
         calls.append(ShownCall(call.id, call.name, arguments, schema))
     entry = Entry(message["role"], chat.text_of(message), calls, schemas=schemas)
     entry.reasoning = str(message.get("reasoning_content") or "")

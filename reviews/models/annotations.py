@@ -7,7 +7,9 @@ from django.utils import timezone
 
 from runs.models import Invocation, Project
 from runs.models.fields import ExactJSON, Name, SafeText
+from runs.models.masking import ANY, MESSAGE, Column, Masked, masks
 from runs.protocol.exact import Json
+from runs.protocol.masker import Masker
 
 if TYPE_CHECKING:
     from reviews.models.batches import Batch
@@ -21,7 +23,8 @@ class Label(models.TextChoices):
     BAD = "bad"
 
 
-class Annotation(models.Model):
+@masks(scores=ANY, batch_scores=ANY, note=ANY, correction=MESSAGE)
+class Annotation(Masked):
     """One rater's view of one step, or with no `message_index` of the whole run.
 
     Raters go by name, so that labels outlive accounts and can move to another home.
@@ -76,7 +79,15 @@ class Annotation(models.Model):
         return bool(self.label or self.scores or self.note or self.correction) or self.rating is not None
 
 
-class AnnotationChange(models.Model):
+def _mask_fields(masker: Masker, change: "AnnotationChange", fields: Json) -> Json:
+    return {
+        name: (masker.message if name == "correction" else masker.value)(value)
+        for name, value in fields.items()
+    }
+
+
+@masks(changed=Column(_mask_fields), before=Column(_mask_fields))
+class AnnotationChange(Masked):
     """The fields that one save changed, with their new values."""
 
     annotation = models.ForeignKey(Annotation, models.CASCADE, related_name="history")
@@ -91,6 +102,10 @@ class AnnotationChange(models.Model):
 
     def __str__(self) -> str:
         return f"{self.author}: {', '.join(self.changed)}"
+
+    @property
+    def run_id(self) -> object:
+        return self.annotation.invocation_id
 
 
 class Unit(models.TextChoices):

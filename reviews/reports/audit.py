@@ -10,6 +10,7 @@ from typing import Any
 from django import forms
 from django.db.models import Q, QuerySet
 
+from runs.masking.readers import masked
 from runs.models import AuditEntry, Project
 from runs.protocol import exact
 from runs.protocol.exact import Json
@@ -69,16 +70,20 @@ def as_csv(entries: QuerySet[AuditEntry]) -> Iterator[str]:
 def _batches(entries: QuerySet[AuditEntry]) -> Iterator[list[Json]]:
     """Oldest first, a query a batch, so that a slow download holds no cursor open."""
     last = 0
-    while batch := list(entries.filter(pk__gt=last).order_by("pk").values(*COLUMNS)[:BATCH]):
+    while True:
+        with masked():  # A download goes on after its view has returned.
+            batch = [
+                {name: getattr(entry, name) for name in COLUMNS}
+                | {
+                    "at": entry.at.isoformat(),
+                    "invocation_id": entry.invocation_id and str(entry.invocation_id),
+                }
+                for entry in list(entries.filter(pk__gt=last).order_by("pk")[:BATCH])
+            ]
+        if not batch:
+            return
         last = batch[-1]["id"]
-        yield [
-            row
-            | {
-                "at": row["at"].isoformat(),
-                "invocation_id": row["invocation_id"] and str(row["invocation_id"]),
-            }
-            for row in batch
-        ]
+        yield batch
 
 
 def _csv(rows: Iterable[Iterable[str]]) -> str:

@@ -20,6 +20,7 @@ from reviews.labelling.sheet import entry_of
 from reviews.models.snapshots import Snapshot
 from reviews.views.downloads import download
 from runs.models.access import ADMINS
+from runs.models.masking import unmasked
 from runs.protocol.errors import Conflict, Invalid
 from runs.protocol.exact import Json
 from runs.views.confirmation import ask_first
@@ -46,6 +47,7 @@ def _asked(request: PageRequest) -> Json:
 
 
 @page(ADMINS, methods=("GET", "POST"))
+@unmasked()  # An export masks for itself, and its preview must count the same rows.
 def datasets(request: PageRequest) -> HttpResponse:
     project, asked = request.caller.project, _asked(request)
     context: Json = {"asked": asked, "format": FORMATS.get(asked["format"]), "typed": request.POST}

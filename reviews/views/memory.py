@@ -11,11 +11,11 @@ from django.urls import path
 from reviews.inbox.extensions import after_answer
 from runs.actions import memories
 from runs.forms import summarize_call
+from runs.masking.readers import masked
 from runs.models import HitlRequest
 from runs.models.access import ANSWERERS
 from runs.models.memory import Memory, search_memories
 from runs.protocol.errors import Invalid
-from runs.protocol.secrets import mask, redact, secrets_among
 from runs.templatetags.text import plain
 from runs.views.confirmation import ask_first
 from runs.views.pages import PageRequest, page
@@ -73,24 +73,24 @@ def _edit(
     return render(request, "memory/edit.html", context, status=422 if error else 200)
 
 
+@masked()  # Agents will recall it.
 def _draft(asked: HitlRequest) -> str:
     """A first wording, which the reviewer makes general."""
     original, edited = (
-        summarize_call(asked.tool_name, mask(each, asked.schema))
-        for each in (asked.original_arguments, asked.arguments)
+        summarize_call(asked.tool_name, each) for each in (asked.original_arguments, asked.arguments)
     )
     subject = (
         original
         if asked.arguments is not None
         else plain(asked.data.get("message") or asked.data.get("action"))
     )
-    said = " ".join(filter(None, [plain(mask(asked.value, asked.schema)), asked.reason]))
+    said = " ".join(filter(None, [plain(asked.value), asked.reason]))
     text = (
         f"A reviewer changed {original} to {edited}. {said}"
         if asked.edited
         else f"On {subject}, a reviewer said: {said}"
     )
-    return redact(text.strip(), secrets_among((asked.original_arguments, asked.arguments), asked.schema))
+    return text.strip()
 
 
 urlpatterns = [

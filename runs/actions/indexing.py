@@ -17,13 +17,13 @@ from django.utils import timezone
 
 from runs import hooks
 from runs.actions.due_rows import failures_of
+from runs.masking.readers import Reader
 from runs.models import Invocation, Project, direct
 from runs.models.blocks import with_data
 from runs.models.invocations import UNFINISHED
 from runs.models.search import Facet, IndexProgress, Passage
 from runs.protocol import limits
 from runs.protocol.exact import Json
-from runs.protocol.secrets import redact
 from runs.search import passages
 from runs.search.passages import Part
 
@@ -69,17 +69,24 @@ def index_now(run: Invocation) -> None:
 def index_step(run: Invocation) -> bool:
     """Index a bounded share of what is new in a run. Returns whether that was all of it."""
     known = direct.row(IndexProgress, invocation=run.pk) or IndexProgress(invocation=run)
-    requests = list(run.requests.all())
-    new_requests = [request for request in requests if request.version > known.version]
-    # A call is shown before its request says which arguments are secret, so those take a fresh start.
-    seq, index = (0, 0) if passages.secrets_in(new_requests) else (known.seq, known.messages)
+    reader = Reader()  # The index holds only masked text, so that nobody can find a secret by guessing.
+    with reader.reading():
+        return _index_step(run, known, reader.masker_of(run.pk).size)
+
+
+def _index_step(run: Invocation, known: IndexProgress, secrets: int) -> bool:
+    # Text may repeat a secret before anything marks it as one, so each new secret takes a fresh start.
+    seq, index, version = (
+        (known.seq, known.messages, known.version) if secrets == known.secrets else (0, 0, -1)
+    )
+    new_requests = run.requests.filter(version__gt=version)
     changed = run.blocks.filter(last_seq__gt=seq).order_by("last_seq")
     blocks = with_data(changed[:ROWS_PER_STEP])
     undrawn = run.messages.filter(index__gte=index, block_id="").order_by("index")
     messages = list(undrawn[:ROWS_PER_STEP])
     is_done = len(blocks) < ROWS_PER_STEP and len(messages) < ROWS_PER_STEP
 
-    parts = passages.run_parts(run) if run.version != known.version else []
+    parts = passages.run_parts(run) if run.version != version else []
     parts += [passages.block_part(block) for block in blocks]
     parts += [
         passages.message_part(each)
@@ -91,9 +98,10 @@ def index_step(run: Invocation) -> bool:
         "seq": blocks[-1].last_seq if blocks else seq,
         "messages": messages[-1].index + 1 if messages else index,
         "version": run.version,
+        "secrets": secrets,
         "active_at": run.active_at if is_done else None,
     }
-    _store(run, known, progress, parts, passages.secrets_in(requests))
+    _store(run, known, progress, parts, run.metadata if run.version != version else None)
     return is_done
 
 
@@ -127,15 +135,15 @@ def _index_all(job: str, runs: QuerySet[Invocation], deadline: float, project: P
 
 
 def _store(
-    run: Invocation, known: IndexProgress, progress: Json, parts: list[Part], secrets: list[str]
+    run: Invocation, known: IndexProgress, progress: Json, parts: list[Part], metadata: Json | None
 ) -> None:
     rows = [
         Passage(invocation_id=run.pk, key=part.key, block_id=part.block_id, caption=part.caption, text=text)
         for part in parts
-        for text in passages.split(redact(part.text, secrets))
+        for text in passages.split(part.text)
     ]
     pairs = {(Facet.TOOL, tool) for part in parts for tool in part.tools if tool}
-    pairs.update(_metadata_values(run.metadata) if run.version != known.version else ())
+    pairs.update(_metadata_values(metadata))
     facets = [
         Facet(project_id=run.project_id, invocation_id=run.pk, name=name, value=value)
         for name, value in pairs
@@ -147,10 +155,23 @@ def _store(
         is_due = progress["active_at"] is None if run.has_ended else F("is_due")
         if not unmoved.update(**progress, is_due=is_due):
             return
-        if known.version >= 0:
+        if progress["secrets"] != known.secrets:
+            _forget_stale(run, progress["secrets"])
+        elif known.version >= 0:
             run.passages.filter(key__in=[part.key for part in parts]).delete()
         direct.insert(rows)
         Facet.objects.bulk_create(facets, ignore_conflicts=True)
+
+
+def _forget_stale(run: Invocation, secrets: int) -> None:
+    """Drop what was indexed of a run, and of its session's others, before this many secrets were known."""
+    others = IndexProgress.objects.filter(invocation__session=run.session_id).exclude(
+        secrets__in=(secrets, -1)
+    )
+    stale = list(others.values_list("pk", flat=True))
+    for model in (Passage, Facet):
+        model._default_manager.filter(invocation__in=[run.pk, *stale]).delete()
+    IndexProgress.objects.filter(pk__in=stale).update(secrets=-1, active_at=None, is_due=True)
 
 
 def _metadata_values(metadata: Json | None) -> Iterator[tuple[str, str]]:

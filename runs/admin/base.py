@@ -12,11 +12,9 @@ from django.db.models import BinaryField, Exists, OuterRef, Q, QuerySet, UUIDFie
 from django.utils.html import format_html
 
 from runs.admin.site import site
-from runs.models import Caller, HitlRequest
+from runs.models import Caller
 from runs.models.fields import ExactJSON
 from runs.protocol.errors import Refused
-from runs.protocol.secrets import redact
-from runs.search.passages import secrets_in
 from runs.templatetags.text import plain, pretty
 
 COUNTED_ROWS = 10_000
@@ -47,7 +45,6 @@ class ReadOnlyAdmin(admin.ModelAdmin):
     """`search_fields` are matched exactly, so that indexes serve them."""
 
     project_path = "project"
-    run_path = "invocation_id"
     hidden: tuple[str, ...] = ()
     links: tuple[str, ...] = ()
 
@@ -152,8 +149,6 @@ class ReadOnlyAdmin(admin.ModelAdmin):
     def _json(self, name: str, row: Any) -> str:
         if (value := self.value_of(row, name)) is None:
             return "-"
-        if run_id := getattr(row, self.run_path, None):
-            value = redact(value, secrets_in(HitlRequest.objects.filter(invocation=run_id)))
         text = plain(value) if isinstance(value, str) else pretty(value)
         rest = (
             f"\n… and {len(text) - SHOWN_CHARACTERS:,} more characters"

@@ -13,7 +13,6 @@ from runs.admin.base import ReadOnlyAdmin, link
 from runs.admin.site import site
 from runs.models import HitlRequest, Invocation, Session
 from runs.protocol.errors import Invalid
-from runs.protocol.secrets import mask
 from runs.search.filters import holding_words
 
 
@@ -37,7 +36,6 @@ class SessionAdmin(ReadOnlyAdmin):
 
 @admin.register(Invocation, site=site)
 class InvocationAdmin(ReadOnlyAdmin):
-    run_path = "pk"
     list_display = ("__str__", "start_of_input", "project", "state", "driver", "created_at", "in_sayso")
     list_select_related = ("project",)
     list_filter = ("state", "driver", "created_at")
@@ -93,10 +91,6 @@ class RequestAdmin(ReadOnlyAdmin):
     search_help_text = "A tool's name, a request's id or a run's id."
     actions = ("cancel",)
     links = ("in_sayso",)
-
-    def value_of(self, row: HitlRequest, name: str) -> Any:
-        value = getattr(row, name)
-        return mask(value, row.schema) if name in ("arguments", "original_arguments", "value") else value
 
     @admin.display(description="In Sayso")
     def in_sayso(self, request: HitlRequest) -> str:

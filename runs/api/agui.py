@@ -10,6 +10,7 @@ from pydantic import Field
 from runs.api.base import ApiRequest
 from runs.api.bodies import Body, Name
 from runs.api.shapes import show_request
+from runs.masking.readers import api_reader
 from runs.protocol.exact import Json
 
 router = Router(tags=["AG-UI"])
@@ -51,7 +52,7 @@ def run_agent(request: ApiRequest, agent: str, body: RunAgentInput) -> Streaming
     caller = request.auth
     admission = admit(agent, body.model_dump(by_alias=True), by=caller)
     events: AsyncIterator[bytes] = stream(
-        Follower(admission, lambda each: show_request(each, caller)), caller
+        Follower(admission, lambda each: show_request(each, caller), api_reader(caller)), caller
     )
     if hand_over := getattr(request, "scope", {}).get(HAND_OVER):
         events = hand_over(events)

@@ -6,8 +6,6 @@ from pydantic import BaseModel, Field
 from runs.actions import external
 from runs.api.base import ApiRequest, Page, Paging, find_invocation, paginate
 from runs.api.bodies import ChatMessage, NewMessages
-from runs.api.shapes import sees_secrets
-from runs.display.secrecy import without_secrets
 from runs.protocol.exact import Json
 
 router = Router(tags=["Messages"])
@@ -23,10 +21,9 @@ class MessagesStored(BaseModel):
 
 @router.get("/invocations/{invocation_id}/messages", response=MessagePage, summary="List a run's messages")
 def list_messages(request: ApiRequest, invocation_id: str, paging: Query[Paging]) -> Json:
-    """In OpenAI's chat form, in order. Secret arguments are masked as they are in a request."""
+    """In OpenAI's chat form, in order. Secrets are masked as they are in a request."""
     run = find_invocation(request.auth, invocation_id)
-    page = paginate(run.messages.all(), paging, ("index",), lambda page: [message.body for message in page])
-    return page if sees_secrets(request.auth, run) else page | {"items": without_secrets(run, page["items"])}
+    return paginate(run.messages.all(), paging, ("index",), lambda page: [message.body for message in page])
 
 
 @router.post("/invocations/{invocation_id}/messages", response=MessagesStored, summary="Append messages")

@@ -106,8 +106,10 @@ class PageSocket(AsyncWebsocketConsumer):
                 task.cancel()
 
     async def _until_access_changes(self) -> None:
-        async with bus.subscribe(bus.access_topic(self.caller.project.pk)) as changes:
-            # A notice may be lost, and signing out sends none.
+        assert self.caller.user
+        topics = bus.access_topic(self.caller.project.pk), bus.user_topic(self.caller.user.pk)
+        async with bus.subscribe(*topics) as changes:
+            # A notice may be lost, and a session that expires sends none.
             while True:
                 await changes.take(_seconds_to_next_check())
                 caller = await in_thread(self._admit)

@@ -20,6 +20,7 @@ from runs.api.base import BearerToken, ExactRenderer, error_response, find_reque
 from runs.api.requests import Waiting, read_request
 from runs.live import bus
 from runs.live.database import in_thread
+from runs.masking.readers import reading_api
 from runs.models import Caller, HitlRequest, Status
 from runs.protocol import limits
 from runs.protocol.errors import Refused
@@ -146,7 +147,9 @@ def _caller(http: HttpRequest) -> Caller:
 
 def _reply(http: HttpRequest, hitl_id: str) -> HttpResponse:
     # The token is looked up again: it may have been revoked during the wait.
-    shown = read_request(_caller(http), hitl_id)
+    caller = _caller(http)
+    with reading_api(caller):
+        shown = read_request(caller, hitl_id)
     return HttpResponse(ExactRenderer().render(http, shown, response_status=200))
 
 

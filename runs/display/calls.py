@@ -21,7 +21,6 @@ from runs.forms import summarize_call
 from runs.models import HitlRequest
 from runs.protocol import exact
 from runs.protocol.exact import Json
-from runs.protocol.secrets import mask
 from runs.templatetags.text import visible
 
 TABLE_ROWS, TABLE_COLUMNS, SIGNATURE_ARGUMENTS = 50, 20, 8
@@ -44,8 +43,7 @@ def arguments_of(data: Json, requests: list[HitlRequest]) -> tuple[Any, Any]:
     """What runs and, after an edit, what the model asked for. A request knows better than the block."""
     for request in reversed(requests):
         if request.hitl_type == "permission" and request.arguments is not None:
-            before = mask(request.original_arguments, request.schema) if request.edited else None
-            return mask(request.arguments, request.schema), before
+            return request.arguments, request.original_arguments if request.edited else None
     return first_of(data, "arguments", "args"), data.get("original_arguments")
 
 
@@ -120,16 +118,14 @@ def describe_request(request: HitlRequest, owner: Item | None) -> Json:
     )
     is_shown = owner is not None and owner.kind == "tool_use" and owner.data.get("name") == request.tool_name
     has_call = request.tool_name and request.arguments is not None and not (is_told or is_shown)
-    value = mask(request.value, request.schema) if request.arguments is None else request.value
     words = {"pending": "Waiting for a decision", "edited": "Edited and approved"}
-    before = mask(request.original_arguments, request.schema) if request.edited else None
+    before = request.original_arguments if request.edited else None
     return {
         "asked": request,
         "outcome": words.get(request.outcome, request.outcome.capitalize()),
-        "signature": has_call
-        and signature(request.tool_name, mask(request.arguments, request.schema), before),
+        "signature": has_call and signature(request.tool_name, request.arguments, before),
         "question": "" if is_told else clip(first_of(request.data, "action", "message", "question"), 1000),
         # A callback's value is a credential.
-        "reply": "" if request.via == "callback" or request.is_pending else preview_of(value),
+        "reply": "" if request.via == "callback" or request.is_pending else preview_of(request.value),
         "waited": request.resolved_at and request.resolved_at - request.created_at,
     }

@@ -8,7 +8,6 @@ from typing import Any
 from runs.actions.transcript import arguments_of
 from runs.agent.history import Entry, Exchange, History, bodies, entries_of
 from runs.display.items import block_url
-from runs.display.secrecy import without_secrets
 from runs.display.values import content_of, first_of, text_of
 from runs.forms import summarize_call
 from runs.models import Driver, Invocation, Message
@@ -62,21 +61,21 @@ def exchanges_of(run: Invocation) -> list[Exchange]:
     return [each for each in History(run).refresh().exchanges if each.message.invocation_id in so_far]
 
 
-def said_of(run: Invocation, entries: Sequence[Entry]) -> list[Said]:
+def said_of(entries: Sequence[Entry]) -> list[Said]:
     urls = [
         block_url(entry.invocation_id, entry.block_id)
         if isinstance(entry, Message) and entry.block_id
         else ""
         for entry in entries
     ]
-    return list(map(said_in, without_secrets(run, bodies(list(entries))), urls))
+    return list(map(said_in, bodies(list(entries)), urls))
 
 
 def conversation(run: Invocation) -> list[Said]:
     """From its messages or, if it reported none, from its blocks."""
     is_hosted = run.driver == Driver.HOSTED
     if entries := entries_of(exchanges_of(run)) if is_hosted else list(run.messages.order_by("index")):
-        return said_of(run, entries)
+        return said_of(entries)
     found = [Said("user", text_of(run.input))] if run.input else []
     for block in with_data(run.blocks.exclude(kind="thinking").order_by("first_seq")):
         data, url = block.data, block_url(run.id, block.block_id)

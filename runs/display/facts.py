@@ -8,6 +8,7 @@ from runs.display.scene import Scene
 from runs.display.timeline import Span, chart, segments
 from runs.display.values import number, rows_of, seconds_of
 from runs.models import Block, Driver, HitlRequest, Invocation, ModelCall
+from runs.models.masking import unmasked
 from runs.protocol.exact import Json
 
 MOST_SPANS = 5_000
@@ -55,6 +56,7 @@ def _highlights(metadata: object) -> list[tuple[str, str]]:
     return rows_of({key: value for key, value in pairs if not isinstance(value, dict | list)}, 8)
 
 
+@unmasked()  # It gives only times.
 def _spans(scene: Scene, calls: list[tuple[datetime, datetime | None]], now: datetime) -> list[Span]:
     spans = [Span("model", start, end) for start, end in calls if end]
     waits = HitlRequest.objects.filter(invocation_id__in=scene.runs).exclude(via="rule")

@@ -3,7 +3,10 @@
 from runs.display.page import Page
 from runs.display.parts import Drawing, Part, draw
 from runs.display.scene import WINDOW, Cursor, Scene, last_window
+from runs.masking.readers import Reader
+from runs.models.masking import unmasked
 from runs.protocol.exact import Json
+from runs.protocol.masker import Masker
 
 SentCursor = dict[str, tuple[int, int]]
 
@@ -19,12 +22,25 @@ class Frames:
         self.page = Page(scene)
         self._shown: dict[str, tuple[Part, str | None, Drawing]] = {}
         self._cursor: Cursor = {}
+        self._reader = Reader()
+        self._masker: Masker | None = None
 
     def next(self, notices: list[Json]) -> Json:
         """Read what changed since the last call. With no change, the frame is a heartbeat."""
         scene = self.page.scene
-        scene.refresh()
-        self.page.passing.update(scene, notices)
+        with unmasked():  # Events are merged into what is stored, and only the result is masked.
+            is_only_text = scene.refresh()
+            self.page.passing.update(scene, notices)
+        if self._masker and not is_only_text:
+            self._reader.secrets.catch_up()
+        before, self._masker = self._masker, self._reader.masker_of(scene.run.id)
+        if self._masker is not before:  # A secret that has just become known may be on the page already.
+            self.page.forget_parts()
+        with self._reader.reading():
+            return self._draw(redraw=self._masker is not before)
+
+    def _draw(self, *, redraw: bool) -> Json:
+        scene = self.page.scene
         before, self._shown = self._shown, {}
         last_in: dict[str, str] = {}
         placed: set[str] = set()
@@ -32,7 +48,8 @@ class Frames:
         for part in self.page.parts():
             after, last_in[part.inside] = last_in.get(part.inside), part.id
             old, old_after, old_drawing = before.get(part.id, (None, None, None))
-            drawing = old_drawing if old and old_drawing and old.stamp == part.stamp else draw(part)
+            is_current = old and old.stamp == part.stamp and not redraw
+            drawing = old_drawing if is_current and old_drawing else draw(part)
             self._shown[part.id] = (part, after, drawing)
             # A part that follows a moved one has to move with it.
             moved = old is not None and (old.inside != part.inside or old_after != after or after in placed)

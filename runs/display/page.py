@@ -39,6 +39,9 @@ class Page:
         """Some facts, such as the session's other runs, move no cursor."""
         self._facts_cursor, self._facts_due = {}, 0.0
 
+    def forget_parts(self) -> None:
+        self._transcript = Transcript(self.scene, self.passing)
+
     def parts(self) -> list[Part]:
         return [*self._frame(), *self._transcript.parts()]
 

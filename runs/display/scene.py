@@ -53,11 +53,14 @@ class Scene:
     def stop(self) -> int:
         return min(self.total, self.start + WINDOW)
 
-    def refresh(self) -> None:
+    def refresh(self) -> bool:
+        """Returns whether all that happened is that blocks on screen gained text."""
         before = self.cursor
         self.read_runs()
         if self._spoken[1] or not self.total or not self._fold_deltas(before):
             self.read_window(self.read_order())
+            return False
+        return True
 
     def read_runs(self) -> None:
         tree = Invocation.objects.filter(Q(id=self.run.tree_id) | Q(root_id=self.run.tree_id))

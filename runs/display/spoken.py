@@ -2,16 +2,17 @@
 
 from runs.actions.transcript import draw_turn as draw_turn
 from runs.actions.transcript import input_position
-from runs.display.secrecy import without_secrets
 from runs.models import Block, Invocation
+from runs.models.masking import unmasked
 from runs.protocol.events import BlockEvent
 from runs.protocol.trajectory import Turn
 
 
+@unmasked()  # The blocks are masked when they are read.
 def blocks_of_messages(run: Invocation) -> list[Block]:
     """Their `pk` is negative, and their `last_seq` rises when a later message completes them."""
     messages = list(run.messages.order_by("index"))
-    turns = list(map(Turn, without_secrets(run, [message.body for message in messages])))
+    turns = [Turn(message.body) for message in messages]
     shown_as_input = input_position(turns, run.input)
     calls: dict[str, BlockEvent] = {}
     blocks: list[Block] = []

@@ -39,6 +39,11 @@ def access_topic(project_id: int) -> str:
     return f"access.{project_id}"
 
 
+def user_topic(user_id: Any) -> str:
+    """Hears that a user signed out somewhere, or that their account changed."""
+    return f"user.{user_id}"
+
+
 def run_topic(invocation_id: Any) -> str:
     """Hears `{"invocation": id, "transient": [events]?}` of a run and, for a root, of its descendants."""
     return f"run.{invocation_id}"

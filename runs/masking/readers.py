@@ -1,6 +1,6 @@
 """Who reads what. Everything is masked for everyone, but for the three exceptions in this file."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
 from typing import Any
@@ -66,17 +66,14 @@ class Reader:
 
     def masker_of(self, run_id: UUID) -> Masker:
         if self.secrets.masker_of(run_id) is None:
-            self._read({run_id, *self._loaded_with.get(run_id, ())})
+            self.secrets.read({run_id, *self._loaded_with.get(run_id, ())})
         return self.secrets.masker_of(run_id) or self.secrets.plain
 
     def masker_of_all(self) -> Masker:
-        self._read([each for each in self._loaded_with if not self._runs_itself(each)])
+        self.secrets.read([each for each in self._loaded_with if not self._runs_itself(each)])
         if (maskers := self.secrets.maskers()) != self._of_all[0]:
             self._of_all = (maskers, Masker.joining(maskers))
         return self._of_all[1]
-
-    def _read(self, run_ids: Iterable[UUID]) -> None:
-        self.secrets.read([each for each in run_ids if self.secrets.masker_of(each) is None])
 
     def _runs_itself(self, run_id: UUID) -> bool:
         """An external agent needs the arguments and the answers that it is to act on."""

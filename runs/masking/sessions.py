@@ -79,8 +79,8 @@ class SecretFinder:
         return list(self._maskers.values()) or [self.plain]
 
     def read(self, run_ids: Collection[UUID]) -> None:
-        """Read the whole sessions of these runs."""
-        for ids in _in_chunks(run_ids):
+        """Read the whole sessions of those runs that are not yet known."""
+        for ids in _in_chunks(set(run_ids) - self._of_run.keys()):
             named = Invocation.objects.filter(id__in=ids)
             self._read(Invocation.objects.filter(session__in=named.values("session")))
         for deleted in set(run_ids) - self._of_run.keys():
@@ -99,16 +99,18 @@ class SecretFinder:
 
     @unmasked()
     def _read(self, runs: QuerySet[Invocation]) -> None:
-        marked_tools = Case(When(_may_mark_secrets("tools"), then=F("tools")))
-        rows = runs.values_list("id", "session_id", "seq", "version", marked_tools)
+        column = "driver_state" if self.for_agent else "tools"
+        marked = Case(When(_may_mark_secrets(column), then=F(column)))
+        rows = runs.values_list("id", "session_id", "seq", "version", marked)
         marks = {}
-        for run_id, session_id, seq, version, tools in rows:
+        for run_id, session_id, seq, version, declared in rows:
             session = self._of_run[run_id] = self._sessions[session_id]
             marks[run_id] = (seq, version)
-            for function in _functions_in(tools):
-                if self.for_agent:
-                    session.client_tools.add(str(function.get("name")))
-                else:
+            if self.for_agent:
+                own = _functions_in((declared or {}).get("client_tools"))
+                session.client_tools.update(function["name"] for function in own)
+            else:
+                for function in _functions_in(declared):
                     session.add_schema(function.get("name"), parse_arguments(function.get("parameters")))
         for ids in _in_chunks(marks):
             _read_prompts({each: self._of_run[each] for each in ids})

@@ -9,8 +9,10 @@ from runs.models.access import Project
 from runs.models.direct import SavedDirectly
 from runs.models.fields import ExactJSON, Name, SafeText
 from runs.models.invocations import Invocation
+from runs.models.masking import ANY, Column, Masked, masks
 from runs.models.messages import Message
 from runs.protocol.rules import Demands
+from runs.protocol.secrets import mask
 
 
 class Status(models.TextChoices):
@@ -37,7 +39,22 @@ class Risk(models.IntegerChoices):
     CRITICAL = 4
 
 
-class HitlRequest(SavedDirectly):
+_ARGUMENTS = Column(
+    lambda masker, request, value: masker.arguments(request.tool_name, mask(value, request.schema)),
+    is_question=True,
+)
+
+
+@masks(
+    data=Column(is_question=True),
+    original_arguments=_ARGUMENTS,
+    arguments=_ARGUMENTS,
+    value=Column(lambda masker, request, value: masker.described(value, request.schema), is_question=True),
+    metadata=ANY,
+    reason=ANY,
+    result=ANY,
+)
+class HitlRequest(SavedDirectly, Masked):
     """A question to a person. Change it only under `actions.locks.lock_request`."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)

@@ -44,5 +44,6 @@ class IndexProgress(models.Model):
     seq = models.PositiveBigIntegerField(default=0)
     version = models.IntegerField(default=-1)
     messages = models.PositiveIntegerField(default=0)
+    secrets = models.IntegerField(default=0, help_text="How many of its session's secrets were known.")
     active_at = models.DateTimeField(null=True, help_text="The run's, when it was last indexed in full.")
     is_due = models.BooleanField(default=False, db_index=True, help_text="The run has ended since.")

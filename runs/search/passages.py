@@ -1,7 +1,7 @@
 """The searchable text of each part of a run."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +9,6 @@ from typing import Any
 from runs.models import Block, HitlRequest, Invocation, Message
 from runs.models.fulltext import break_words
 from runs.protocol import exact
-from runs.protocol.secrets import mask, secrets_among
 
 PASSAGE_CHARACTERS = 8_000
 PART_CHARACTERS = 1_000_000
@@ -64,19 +63,10 @@ def message_part(message: Message) -> Part:
 
 def request_part(request: HitlRequest) -> Part:
     arguments = [request.original_arguments, *([request.arguments] if request.edited else [])]
-    typed = [mask(each, request.schema) for each in (*arguments, request.value) if each is not None]
+    typed = [each for each in (*arguments, request.value) if each is not None]
     text = flatten([request.tool_name, *typed, list(request.data.values()), request.reason, request.result])
     caption = f"Request, {request.outcome}"
     return Part(f"request {request.pk}", caption, text, request.block_id, (request.tool_name,))
-
-
-def secrets_in(requests: Iterable[HitlRequest]) -> list[str]:
-    """What their schemas mark secret, to be redacted from the rest of their run."""
-    return [
-        secret
-        for each in requests
-        for secret in secrets_among((each.original_arguments, each.arguments, each.value), each.schema)
-    ]
 
 
 def split(text: str) -> Iterator[str]:

@@ -14,7 +14,8 @@ from django.utils.functional import SimpleLazyObject
 from django.views.decorators.http import require_http_methods
 from django_htmx.middleware import HtmxDetails
 
-from runs.models import Caller, HitlRequest, Project, Status
+from runs.masking.readers import reading_page
+from runs.models import Caller, HitlRequest, Project, Role, Status
 from runs.models.access import ADMINS, ANSWERERS, PEOPLE, projects_of
 from runs.protocol.errors import Forbidden, NotFound, Refused, Unauthenticated
 from runs.protocol.exact import Json
@@ -72,7 +73,10 @@ def page(
             rows = [_find(model, kwargs.pop("id"))] if model else []
             request.caller = _caller(request, rows[0].project if rows else None)
             request.caller.require(roles, "open this page" if request.method == "GET" else "do this")
-            return view(request, *rows, **kwargs)
+            # A page that annotators can open is the same for all, unless it is about one request.
+            is_for_deciding = model is HitlRequest or Role.ANNOTATOR not in roles
+            with reading_page(request.caller, rows, is_for_deciding=is_for_deciding):
+                return view(request, *rows, **kwargs)
 
         @require_http_methods([*methods, "HEAD"] if "GET" in methods else list(methods))
         @wraps(view)

@@ -18,8 +18,6 @@ from runs.models.blocks import with_data
 from runs.models.invocations import note_working_members
 from runs.protocol import guidance
 from runs.protocol.exact import Json
-from runs.protocol.secrets import mask, redact
-from runs.search.passages import secrets_in
 from runs.views.pages import PageRequest, page
 
 RUNS_PER_PAGE = 20
@@ -53,9 +51,8 @@ def _exchanges(runs: list[Invocation]) -> list[Json]:
 
 
 def _exchange(run: Invocation, blocks: list[Block], requests: list[HitlRequest]) -> Json:
-    secrets = secrets_in(requests)
     is_cut, blocks = len(blocks) > STEPS_PER_RUN, blocks[:STEPS_PER_RUN]
-    steps = {block.block_id: _block_step(block, redact(block.data, secrets)) for block in blocks}
+    steps = {block.block_id: _block_step(block, block.data) for block in blocks}
     by_call = {step["call_id"]: step for step in steps.values() if step.get("call_id")}
     placed = list(steps.values())
     for request in requests:
@@ -66,11 +63,11 @@ def _exchange(run: Invocation, blocks: list[Block], requests: list[HitlRequest])
     shown = sorted(
         (step for step in placed if step.get("call") or step.get("text")), key=lambda step: step["at"]
     )
-    output = redact(text_of(run.output), secrets)
+    output = text_of(run.output)
     is_said = any(step.get("text", "").strip() == output.strip() for step in shown)
     return {
         "run": run,
-        "input": redact(text_of(run.input), secrets),
+        "input": text_of(run.input),
         "steps": shown[:STEPS_PER_RUN],
         "is_cut": is_cut or len(shown) > STEPS_PER_RUN,
         "output": "" if is_said else output,
@@ -102,7 +99,7 @@ def _block_step(block: Block, data: Json) -> Json:
 
 def _request_step(request: HitlRequest) -> Json:
     question = text_of(request.data.get("message") or request.data.get("action")) or request.hitl_type
-    call = request.tool_name and summarize_call(request.tool_name, mask(request.arguments, request.schema))
+    call = request.tool_name and summarize_call(request.tool_name, request.arguments)
     return {"at": request.after_seq + 0.5, "query": f"request={request.pk}", "call": call or question[:200]}
 
 

@@ -8,6 +8,7 @@ from uuid import UUID
 
 from runs.agui.chat import from_chat
 from runs.models import Block, Invocation, Message
+from runs.models.masking import unmasked
 from runs.protocol.exact import Json
 
 
@@ -49,8 +50,10 @@ def identify(runs: list[Invocation], messages: Iterable[Message]) -> list[Said]:
             position = bisect_left(later, block.first_seq, key=lambda text: text.first_seq)
             block = later[position] if position < len(later) else block
         if message.index < len(given):
-            message_id = given[message.index]
-        elif block and block.kind != "thinking":
+            with unmasked():  # The client sent it, and will send it again to say what it has.
+                identified.append(Said(message, from_chat(message.body, given[message.index]), block))
+            continue
+        if block and block.kind != "thinking":
             message_id = id_of_block(block)
         else:
             message_id = f"{message.invocation_id}-{message.index}"

@@ -9,7 +9,9 @@ from runs.agui.history import unanswered_calls
 from runs.agui.serving.admission import Admission
 from runs.agui.serving.conversation import Said, conversation, id_of_block, identify
 from runs.agui.serving.interrupts import as_interrupt
+from runs.masking.readers import Reader
 from runs.models import Block, Event, HitlRequest, Invocation, State, Status
+from runs.models.masking import unmasked
 from runs.protocol import exact
 from runs.protocol.chat import call_ids
 from runs.protocol.exact import Json
@@ -20,7 +22,10 @@ _STREAMED = {"text": "TEXT_MESSAGE", "thinking": "REASONING_MESSAGE"}
 class Follower:
     """Text is sent as it is written. Calls and results are sent once stored, so none is ever taken back."""
 
-    def __init__(self, admission: Admission, show: Callable[[HitlRequest], Json]) -> None:
+    def __init__(
+        self, admission: Admission, show: Callable[[HitlRequest], Json], reader: Reader | None
+    ) -> None:
+        self._reader = reader
         self.run_id, self.is_done = admission.run.id, False
         self._admission, self._show = admission, show
         self._ids = {"threadId": admission.input.thread_id, "runId": admission.input.run_id}
@@ -30,6 +35,7 @@ class Follower:
         self._seq, self._index = admission.seen_seq, 0
         self._blocks: dict[str, Block] = {}  # Those to stream, in order.
         self._open: Block | None = None
+        self._texts: dict[str, tuple[str, int]] = {}  # By block: its text, and how much was sent once masked.
 
     def opening(self) -> list[Json]:
         return [{"type": "RUN_STARTED", **self._ids, "protocolVersion": "1.0"}, *self._admission.notices]
@@ -43,7 +49,11 @@ class Follower:
         run = Invocation.objects.filter(id=self.run_id).first()
         if run is None:
             return self.failure("deleted", "The run has been deleted.")
-        return [*self._news(run), *self._ending(run)]
+        if self._reader is None:
+            return [*self._news(run), *self._ending(run)]
+        self._reader.secrets.catch_up()
+        with self._reader.reading():
+            return [*self._news(run), *self._ending(run)]
 
     def _news(self, run: Invocation) -> Iterator[Json]:
         changes = self._changes(run)
@@ -71,8 +81,9 @@ class Follower:
             if id_of_block(block) not in self._held_ids:
                 self._blocks[block.block_id] = block
         events = Event.objects.filter(invocation=run, seq__gt=since, seq__lte=run.seq).order_by("seq")
-        for block_id, data in events.filter(block_id__in=self._blocks).values_list("block_id", "data"):
-            changes[block_id].append(data)
+        with unmasked():  # `_sendable` masks the text, which may hold half a secret.
+            for block_id, data in events.filter(block_id__in=self._blocks).values_list("block_id", "data"):
+                changes[block_id].append(data)
         return changes
 
     def _write(self, changes: dict[str, list[Json]], up_to: int) -> Iterator[Json]:
@@ -80,6 +91,7 @@ class Follower:
             news = changes.pop(block.block_id)
             text = "".join(data["content"] for data in news if isinstance(data.get("content"), str))
             statuses = {data.get("status") for data in news}
+            text = self._sendable(block, text, is_whole="success" in statuses)
             # The text of a broken attempt is no part of the conversation. The last snapshot removes any sent.
             if text and "failed" not in statuses:
                 yield from self._start(block)
@@ -92,6 +104,16 @@ class Follower:
                 del self._blocks[block.block_id]
                 if self._open == block:
                     yield from self._close()
+
+    def _sendable(self, block: Block, added: str, *, is_whole: bool) -> str:
+        """The new text, masked. An end that may grow into a secret waits for what follows."""
+        if self._reader is None:
+            return added
+        masker = self._reader.masker_of(self.run_id)
+        text, sent = self._texts.get(block.block_id, ("", 0))
+        shown = (masker.text if is_whole else masker.growing_text)(text + added)
+        self._texts[block.block_id] = (text + added, max(sent, len(shown)))
+        return shown[sent:]
 
     def _start(self, block: Block) -> Iterator[Json]:
         if self._open != block:

@@ -43,8 +43,8 @@ def compare(request: PageRequest, run: Invocation) -> HttpResponse:
 
 
 def _instructions(run: Invocation) -> Said | None:
-    system = run.model_calls.order_by("-pk").values_list("prompt__system", flat=True).first()
-    return None if system is None else Said("instructions", system)
+    call = run.model_calls.select_related("prompt").defer("context").order_by("-pk").first()
+    return call and Said("instructions", call.prompt.system)
 
 
 def _suggestions(run: Invocation) -> list[tuple[str, Invocation]]:

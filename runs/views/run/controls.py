@@ -9,6 +9,7 @@ from runs.actions import control
 from runs.actions.forks import overrides_of
 from runs.models import Invocation
 from runs.models.access import ANSWERERS
+from runs.models.masking import unmasked
 from runs.protocol.errors import Conflict, Invalid
 from runs.starting import start_agent
 from runs.views.confirmation import ask_first
@@ -42,7 +43,8 @@ def follow_up(request: PageRequest, run: Invocation) -> HttpResponse:
     text = _text(request)
     if not text.strip():
         raise Invalid("a follow-up cannot be blank", field="text")
-    fields = {"input": text, "session_id": run.session_id, "vars": run.vars}
+    with unmasked():  # The next run needs the real variables.
+        fields = {"input": text, "session_id": run.session_id, "vars": run.vars}
     if overrides := overrides_of(run):
         fields["driver_state"] = overrides
     started = start_agent(run.agent, by=request.caller, **fields)

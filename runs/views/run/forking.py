@@ -8,7 +8,6 @@ from runs.actions.forks import check_forkable, fork, overrides_of
 from runs.agent import registry
 from runs.agent.history import Exchange, bodies, entries_of
 from runs.display.conversation import exchanges_of, said_in
-from runs.display.secrecy import without_secrets
 from runs.models import Invocation
 from runs.models.access import ANSWERERS
 from runs.protocol import exact
@@ -30,7 +29,7 @@ def fork_page(request: PageRequest, run: Invocation) -> HttpResponse:
         )
     exchanges = exchanges_of(run)
     keep = _cut(run, exchanges, request.POST or request.GET)
-    kept = without_secrets(run, bodies(entries_of(exchanges[:keep])))
+    kept = bodies(entries_of(exchanges[:keep]))
     fixed = len(entries_of(exchanges[: max(0, keep - EDITABLE_EXCHANGES)]))
     standing = {"instructions": agent.instructions, "model": ""} | overrides_of(run)
     typed = {

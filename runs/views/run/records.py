@@ -8,7 +8,6 @@ from django.urls import path
 from runs.display.conversation import said_in, said_of
 from runs.display.markdown import as_markdown
 from runs.display.scene import Scene
-from runs.display.secrecy import without_secrets
 from runs.display.values import clip
 from runs.models import Invocation, ModelCall
 from runs.models.access import PEOPLE
@@ -28,7 +27,7 @@ def steps(request: PageRequest, run: Invocation) -> HttpResponse:
     scene.read_runs()
     calls = ModelCall.objects.filter(invocation_id__in=scene.runs).select_related("reply").defer("context")
     shown = Paginator(calls.order_by("started_at", "pk"), PAGE_ROWS).get_page(request.GET.get("page"))
-    replies = said_of(run, [call.reply or {} for call in shown])
+    replies = said_of([call.reply or {} for call in shown])
     rows = [
         {
             "call": call,
@@ -41,7 +40,7 @@ def steps(request: PageRequest, run: Invocation) -> HttpResponse:
     context = {"run": run, "page": shown, "rows": rows, "is_team": len(scene.runs) > 1}
     if not rows:
         messages = Paginator(run.messages.order_by("index"), PAGE_ROWS).get_page(request.GET.get("page"))
-        context |= {"page": messages, "said": said_of(run, list(messages))}
+        context |= {"page": messages, "said": said_of(list(messages))}
     return render(request, "runs/steps.html", context)
 
 
@@ -50,7 +49,7 @@ def step(request: PageRequest, run: Invocation, call_id: int) -> HttpResponse:
     call = run.model_calls.select_related("prompt", "reply").filter(pk=call_id).first()
     if call is None:
         raise NotFound("This run has no such model call.")
-    *given, reply = without_secrets(run, [*call.messages_given(), call.reply.body if call.reply else {}])
+    given, reply = call.messages_given(), call.reply.body if call.reply else {}
     if "json" in request.GET:
         body = {"model": call.model, "messages": given, "tools": call.prompt.tools}
         return HttpResponse(exact.dumps(body), "application/json")
@@ -76,10 +75,14 @@ def events(request: PageRequest, run: Invocation) -> HttpResponse:
     if block_id := request.GET.get("block", ""):
         later = later.filter(block_id=block_id)
     rows = [
-        {"seq": seq, "block_id": block, "op": op, "after": at - run.created_at, "data": clip(data, 1000)}
-        for seq, block, op, at, data in later.values_list("seq", "block_id", "op", "at", "data")[
-            : PAGE_ROWS + 1
-        ].iterator(20)
+        {
+            "seq": event.seq,
+            "block_id": event.block_id,
+            "op": event.op,
+            "after": event.at - run.created_at,
+            "data": clip(event.data, 1000),
+        }
+        for event in later[: PAGE_ROWS + 1].iterator(20)
     ]
     context = {"run": run, "rows": rows[:PAGE_ROWS], "has_more": len(rows) > PAGE_ROWS, "block_id": block_id}
     return render(request, "runs/events.html", context)

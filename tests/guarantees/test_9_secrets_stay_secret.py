@@ -1,0 +1,345 @@
+"""Guarantee 9. Secrets are planted everywhere, and then everything is read.
+
+The addresses come from the URL table, so a new route is covered. If it has a kind of parameter that is new
+too, `Planted.choices` must learn to fill it in.
+"""
+
+import inspect
+import itertools
+import json
+import logging
+import re
+from collections import Counter
+from urllib.parse import urlencode
+
+import pytest
+from django.apps import apps
+from django.core.management import call_command
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.urls import URLResolver, get_resolver
+
+from agentsite import logs
+from reviews.actions.exports import SNAPSHOT_FILES
+from reviews.actions.targets import add_target
+from reviews.datasets.formats import FORMATS
+from reviews.datasets.options import EXTRAS
+from reviews.models.annotations import Annotation
+from reviews.models.notifications import Delivery, News
+from runs.actions.indexing import catch_up
+from runs.discovery import collect
+from runs.display.frames import Frames
+from runs.display.scene import Scene
+from runs.masking.readers import masked
+from runs.models import AuditEntry, HitlRequest, Invocation, ModelCall
+from runs.models.fields import ExactJSON, SafeText
+from runs.models.masking import UnmaskedRead
+from runs.models.search import Facet, Passage
+from runs.protocol.secrets import MASK
+from tests.runs.agui.support import Playback
+from tests.support import secrets
+from tests.support.forms import fields_of
+from tests.support.receiver import Receiver
+from tests.support.run_page import block, delta, report
+from tests.support.runs import ask, external_run, fresh
+from tests.support.secrets import KEY, SCHEMA, leaks_in, ok, secret
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+# Those who decide a request read what it asks, on these pages and no others.
+FOR_DECIDING = ("/inbox/", "/rules/new/")
+# Signing in, and the address that is itself a callback's credential. None of them reads a run.
+NOT_READERS = ("/setup/", "/demo/", "/logout/", "/admin/logout/", "/api/v1/callbacks")
+
+
+def routes(patterns=None, prefix="/"):
+    for pattern in patterns or get_resolver().url_patterns:
+        route = prefix + str(pattern.pattern).strip("^$")
+        if isinstance(pattern, URLResolver):
+            yield from routes(pattern.url_patterns, route)
+        elif not route.startswith(NOT_READERS):
+            yield route, pattern.callback
+
+
+def model_of_page(view):
+    """The `model` that was given to `page`."""
+    while view:
+        found = inspect.getclosurevars(view).nonlocals if inspect.isfunction(view) else {}
+        if found.get("model") or "respond" in found:
+            return found.get("model") or model_of_page(found["respond"])
+        view = getattr(view, "__wrapped__", None)
+    return None
+
+
+def body_of(response):
+    content = b"".join(response.streaming_content) if response.streaming else response.content
+    return content.decode(errors="replace") + str(response.headers)
+
+
+class Planted:
+    def __init__(self, runs, people):
+        self.runs, self.people = runs, people
+
+    def choices(self, route, name, view):
+        """The values to try for one parameter of a route."""
+        model = model_of_page(view) if name == "id" else None
+        if name == "object_id":
+            model = view.model_admin.model if hasattr(view, "model_admin") else None
+            if model is None:  # Django's redirect to the row's page.
+                return [1]
+        if model:
+            rows = list(model._default_manager.order_by("pk").values_list("pk", flat=True))
+            return rows or [1 if model._meta.pk.get_internal_type() != "UUIDField" else self.runs[0].id]
+        known = {
+            "invocation_id": [run.id for run in self.runs],
+            "other": [self.runs[-1].id],
+            "hitl_id": HitlRequest.objects.values_list("hitl_id", flat=True),
+            "call_id": ModelCall.objects.values_list("pk", flat=True),
+            "index": range(5),
+            "format": ["csv", "jsonl"] if "audit" in route else FORMATS,
+            "file": SNAPSHOT_FILES,
+            "name": ["frozen", "remote"],
+            "agent": ["solo"],
+            "app_label": ["runs", "reviews"],
+            "url": ["nothing"],
+            **{key: self.ids(key) for key in ("batch_id", "task_id", "rule_id", "content_type_id")},
+        }
+        if name not in known:
+            pytest.fail(f"Planted.choices cannot fill in <{name}> of {route}. Teach it, so that it is read.")
+        return list(known[name])
+
+    def ids(self, key):
+        model = {"batch_id": "Batch", "task_id": "BatchTask"}.get(key)
+        return apps.get_model("reviews", model).objects.values_list("pk", flat=True) if model else [1]
+
+    def addresses(self, route, view):
+        parameter = r"\(\?P<(\w+)>[^)]*\)|<(?:\w+:)?(\w+)>"
+        names = [one or other for one, other in re.findall(parameter, route)]
+        template = re.sub(parameter, "{}", route).replace("\\", "")
+        for values in itertools.product(*(self.choices(route, name, view) for name in names)):
+            address = template.format(*values)
+            for query in self.queries(route, dict(zip(names, values, strict=True))):
+                yield address + (f"?{urlencode(query, doseq=True)}" if query else "")
+
+    def queries(self, route, values):
+        """Beyond none at all: those that make a page show more."""
+        yield {}
+        run = next((each for each in self.runs if each.id == values.get("id")), None)
+        if run and route.endswith(("/block/", "/fold/")):
+            for block_id in run.blocks.values_list("block_id", flat=True):
+                yield {"block": block_id} | ({"raw": 1} if "block" in route else {})
+        if run and route.endswith("/replay/"):
+            yield from ({"at": at} for at in {2, 4, 5, 9, run.seq})
+        if run and route.endswith("/compare/"):
+            yield {"with": self.runs[-1].id}
+        if "call_id" in values:
+            yield {"json": 1}
+        if route.endswith("/messages"):
+            yield from ({"limit": limit} for limit in (1, 2))
+        if route in ("/runs/", "/admin/runs/invocation/"):
+            yield {"q": "Using OR sample Signed"}
+            yield {"q": "Using"}
+        if route in ("/datasets/", "/datasets/download/"):
+            yield from ({"format": name, "include": list(EXTRAS)} for name in FORMATS)
+        if "/exports/" in route:
+            yield {"include": list(EXTRAS)}
+        if route.startswith("/annotate/runs/"):
+            yield {"settle": 1}
+
+
+@pytest.fixture
+def planted(monkeypatch, tmp_path, caplog, model, admin, reviewer, annotator, agent):
+    caplog.set_level(logging.INFO)
+    caplog.handler.setFormatter(logs.Text())
+
+    def import_file(record):
+        (tmp_path / "run.jsonl").write_text(json.dumps(record))
+        call_command("import", tmp_path / "run.jsonl")
+
+    server = Playback()
+    with Receiver() as receiver:
+        add_target("ledger", "webhook", receiver.url, News.values, by=admin.caller)
+        runs = secrets.plant_hosted(monkeypatch, model, agent, reviewer)
+        runs += secrets.plant_external(agent, reviewer)
+        runs += secrets.plant_remote(admin, server)
+        runs += secrets.plant_imported(import_file)
+    server.close()
+
+    # The reviewer has read the secrets, and writes them into labels.
+    password = secret("external")
+    call = {"function": {"name": "log_in", "arguments": json.dumps({"password": secret("corrected")})}}
+    label = {"message_index": 2, "note": password, "correction": {"content": password, "tool_calls": [call]}}
+    for member, more in ((reviewer, {}), (annotator, {}), (admin, {"settled": True})):
+        ok(member.api.post("/annotations", label | more | {"invocation_id": str(runs[2].id)}))
+    for run in runs:
+        ok(admin.api.post("/annotations", {"invocation_id": str(run.id), "rating": 1}))
+    batch = ok(admin.api.post("/batches", {"name": "all"}))
+    ok(annotator.api.post(f"/batches/{batch['id']}/next"))
+    ok(admin.api.post("/snapshots", {"name": "frozen", "format": "trajectories"}))
+    return Planted(
+        [fresh(run) for run in runs], {"admin": admin, "reviewer": reviewer, "annotator": annotator}
+    )
+
+
+def test_no_route_page_socket_export_or_log_shows_a_secret(planted, agent, caplog):
+    leaks, masks, shown_to_decide = {}, Counter(), set()
+
+    def check(source, text):
+        masks[source.split()[0]] += MASK in text
+        if found := leaks_in(text):
+            leaks[source] = found[0]
+
+    own_external = {str(run.id) for run in planted.runs if run.driver == "external"}
+    for route, view in routes():
+        is_api = route.startswith("/api/")
+        is_export = "/exports/" in route or "/snapshots" in route
+        readers = planted.people | ({"agent": agent} if is_api else {})
+        for address, (role, member) in itertools.product(planted.addresses(route, view), readers.items()):
+            if route.startswith("/admin/") and role != "admin" and "<" in route:
+                continue  # Each is refused the whole site, which its lists show.
+            response = (member.api.client if is_api else member.pages).get(address)
+            text = body_of(response)
+            assert response.status_code < 500, address
+            may_decide = member.caller.may_answer
+            if may_decide and (address.startswith(FOR_DECIDING) or (is_api and not is_export)):
+                shown_to_decide.update([role] if leaks_in(text) else [])
+            elif role == "agent" and response.status_code == 200 and "json" in response["Content-Type"]:
+                # It reads its own external runs as stored, and a credential that its hosted run made.
+                items = response.json().get("items", [response.json()])
+                for item in items if not any(each in address for each in own_external) else ():
+                    if str(item.get("invocation_id") or item.get("id")) not in own_external:
+                        check(f"agent {address}", json.dumps(item).replace(KEY, ""))
+            else:
+                check(f"{role} {address}", text)
+
+    annotator = planted.people["annotator"]
+    for run, index in itertools.product(planted.runs, range(5)):
+        form = annotator.pages.post(f"/annotate/runs/{run.id}/steps/{index}/", {"action": "open"})
+        check(f"form {run.driver} {index}", body_of(form))
+
+    sockets = [
+        str(each.pattern) for group in collect("websocket_urlpatterns", "runs.consumers") for each in group
+    ]
+    # A project's socket sends only counts and the names of regions.
+    assert sorted(sockets) == ["ws/projects/<slug>/", "ws/runs/<uuid:id>/"], "Read the new socket here."
+    for run in planted.runs:
+        check(f"socket {run.driver} {run.id}", json.dumps(Frames(Scene(run)).next([])))
+
+    catch_up()
+    stored = {
+        "index": [*Passage.objects.values_list("text"), *Facet.objects.values_list("value")],
+        "notifications": list(Delivery.objects.values_list("data")),
+        "audit": list(AuditEntry.objects.values_list("detail")),
+    }
+    for name, rows in stored.items():
+        check(name, json.dumps(rows))
+    check("log", caplog.text + "".join(map(logs.Text().format, caplog.get_records("setup"))))
+    for words in ("qzxexternal", "qzxsaid", "qzximported", "90817263", KEY, "Using"):
+        page = annotator.pages.get("/runs/", {"q": words}).text
+        assert any(str(run.id) in page for run in planted.runs) == (words == "Using"), words
+
+    assert not leaks, "\n".join(f"{source}: {text!r}" for source, text in leaks.items())
+    assert shown_to_decide == {"admin", "reviewer"}
+    assert all(masks[each] for each in (*planted.people, "agent", "form", "socket", *stored)), masks
+
+
+# Why each of these columns of a run's rows needs no mask.
+NOT_MASKED = {
+    "tools": "definitions, which forms and exports need whole",
+    "schema": "a definition",
+    "usage": "numbers",
+    "decisions": "Sayso's own words",
+    "rule_note": "Sayso's own words",
+    "approver_groups": "names",
+    "first_ruling": "Sayso's own words",
+    "history": "choices and names",
+    "driver_state": "no reader is shown it",
+    "state": "no reader is shown it",
+    "payload": "only its agent is given it",
+    "auth_url": "a reviewer is only redirected to it",
+}
+
+
+def belongs_to_a_run(model, seen=()):
+    parents = [field.related_model for field in model._meta.fields if field.is_relation]
+    return model is Invocation or any(
+        belongs_to_a_run(each, (*seen, model)) for each in parents if each not in seen
+    )
+
+
+def test_every_column_that_holds_a_runs_text_is_masked():
+    forgotten = [
+        f"{model.__name__}.{field.name}"
+        for model in apps.get_models()
+        for field in model._meta.fields
+        if belongs_to_a_run(model)
+        and isinstance(field, ExactJSON | SafeText)
+        and field.name not in {*getattr(model, "masked_columns", ()), *NOT_MASKED}
+    ]
+    assert not forgotten, "Name each in its model's `masks`, or give a reason in NOT_MASKED."
+
+
+def test_a_view_can_neither_read_around_the_mask_nor_save_it(agent):
+    asked = ask(external_run(agent), arguments={"password": "hunter22"}, schema=SCHEMA)
+    with masked():
+        with pytest.raises(UnmaskedRead, match=r"HitlRequest\.arguments"):
+            HitlRequest.objects.values_list("arguments")
+        with pytest.raises(UnmaskedRead):
+            HitlRequest.objects.values("invocation__input")
+        row = HitlRequest.objects.defer("arguments").get()
+        assert row.arguments == {"password": MASK}
+        row.save()
+        fresh(row).save()
+    assert fresh(asked).arguments == row.arguments == {"password": "hunter22"}
+
+
+def test_an_open_page_loses_a_secret_once_it_is_known_and_never_shows_half_of_one(agent):
+    run = external_run(agent)
+    report(run, block("early", content=f"Using {secret('late')}", status="success"))
+    frames = Frames(Scene(run))
+    assert leaks_in(json.dumps(frames.next([])))
+    ask(run, arguments={"password": secret("late")}, schema=SCHEMA)
+    assert f"Using {MASK}" in (sent := json.dumps(frames.next([]))) and not leaks_in(sent)
+
+    report(run, block("t", content="Again ", status="streaming"))
+    frames.next([])
+    for character in f"{secret('late')} and {KEY} end.":
+        report(run, delta("t", character))
+        with CaptureQueriesContext(connection) as queries:
+            frame = json.dumps(
+                [part for part in frames.next([]).get("parts", []) if part["id"] != "run-facts"]
+            )
+        assert "Again q" not in frame and "ghp_Q" not in frame
+        assert not any("writeOnly" in query["sql"] for query in queries), (
+            "Mere text needs no search for secrets."
+        )
+    assert f"Again {MASK} and {MASK} end." in frame
+
+
+def test_a_correction_made_on_masks_keeps_what_they_stood_for(agent, annotator, admin):
+    password = secret("kept")
+    run = external_run(agent, tools=secrets.TOOLS)
+    ok(agent.api.post(f"/invocations/{run.id}/messages", {"messages": secrets.chat(password)}))
+    shown = ok(annotator.api.get(f"/invocations/{run.id}/messages"))["items"][2]
+    label = {"invocation_id": str(run.id), "message_index": 2}
+    unchanged = annotator.api.post("/annotations", label | {"correction": shown})
+    assert unchanged.status_code == 422 and "is the same as the turn" in unchanged.text
+
+    url = f"/annotate/runs/{run.id}/steps/2/"
+    for user in ("first", "second"):  # The second starts from the first correction.
+        fields = fields_of(annotator.pages.post(url, {"action": "open"}).json()["html"])
+        saved = annotator.pages.post(url, fields | {"action": "save", "step2-call0.0": user})
+        assert saved.status_code == 200 and not leaks_in(saved.text), saved.text
+        correction = Annotation.objects.get().correction
+        assert correction["content"] == f"Using {password}"
+        arguments = json.loads(correction["tool_calls"][0]["function"]["arguments"])
+        assert arguments == secrets.arguments(password) | {"user": user}
+
+    [row] = map(json.loads, b"".join(admin.api.get("/exports/dpo").streaming_content).splitlines())
+    assert "second" in json.dumps(row["chosen"]) and not leaks_in(json.dumps(row))
+
+
+def test_a_follow_up_gets_the_real_variables(monkeypatch, model, agent, reviewer):
+    first, _ = secrets.plant_hosted(monkeypatch, model, agent, reviewer)
+    reviewer.pages.post(f"/runs/{first.id}/follow-up/", {"text": "Once more."})
+    assert Invocation.objects.get(input="Once more.").vars == {"key": KEY}
