@@ -1,14 +1,11 @@
 """Reviewers' work and its routing, in the Django admin."""
 
-from typing import Any
-
 from django.contrib import admin
 
 from reviews.models.annotations import Annotation
 from reviews.models.teams import Group, Queue, Vote
 from runs.admin.base import ReadOnlyAdmin, link
 from runs.admin.site import site
-from runs.protocol.secrets import mask
 
 
 @admin.register(Group, Queue, site=site)
@@ -27,9 +24,6 @@ class VoteAdmin(ReadOnlyAdmin):
     list_display = ("name", "decision", "via", "created_at", "in_sayso")
     search_fields = ("request", "name")
     search_help_text = "A person's name or a request's id."
-
-    def value_of(self, row: Vote, name: str) -> Any:
-        return mask(getattr(row, name), row.request.schema)
 
     @admin.display(description="In Sayso")
     def in_sayso(self, vote: Vote) -> str:

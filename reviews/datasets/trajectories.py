@@ -89,6 +89,8 @@ class _Recorder:
             value = getattr(row, name)
             if isinstance(value, datetime | UUID):
                 return value.isoformat() if isinstance(value, datetime) else str(value)
+            if name == "title":  # The start of the input, which may end inside a secret.
+                value = self.clean.masker.cut_text(value)
             return self.clean.value(value) if name in _FREE_TEXT else value
 
         names = [field.alias or name for name, field in shape.model_fields.items()]

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from runs.models import HitlRequest, Project, Via
 from runs.models.fields import ExactJSON, Name, SafeText
+from runs.models.masking import ANY, Column, Masked, masks
 from runs.models.requests import Risk
 
 
@@ -81,7 +82,11 @@ class Assignment(models.Model):
         return str(self.user or self.group or "anyone")
 
 
-class Vote(models.Model):
+_TYPED = Column(lambda masker, vote, value: masker.described(value, vote.request.schema), is_question=True)
+
+
+@masks(edit=_TYPED, value=_TYPED, reason=ANY)
+class Vote(Masked):
     """One person's accepted answer. It stands while the request stays at its `revision`."""
 
     request = models.ForeignKey(HitlRequest, models.CASCADE, related_name="votes")
@@ -102,3 +107,7 @@ class Vote(models.Model):
 
     def __str__(self) -> str:
         return f"{self.name}: {self.decision}"
+
+    @property
+    def run_id(self) -> object:
+        return self.request.invocation_id

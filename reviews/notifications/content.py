@@ -1,14 +1,14 @@
-"""What a notification says. Secret arguments are masked before anything is stored."""
+"""What a notification says. Secrets are masked before anything is stored."""
 
 from collections.abc import Callable, Iterator
 
 from django.conf import settings
 
 from runs.forms import summarize_call
+from runs.masking.readers import masked
 from runs.models import HitlRequest, Invocation
 from runs.protocol import exact
 from runs.protocol.exact import Json
-from runs.protocol.secrets import mask, redact, secrets_among
 
 TEST = "test"
 DIGEST_LINES = 20
@@ -22,9 +22,9 @@ _HEADINGS = {
 }
 
 
+@masked()
 def about_request(request: HitlRequest) -> Json:
-    secrets = secrets_among((request.original_arguments, request.arguments, request.value), request.schema)
-    arguments = redact(mask(request.arguments, request.schema), secrets)
+    arguments = request.arguments
     words = request.data.get("message") or request.data.get("action") or request.hitl_type
     assignment = getattr(request, "assignment", None)
     return {
@@ -38,13 +38,13 @@ def about_request(request: HitlRequest) -> Json:
         "arguments": arguments,
         "summary": summarize_call(request.tool_name, arguments)
         if request.hitl_type == "permission"
-        else redact(str(words), secrets)[:200],
+        else str(words)[:200],
         "risk": request.get_risk_display().lower() if request.risk else None,
         "group": assignment.group.name if assignment and assignment.group else None,
         "status": request.status,
         "outcome": request.outcome,
         "by": request.resolved_by_name or None,
-        "reason": redact(request.reason, secrets) or None,
+        "reason": request.reason or None,
         "expires_at": request.expires_at.isoformat() if request.expires_at else None,
         "url": settings.SAYSO_URL + request.get_absolute_url(),
     }

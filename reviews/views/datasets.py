@@ -47,7 +47,6 @@ def _asked(request: PageRequest) -> Json:
 
 
 @page(ADMINS, methods=("GET", "POST"))
-@unmasked()  # An export masks for itself, and its preview must count the same rows.
 def datasets(request: PageRequest) -> HttpResponse:
     project, asked = request.caller.project, _asked(request)
     context: Json = {"asked": asked, "format": FORMATS.get(asked["format"]), "typed": request.POST}
@@ -63,7 +62,8 @@ def datasets(request: PageRequest) -> HttpResponse:
     try:
         options = parse(Options, asked)
         export = Export(project, asked["format"], options, max_runs=None if "all" in asked else PREVIEW_RUNS)
-        context["rows"] = [_preview(row) for number, row in enumerate(export) if number < PREVIEW_ROWS]
+        with unmasked():  # An export masks for itself, and its preview must count the same rows.
+            context["rows"] = [_preview(row) for number, row in enumerate(export) if number < PREVIEW_ROWS]
         context |= {"report": export.report.as_json(), "is_partial": export.report.is_partial}
         context["query"] = urlencode({"format": asked["format"], **options.as_json()}, doseq=True)
     except Invalid as refused:

@@ -1,11 +1,16 @@
 from typing import Any
 from uuid import UUID
 
+from runs.masking.readers import Reader
 from runs.models import AuditEntry, Caller, direct
+from runs.protocol.masker import Masker
 
 
 def audit(action: str, subject: object, /, *, by: Caller, run: UUID | None = None, **detail: Any) -> None:
     """Record `noun.verb`, such as `request.answered`, in the transaction that did it."""
+    # An entry can never be changed, and outlives its run. What a person typed may quote any of its secrets.
+    is_typed = by.role != "rule" and bool(detail.get("reason") or detail.get("text"))
+    masker = Reader().masker_of(run) if run and is_typed else Masker()
     entry = AuditEntry(
         project=by.project,
         actor=by.name,
@@ -13,6 +18,6 @@ def audit(action: str, subject: object, /, *, by: Caller, run: UUID | None = Non
         action=action,
         subject=str(subject),
         invocation_id=run,
-        detail=detail,
+        detail=masker.value(detail),
     )
     direct.insert([entry])

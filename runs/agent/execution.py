@@ -27,7 +27,7 @@ from runs.models.calls import Callback, Stage, ToolCall, callback_url, new_callb
 from runs.protocol import exact
 from runs.protocol.errors import NotFound
 from runs.protocol.events import BlockEvent
-from runs.protocol.secrets import redact, secret_values
+from runs.protocol.secrets import credentials_in, redact, secret_values
 
 logger = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ class Execution:
             secrets.extend(secret_values(answer, request.schema or {}))
             with suppress(Callback.DoesNotExist):
                 answer = request.callback.payload
-                secrets.extend([request.callback.callback_id, *results.credentials_in(answer)])
+                secrets.extend([request.callback.callback_id, *credentials_in(answer)])
             latest = Checkpoint(saved.state, answer, request.decision, request.resolved_by_name)
         return latest
 

@@ -1,9 +1,7 @@
 """What a tool returned or raised, as text for people and for the model."""
 
 import json
-import re
 import traceback
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +11,6 @@ from runs.actions.calls import Outcome
 from runs.agent.tools import ToolResult
 from runs.protocol import exact, limits
 from runs.protocol.secrets import redact
-
-_SECRET_KEY = re.compile("code|token|secret|password|key|credential|assertion|signature", re.I)
 
 
 def of_return(value: Any, max_output: int, secrets: list[str]) -> Outcome:
@@ -35,18 +31,6 @@ def of_error(error: BaseException, max_output: int, secrets: list[str]) -> Outco
 def shortened(outcome: Outcome, max_output: int) -> Outcome:
     is_long = len(outcome.output) > max_output
     return replace(outcome, report=_cut(outcome.output, max_output)) if is_long else outcome
-
-
-def credentials_in(payload: Any, is_secret: bool = False) -> Iterator[str]:
-    """The strings of a callback's payload whose keys name a credential."""
-    if isinstance(payload, dict):
-        for key, item in payload.items():
-            yield from credentials_in(item, is_secret or bool(_SECRET_KEY.search(key)))
-    elif isinstance(payload, list):
-        for item in payload:
-            yield from credentials_in(item, is_secret)
-    elif is_secret and isinstance(payload, str):
-        yield payload
 
 
 def _as_text(value: Any, secrets: list[str]) -> str:

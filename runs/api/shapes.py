@@ -11,7 +11,6 @@ from runs.models import Block, Caller, Driver, HitlRequest, Invocation, State, S
 from runs.models.access import AGENT
 from runs.protocol.answers import RESTORE_WARNING
 from runs.protocol.exact import Json
-from runs.protocol.secrets import mask
 
 
 class InvocationOut(BaseModel):
@@ -123,10 +122,6 @@ def _is_agent_of(caller: Caller, run: Invocation) -> bool:
     return caller.role == AGENT and run.driver == Driver.EXTERNAL
 
 
-def sees_secrets(caller: Caller, run: Invocation) -> bool:
-    return caller.may_answer or _is_agent_of(caller, run)
-
-
 def show_request(request: HitlRequest, to: Caller) -> Json:
     optional = ("tool_name", "tool_call_id", "block_id", "node_id", "reason", "rule_name")
     answer = _show_answer(request) if request.status == Status.ANSWERED else {}
@@ -143,10 +138,6 @@ def show_request(request: HitlRequest, to: Caller) -> Json:
             shown |= {"callback_id": callback.callback_id, "callback_url": callback.url}
         if is_its_agent and request.via == Via.CALLBACK and request.decision == "respond":
             answer["value"] = callback.payload
-    if not sees_secrets(to, request.invocation):
-        described = ("value",) if request.arguments is None else ("arguments", "original_arguments")
-        for holder in (shown, answer):
-            holder.update({name: mask(holder[name], request.schema) for name in described if name in holder})
     return shown
 
 

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections, models
 
+from runs.models.masking import unmasked
+
 M = TypeVar("M", bound=models.Model)
 
 
@@ -79,6 +81,7 @@ def _field(model: type[models.Model], name: str) -> Any:
     return model._meta.get_field(name)
 
 
+@unmasked()
 def _write(statement: str, fields: list[Any], written: Sequence[models.Model]) -> None:
     database = connections[DEFAULT_DB_ALIAS]
     values = [

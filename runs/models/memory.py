@@ -7,6 +7,7 @@ from runs.models.access import Project
 from runs.models.fields import Name, SafeText
 from runs.models.fulltext import Term, best_matches, words_in
 from runs.models.invocations import Invocation
+from runs.models.masking import ANY, Masked, masks
 from runs.models.requests import HitlRequest
 
 MOST_WORDS = 64
@@ -20,7 +21,8 @@ COMMON_WORDS = frozenset(
 )
 
 
-class Memory(models.Model):
+@masks(text=ANY)
+class Memory(Masked):
     project = models.ForeignKey(Project, models.CASCADE, related_name="memories", db_index=False)
     agent = Name()
     text = SafeText()

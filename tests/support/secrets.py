@@ -12,7 +12,7 @@ from tests.support import agents
 from tests.support.model import Turn
 
 # Every secret holds one of these, and nothing else does. Each half of a split secret holds one too.
-MARKS = ("qzx", "QZX", "zqj", "90817263")
+MARKS = ("q~z", "QZX7QZX7", "90817263")
 KEY = "ghp_" + "QZX7" * 9
 SCHEMA = {
     "type": "object",
@@ -28,7 +28,7 @@ TOOLS = [{"type": "function", "function": {"name": "log_in", "parameters": SCHEM
 
 def secret(name):
     """With characters that JSON, HTML, Markdown and URLs would each spell in a way of their own."""
-    return f'qzx{name} "<_é_>" zqj'
+    return f'q~z qzx{name} "<_é_>" q~z'
 
 
 def leaks_in(text):
@@ -45,7 +45,7 @@ def arguments(password):
         "user": f"sample, whose password is {password}",
         "password": password,
         "pin": 90817263,
-        "code": "zqj",
+        "code": "q~z",
     }
 
 
