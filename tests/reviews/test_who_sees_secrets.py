@@ -20,7 +20,7 @@ def test_only_those_who_may_approve_a_secret_read_it(
 ):
     agents.host(monkeypatch, Agent(name="solo", tools=[log_in]))
     model.play(Turn(calls=[("log_in", {"user": "sample", "password": "hush-model"})]), Turn("Done."))
-    run = agents.run_agent(reviewer, "solo")
+    run = agents.run_agent(agent, "solo")
     call = run.requests.get()
     agents.decide(reviewer, call, "approve", arguments={"user": "sample", "password": "hush-edit"})
     form = run.requests.get(hitl_type="ask_user")
