@@ -1,20 +1,21 @@
 """A rule's conditions on arguments. Each holds, fails, or cannot be judged, which is `None`."""
 
 import operator
-import posixpath
 import re
 from collections.abc import Callable
-from fnmatch import fnmatchcase
+from itertools import product
 from typing import Any, Literal
 
-from runs.protocol import exact, shell
+from runs.protocol import exact, shell, texts
 from runs.protocol.errors import Invalid
 from runs.protocol.exact import Json
 from runs.protocol.paths import Step, parse_path
+from runs.protocol.shell import prefixes
 
-Op = Literal["eq", "in", "lt", "lte", "gt", "gte", "glob", "command_prefix", "path_under"]
+Op = Literal["eq", "in", "lt", "lte", "gt", "gte", "glob", "command_prefix", "path_under", "only_keys"]
 
 ALL_ARGUMENTS = "$"
+MOST_ITEMS, LONGEST_ITEM = 200, 2_000
 WORDS = {
     "eq": "is",
     "in": "is one of",
@@ -25,25 +26,46 @@ WORDS = {
     "glob": "matches",
     "command_prefix": "starts with the words",
     "path_under": "is in the folder",
+    "only_keys": "has only the fields",
 }
 COMPARISONS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
+UPPER_BOUNDS, LOWER_BOUNDS = ("lt", "lte"), ("gt", "gte")
 MISSING = object()
 
-_PARENT_STEP = re.compile(r"(?:^|[/\\\s])\.\.(?:$|[/\\])")
-# A home folder, a variable, a Windows path, a URL or its escapes: the tool decides where these lead.
-_UNCLEAR_PATH = re.compile(r"^[~\s]|[$\\]|^[A-Za-z][\w+.-]*:|%(?:2e|2f|5c)", re.IGNORECASE)
+TextTest = Callable[[str, str], bool | None]
+# How each operator on text is judged: for an allow rule, and for a deny or ask rule.
+ON_TEXT: dict[str, tuple[TextTest, TextTest]] = {
+    "glob": (texts.glob_allows, texts.glob_restricts),
+    "command_prefix": (prefixes.is_allowed_by, prefixes.is_restricted_by),
+    "path_under": (texts.folder_allows, texts.folder_restricts),
+}
+
+IN_QUOTES = re.compile(r""""([^"]*)"|'([^']*)'|`([^`]*)`|[“”]([^“”]*)[“”]|[‘’]([^‘’]*)[‘’]""")
+_BRACE_LIST = re.compile(r"\{[^{}]*,[^{}]*\}")
 
 
-def holds(condition: Json, arguments: Json) -> bool | None:
+def holds(condition: Json, arguments: Json, *, restricts: bool = False) -> bool | None:
+    """`restricts` is for deny and ask rules, which also catch other spellings of what they name."""
     found = value_at(arguments, condition["path"])
     op, value = condition["op"], condition["value"]
     if found is MISSING:
         return None
     if op in ("eq", "in"):
-        return _is_among(found, [value] if op == "eq" else value)
+        return _is_among(found, values_of(condition))
     if op in COMPARISONS:
         return COMPARISONS[op](found, value) if is_number(found) else None
-    return ON_TEXT[op](found, value) if isinstance(found, str) else None
+    if op == "only_keys":
+        return found.keys() <= set(value) if isinstance(found, dict) else None
+    if not isinstance(found, str):
+        return None
+    results = [ON_TEXT[op][restricts](found, item) for item in values_of(condition)]
+    return True if True in results else None if None in results else False
+
+
+def values_of(condition: Json) -> list[Any]:
+    """The items of a list, or else the one value."""
+    value = condition["value"]
+    return value if isinstance(value, list) and condition["op"] != "eq" else [value]
 
 
 def steps_of(path: str) -> list[Step]:
@@ -78,26 +100,89 @@ def check_condition(condition: Json, field: str) -> None:
         raise Invalid(problem, field=f"{field}.value")
 
 
+def check_together(when: list[Json]) -> None:
+    """Refuse conditions on one argument that exclude each other, as if "or" had been meant."""
+    for position, later in enumerate(when):
+        for earlier in when[:position]:
+            if earlier["path"] == later["path"] and _exclude_each_other(earlier, later):
+                cause = "cannot hold together with an earlier condition on the same argument, and all must"
+                raise Invalid(
+                    f"{cause}; list the values in one, or write two rules", field=f"when[{position}].value"
+                )
+
+
+def _exclude_each_other(first: Json, second: Json) -> bool:
+    def fails(condition: Json, value: Any) -> bool:
+        return holds(condition | {"path": "x"}, {"x": value}, restricts=True) is False
+
+    for one, other in ((first, second), (second, first)):
+        if one["op"] in ("eq", "in"):
+            return all(fails(other, value) for value in values_of(one))
+        if one["op"] in LOWER_BOUNDS and other["op"] in UPPER_BOUNDS:
+            return fails(other, one["value"]) or fails(one, other["value"])
+    pairs = list(product(values_of(first), values_of(second)))
+    if first["op"] == second["op"] == "path_under":
+        return all(fails(first, other) and fails(second, one) for one, other in pairs)
+    if first["op"] == second["op"] == "command_prefix":
+        return all(prefixes.exclude_each_other(one, other) for one, other in pairs)
+    return False
+
+
 def describe(condition: Json) -> str:
+    path, op = condition["path"], condition["op"]
     value = exact.dumps(condition["value"])
-    if condition["path"] == ALL_ARGUMENTS and condition["op"] == "eq":
+    if op in ON_TEXT:
+        value = " or ".join(map(exact.dumps, values_of(condition)))
+    elif op == "only_keys":
+        value = ", ".join(values_of(condition))
+    if path == ALL_ARGUMENTS and op == "eq":
         return f"the arguments are exactly {value}"
-    return f"{condition['path']} {WORDS[condition['op']]} {value}"
+    if path == ALL_ARGUMENTS and op == "only_keys":
+        return f"there is no argument but {value}"
+    return f"{path} {WORDS[op]} {value}"
 
 
 def _problem_with(op: str, value: Any) -> str:
-    if op == "in" and not (isinstance(value, list) and value):
+    if op in ("in", "only_keys") and not (isinstance(value, list) and value):
         return "must be a list with at least one value"
+    if op == "only_keys" and not all(isinstance(name, str) for name in value):
+        return "must be a list of names"
     if op in COMPARISONS and not is_number(value):
         return "must be a number"
-    if op in ON_TEXT and not (isinstance(value, str) and value):
-        return "must be text that is not empty"
-    if op == "command_prefix" and not shell.simple_words(value):
-        return "must be the start of one simple command, such as `git status`"
-    if op == "glob" and shell.is_compound(value):
+    if op not in ON_TEXT:
+        return ""
+    items = value if isinstance(value, list) else [value]
+    if not items or not all(isinstance(item, str) and item for item in items):
+        return "must be text that is not empty, or a list of such texts"
+    if len(items) > MOST_ITEMS or max(map(len, items)) > LONGEST_ITEM:
+        return f"may list at most {MOST_ITEMS} texts of at most {LONGEST_ITEM:,} characters"
+    if isinstance(value, str) and "," in (IN_QUOTES.sub("", value) if op == "command_prefix" else value):
+        return "has a comma, but is one text; send several values as a list, or this one as a list of one"
+    return next(filter(None, (_problem_with_text(op, item) for item in items)), "")
+
+
+def _problem_with_text(op: str, text: str) -> str:
+    shown = exact.dumps(text[:80])
+    if text != text.strip() or not text.isprintable():
+        return f"{shown} starts or ends with a space or has an invisible character, so it would not match"
+    if IN_QUOTES.fullmatch(text):
+        return f"{shown} is in quotes, which would have to be in the argument too; leave them out"
+    if _BRACE_LIST.search(text):
+        return f"{shown} has braces, which list nothing here; give each value in full"
+    if op == "glob" and shell.is_compound(text):
         return "could never match, since a glob does not judge compound commands; use `eq`"
-    if op == "path_under" and _path_steps(value) is None:
+    if op == "path_under" and texts.path_steps(text) is None:
         return "must be a plain POSIX path, such as /data or src/app"
+    if op == "path_under" and "*" in text:
+        return f"{shown} has a wildcard, which only a glob takes; name the folder itself"
+    if op == "command_prefix":
+        prefix = prefixes.read_prefix(text)
+        if prefix is None or not prefix.words or prefix.words[0].text.startswith("-"):
+            return "must be the start of one simple command, such as `git status`"
+        if any(word.has_wildcard and "*" in word.text for word in prefix.words):
+            return (
+                f"{shown} has a wildcard, which only a glob takes; leave it out, or quote it to mean a star"
+            )
     return ""
 
 
@@ -111,32 +196,3 @@ def _is_among(found: Any, values: list[Any]) -> bool | None:
 
 def _type_of(value: Any) -> type:
     return float if is_number(value) else type(value)
-
-
-def _matches_glob(text: str, pattern: str) -> bool | None:
-    if shell.is_compound(text):
-        return None
-    if _PARENT_STEP.search(text) and "/" in pattern and not _PARENT_STEP.search(pattern):
-        return None  # Or `/data/*` would match `/data/../etc`.
-    return fnmatchcase(text, pattern)
-
-
-def _is_under(path: str, folder: str) -> bool | None:
-    steps, wanted = _path_steps(path), _path_steps(folder)
-    if steps is None or wanted is None or path.startswith("/") != folder.startswith("/"):
-        return None
-    return steps[: len(wanted)] == wanted
-
-
-def _path_steps(path: str) -> list[str] | None:
-    if not path or _UNCLEAR_PATH.search(path) or shell.is_compound(path):
-        return None
-    steps = [step for step in posixpath.normpath(path).split("/") if step not in ("", ".")]
-    return None if ".." in steps else steps
-
-
-ON_TEXT: dict[str, Callable[[str, str], bool | None]] = {
-    "glob": _matches_glob,
-    "command_prefix": shell.starts_with,
-    "path_under": _is_under,
-}

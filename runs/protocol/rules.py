@@ -1,10 +1,12 @@
 """What a project's rules say about one tool call."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from runs.protocol import conditions
+from runs.protocol import conditions, exact
+from runs.protocol.errors import Invalid
 from runs.protocol.exact import Json
 
 ALLOW, ASK, DENY = "allow", "ask", "deny"
@@ -38,14 +40,18 @@ class Terms:
     expires_in: float | None = None
     spot_check: float = 0
     id: int | None = None
+    token: str = ""
 
 
 @dataclass(frozen=True)
 class Call:
+    """`token` is the name of the agent token that started the run. It is empty if a person did."""
+
     tool: str
     arguments: Json
     agent: str
     delegated_by: tuple[str, ...] = ()
+    token: str = ""
 
 
 @dataclass(frozen=True)
@@ -66,8 +72,29 @@ def matches(rule: Terms, call: Call) -> bool | None:
     agents = (call.agent,) if rule.effect == ALLOW else (call.agent, *call.delegated_by)
     if not fnmatchcase(call.tool, rule.tool) or not any(fnmatchcase(name, rule.agent) for name in agents):
         return False
-    results = [conditions.holds(condition, call.arguments) for condition in rule.when]
+    if rule.token and not (call.token and fnmatchcase(call.token, rule.token)):
+        return False
+    results = _results(rule, call)
     return False if False in results else None if None in results else True
+
+
+def _results(rule: Terms, call: Call) -> list[bool | None]:
+    return [conditions.holds(each, call.arguments, restricts=rule.effect != ALLOW) for each in rule.when]
+
+
+def literal_glob(name: str) -> str:
+    """The glob that matches only `name`, and that `check_name_glob` accepts."""
+    return re.sub(r"""[*?\[,|'"`“”‘’]""", r"[\g<0>]", name)
+
+
+def check_name_glob(pattern: str, field: str) -> None:
+    """Refuse a glob on a tool's, an agent's or a token's name that would not match what it seems to."""
+    if exact.check_name(pattern, field) != pattern.strip():
+        raise Invalid("starts or ends with a space, so it would match nothing", field=field)
+    if set(re.sub(r"\[[^\]]+\]", "", pattern)) & set(",|"):
+        raise Invalid("takes one name or glob, not a list; write a rule for each", field=field)
+    if conditions.IN_QUOTES.fullmatch(pattern):
+        raise Invalid("is in quotes, so it would match nothing", field=field)
 
 
 def decide(rules: Iterable[Terms], call: Call) -> Verdict:
@@ -93,6 +120,7 @@ def _question(rules: list[Terms], call: Call) -> Verdict:
     named = max(
         rules, key=lambda rule: (rule.effect == DENY, rule.demands.approvals, len(rule.demands.groups))
     )
-    unjudged = [each["path"] for each in named.when if conditions.holds(each, call.arguments) is None]
+    results = zip(named.when, _results(named, call), strict=True)
+    unjudged = [condition["path"] for condition, result in results if result is None]
     deadlines = [rule.expires_in for rule in rules if rule.expires_in is not None]
     return Verdict(ASK, named, tuple(dict.fromkeys(unjudged)), demands, min(deadlines, default=None))

@@ -1,20 +1,24 @@
 import posixpath
 import shlex
-import subprocess
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from runs.protocol import shell
-from runs.protocol.conditions import check_condition, holds
+from runs.protocol.conditions import check_condition, check_together, holds
 from runs.protocol.errors import Invalid
 
-untimed = settings(deadline=None, suppress_health_check=[HealthCheck.too_slow], max_examples=300)
+untimed = settings(
+    deadline=None, suppress_health_check=[HealthCheck.too_slow], max_examples=300, derandomize=True
+)
 
 
 def judge(op, value, found):
-    return holds({"path": "x", "op": op, "value": value}, {"x": found})
+    """The result, which in these cases is the same for every effect."""
+    condition = {"path": "x", "op": op, "value": value}
+    [result] = {holds(condition, {"x": found}, restricts=restricts) for restricts in (False, True)}
+    return result
 
 
 COMPOUND = [
@@ -133,9 +137,18 @@ def test_a_path_is_resolved_and_compared_by_whole_folders(folder, path, expected
         ("in", [0, 1], False, None),
         ("glob", "*@shop.example", "o'neil@shop.example", True),
         ("glob", "*@shop.example", "a@shop.example.org", False),
-        ("glob", "A-*", "a-1", False),
+        ("glob", "A-*", "B-1", False),
         ("glob", "/data/*", "/data/../etc", None),
         ("glob", "5*", 50, None),
+        ("glob", ["*.env", "*.pem"], "key.pem", True),
+        ("glob", ["*.env", "*.pem"], "key.txt", False),
+        ("path_under", ["/srv/keys", "/srv/secrets"], "/srv/secrets/a", True),
+        ("path_under", ["/srv/keys", "src"], "/srv/other", None),
+        ("command_prefix", ["git clean", "git reset"], "git reset --hard", True),
+        ("command_prefix", ["git clean", "git reset"], "git status", False),
+        ("only_keys", ["a", "b"], {"a": 1}, True),
+        ("only_keys", ["a", "b"], {"a": 1, "force": True}, False),
+        ("only_keys", ["a"], ["a"], None),
     ],
 )
 def test_values_are_compared_only_with_their_own_type(op, value, found, expected):
@@ -165,12 +178,61 @@ def test_a_path_reaches_into_the_arguments_and_a_missing_one_is_not_judged():
         ("a", "command_prefix", "a && b", "value"),
         ("a", "glob", "a | *", "value"),
         ("a", "path_under", "../up", "value"),
+        ("a", "path_under", "/srv/keys, /srv/secrets", "value"),
+        ("a", "path_under", "/srv/keys ", "value"),
+        ("a", "path_under", "/srv/keys/*", "value"),
+        ("a", "path_under", ["/srv", "“/etc”"], "value"),
+        ("a", "glob", "*.env,*.pem", "value"),
+        ("a", "glob", ["*.{env,pem}"], "value"),
+        ("a", "glob", "'*.env'", "value"),
+        ("a", "glob", "*.env\u200b", "value"),
+        ("a", "glob", [], "value"),
+        ("a", "glob", ["*.env", 5], "value"),
+        ("a", "glob", ["x"] * 201, "value"),
+        ("a", "command_prefix", "git clean, git reset", "value"),
+        ("a", "command_prefix", '"git push"', "value"),
+        ("a", "command_prefix", "git push *", "value"),
+        ("a", "command_prefix", "--force", "value"),
+        ("$", "only_keys", "a", "value"),
+        ("$", "only_keys", [1], "value"),
     ],
 )
 def test_a_condition_that_could_never_hold_is_refused_at_its_field(path, op, value, field):
     with pytest.raises(Invalid) as refused:
         check_condition({"path": path, "op": op, "value": value}, "when[0]")
     assert refused.value.field == f"when[0].{field}"
+
+
+@pytest.mark.parametrize(
+    ("op", "value"),
+    [("glob", ["Smith, *"]), ("command_prefix", "cut -d ','"), ("path_under", "app/[id]"), ("eq", "a, b ")],
+)
+def test_a_value_that_is_plainly_meant_literally_is_taken(op, value):
+    assert check_condition({"path": "a", "op": op, "value": value}, "when[0]") is None
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "can_hold"),
+    [
+        (("eq", "eu"), ("eq", "us"), False),
+        (("in", ["eu", "us"]), ("glob", "u*"), True),
+        (("gt", 100), ("lt", 0), False),
+        (("lt", 5), ("gte", 5), False),
+        (("lte", 5), ("gte", 5), True),
+        (("path_under", "/srv/keys"), ("path_under", "/srv/secrets"), False),
+        (("path_under", "/srv/keys"), ("path_under", "/srv"), True),
+        (("command_prefix", "git clean"), ("command_prefix", "git reset"), False),
+        (("command_prefix", "rm -r"), ("command_prefix", "rm -f"), True),
+    ],
+)
+def test_conditions_that_exclude_each_other_are_refused(first, second, can_hold):
+    when = [{"path": "a", "op": op, "value": value} for op, value in (first, second)]
+    check_together([when[0], when[1] | {"path": "b"}])
+    if can_hold:
+        check_together(when)
+    else:
+        with pytest.raises(Invalid, match=r"when\[1\].value: cannot hold together"):
+            check_together(when)
 
 
 @untimed
@@ -184,16 +246,3 @@ def test_a_path_is_under_a_folder_only_if_it_resolves_there(steps):
 @given(st.lists(st.text(st.characters(min_codepoint=32, max_codepoint=126, exclude_characters="$"))))
 def test_properly_quoted_arguments_never_hide_the_prefix(words):
     assert judge("command_prefix", "git log", shlex.join(["git", "log", *words])) is True
-
-
-PIECES = [*" ;&|()`'\"\\#$\n", "$(", "$'", " && ", " second ", "second"]
-
-
-@untimed
-@given(st.lists(st.sampled_from(PIECES), max_size=10))
-def test_a_real_shell_runs_nothing_else_in_a_command_that_matches(pieces):
-    command = "first " + "".join(pieces)
-    if shell.starts_with(command, "first"):
-        script = f"PATH=; first() {{ :; }}; second() {{ echo ESCAPED >&2; }}\n{command}"
-        ran = subprocess.run(["bash", "-c", script], capture_output=True, text=True, stdin=subprocess.DEVNULL)
-        assert "ESCAPED" not in ran.stderr

@@ -1,0 +1,10 @@
+"""Shell commands: what bash would make of one, and how it compares with a rule's words.
+
+`parser` gives a command's parts. `options` and `programs` hold what is known about the programs in them.
+`prefixes` compares a command with the words that a rule allows or restricts.
+"""
+
+from runs.protocol.shell.parser import LONGEST_COMMAND, Command, Part, Redirect, is_compound, parse
+from runs.protocol.shell.words import Word
+
+__all__ = ["LONGEST_COMMAND", "Command", "Part", "Redirect", "Word", "is_compound", "parse"]
