@@ -12,12 +12,14 @@ from runs.actions.locks import announce
 from runs.models import Caller, HitlRequest, Rule, Session
 from runs.models.access import ADMINS, ANSWERERS
 from runs.protocol import exact
-from runs.protocol.conditions import Op, check_condition
+from runs.protocol.conditions import Op, check_condition, check_together
 from runs.protocol.errors import Invalid, NotFound
 from runs.protocol.exact import Json
+from runs.protocol.rules import check_name_glob
 
 LONGEST_WAIT = 366 * 86_400
-_ONLY_FOR = {
+MOST_CONDITIONS = 50
+ONLY_FOR = {
     "ask": ("approvals", "approvers", "bar_starter", "expires_in"),
     "allow": ("spot_check",),
     "deny": ("reason",),
@@ -37,7 +39,8 @@ class RuleDraft(BaseModel):
 
     tool: str = Field(description="A glob.")
     agent: str | None = Field(None, description="A glob. By default, every agent.")
-    when: list[Condition] | None = Field(None, max_length=50, description="All must hold.")
+    token: str | None = Field(None, description="A glob on the name of the agent token that started the run.")
+    when: list[Condition] | None = Field(None, max_length=MOST_CONDITIONS, description="All must hold.")
     effect: Literal["allow", "ask", "deny"]
     name: str | None = None
     session_id: UUID | None = Field(None, description="Limits the rule to one conversation.")
@@ -51,7 +54,7 @@ class RuleDraft(BaseModel):
 
 def build_rule(draft: RuleDraft, by: Caller) -> Rule:
     """The draft as an unsaved rule, or `Invalid` at the field that is wrong."""
-    for effect, fields in _ONLY_FOR.items():
+    for effect, fields in ONLY_FOR.items():
         for field in fields if effect != draft.effect else ():
             if getattr(draft, field) != RuleDraft.model_fields[field].default:
                 raise Invalid(f"goes only with the effect '{effect}'", field=field)
@@ -60,13 +63,14 @@ def build_rule(draft: RuleDraft, by: Caller) -> Rule:
         when=[dict(condition) for condition in draft.when or []],
         project=by.project,
     )
-    for field in ("tool", "agent"):
-        if exact.check_name(getattr(rule, field), field) != getattr(rule, field).strip():
-            raise Invalid("starts or ends with a space, so it would match nothing", field=field)
+    for field in ("tool", "agent", "token"):
+        if getattr(draft, field) is not None:
+            check_name_glob(getattr(draft, field), field)
     if rule.name:
         exact.check_name(rule.name, "name")
     for position, condition in enumerate(rule.when):
         check_condition(condition, f"when[{position}]")
+    check_together(rule.when)
     if draft.approvers is not None:
         find_group(draft.approvers, by, "approvers")
     if rule.session_id and not Session.objects.filter(project=by.project, id=rule.session_id).exists():
@@ -129,7 +133,7 @@ def _lock(rule: Rule, by: Caller) -> Rule:
 
 
 def _facts(rule: Rule) -> Json:
-    names = ("name", "effect", "tool", "agent", *_ONLY_FOR[rule.effect])
+    names = ("name", "effect", "tool", "agent", "token", *ONLY_FOR[rule.effect])
     facts = {name: getattr(rule, name) for name in names}
     facts |= {"when": rule.masked_when, "session_id": str(rule.session_id or "")}
     return {name: value for name, value in facts.items() if value}

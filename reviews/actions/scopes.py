@@ -1,12 +1,11 @@
 """The rule that "allow for this session" or "always" creates."""
 
-import glob
-
 from runs.actions.rules import lineage
 from runs.models import Caller, HitlRequest, Rule
 from runs.protocol.conditions import ALL_ARGUMENTS
 from runs.protocol.errors import Forbidden, Invalid, Refused
 from runs.protocol.exact import Json
+from runs.protocol.rules import literal_glob
 
 
 def scope_refusal(request: HitlRequest, scope: str, by: Caller) -> Refused | None:
@@ -25,14 +24,16 @@ def scope_refusal(request: HitlRequest, scope: str, by: Caller) -> Refused | Non
 def rule_for_scope(
     request: HitlRequest, scope: str, arguments: Json | None = None, *, any_arguments: bool = False
 ) -> Rule:
-    """Unsaved, and by default the narrowest: this agent, this tool, these arguments and no further one."""
+    """Unsaved, and by default the narrowest: this agent and token, this tool, exactly these arguments."""
     literal = (request.arguments or {}) if arguments is None else arguments
     return Rule(
         project_id=request.project_id,
         session_id=lineage(request.invocation)[-1].session_id if scope == "session" else None,
         effect="allow",
-        tool=glob.escape(request.tool_name),
-        agent=glob.escape(request.agent),
+        tool=literal_glob(request.tool_name),
+        agent=literal_glob(request.agent),
+        # An outside agent states its own name, so only the token tells it from another.
+        token=literal_glob(request.invocation.token_name),
         when=[] if any_arguments else [{"path": ALL_ARGUMENTS, "op": "eq", "value": literal}],
         schema=request.schema,
     )

@@ -23,6 +23,7 @@ class RuleOut(Schema):
     name: str
     tool: str
     agent: str
+    token: str | None
     when: list[Condition]
     effect: str
     session_id: UUID | None
@@ -107,6 +108,7 @@ def _find_rule(caller: Caller, rule_id: int) -> Rule:
 def _show_rule(rule: Rule) -> Json:
     return vars(rule) | {
         "name": str(rule),
+        "token": rule.token or None,
         "when": rule.masked_when,
         "approvers": rule.approvers or None,
         "reason": rule.reason or None,

@@ -3,45 +3,70 @@
 import json
 import re
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 from django import forms
 from django.http import QueryDict
 
-from reviews.actions.rules import RuleDraft, build_rule
+from reviews.actions.rules import MOST_CONDITIONS, ONLY_FOR, RuleDraft, build_rule
 from reviews.forms.base import Duration, Form, as_sentence, spell_duration, suggesting
 from runs.models import Caller, Rule
 from runs.protocol import exact
-from runs.protocol.conditions import ON_TEXT, WORDS
+from runs.protocol.conditions import IN_QUOTES, LOWER_BOUNDS, ON_TEXT, UPPER_BOUNDS, WORDS, values_of
 from runs.protocol.errors import Invalid
+from runs.protocol.exact import Json
 
-MOST_CONDITIONS = 50
 EFFECTS = [("allow", "Allow"), ("ask", "Ask"), ("deny", "Deny")]
+FIRST_FLOOR = "0"
+
+_TEXT_LISTS = (*ON_TEXT, "only_keys")
+_QUOTED = rf""""(?:\\.|[^"\\])*"|{IN_QUOTES.pattern}"""
+_BRACKETED = r"\{[^{}]*\}|\[[^\[\]]*\]"
+# A comma inside quotes or brackets separates nothing. In a command, any word can be in quotes.
+_ITEM = re.compile(rf"\s*(?:{_QUOTED})\s*(?=,|$)|(?:{_BRACKETED}|[^,])+")
+_COMMAND_ITEM = re.compile(rf"(?:{_QUOTED}|{_BRACKETED}|[^,])+")
 
 
 @dataclass
 class ConditionRow:
+    """`floor` is a lower bound that an allow rule's "is under" or "is at most" brings along."""
+
     path: str = ""
     op: str = "eq"
     text: str = ""
+    floor: str = ""
+    offers_floor: bool = True
     error: str = ""
     wrong: str = ""
 
     @property
     def value(self) -> Any:
-        if self.op in ON_TEXT:
-            return self.text
+        if self.op in _TEXT_LISTS:
+            items = _read_texts(self.text, self.op)
+            is_one = self.op in ON_TEXT and len(items) == 1 and "," not in items[0]
+            return items[0] if is_one else items
         value = _read(self.text)
-        if self.op != "in" or isinstance(value, list):
-            return value
-        listed = _read(f"[{self.text}]")
-        return listed if isinstance(listed, list) else [_read(p) for p in self.text.split(",") if p.strip()]
+        if self.op == "in" and not isinstance(value, list):
+            return [_read(item) for item in _split(self.text, self.op)]
+        if self.op == "eq" and value == self.text.strip() and "," in value:
+            raise Invalid("has a comma; choose “is one of” for a list, or put one text in double quotes")
+        return value
+
+    def conditions(self, effect: str) -> list[Json]:
+        own = {"path": self.path, "op": self.op, "value": self.value}
+        if effect == "allow" and self.op in UPPER_BOUNDS and self.offers_floor and self.floor.strip():
+            return [own, {"path": self.path, "op": "gte", "value": _read(self.floor)}]
+        return [own]
 
 
 class RuleForm(Form):
     effect = forms.ChoiceField(choices=EFFECTS)
     tool = forms.CharField(max_length=200, widget=suggesting("known-tools"))
     agent = forms.CharField(max_length=200, required=False, widget=suggesting("known-agents"))
+    token = forms.CharField(
+        label="Agent token (optional)", max_length=200, required=False, widget=suggesting("known-tokens")
+    )
     name = forms.CharField(label="Name (optional)", max_length=200, required=False)
     approvals = forms.IntegerField(label="Approvals needed", min_value=1, max_value=20, required=False)
     approvers = forms.ChoiceField(label="Who may approve", required=False)
@@ -59,39 +84,65 @@ class RuleForm(Form):
             ("", "Any reviewer"),
             *((each.name, each.name) for each in by.project.groups.all()),
         ]
-        columns = zip(*(typed.getlist(name) for name in ("path", "op", "value")), strict=False)
-        self.rows = [ConditionRow(path.strip(), op, text) for path, op, text in columns][:MOST_CONDITIONS]
+        self.rows = _read_rows(typed)
         self.draft: RuleDraft | None = None
         self.rule: Rule | None = None
 
     def clean(self) -> None:
         """Sets `draft` and `rule`, unless something is wrong."""
+        effect = self.cleaned_data.get("effect", "")
+        # The fields of the other effects are hidden and not saved, so what they hold does not matter.
+        for name in (name for other, names in ONLY_FOR.items() if other != effect for name in names):
+            self.errors.pop(name, None)
         if self.errors:
             return
-        rows = [row for row in self.rows if row.path or row.text]
-        if any(row.op not in WORDS for row in rows):
-            raise forms.ValidationError("A condition has an unknown comparison.")
-        typed = self.cleaned_data
-        extras = {
-            "ask": {name: typed[name] for name in ("approvals", "approvers", "bar_starter", "expires_in")},
-            "allow": {"spot_check": (typed["spot_check"] or 0) / 100},
-            "deny": {"reason": typed["reason"]},
-        }
-        fields = {name: typed[name] for name in ("effect", "tool", "agent", "name")} | extras[typed["effect"]]
-        fields |= {"session_id": self.session_id}
-        fields["when"] = [{"path": row.path, "op": row.op, "value": row.value} for row in rows]
+        when = self._conditions(effect)
+        names = ("effect", "tool", "agent", "token", "name", *ONLY_FOR[effect])
+        fields = {name: self.cleaned_data[name] for name in names}
+        fields |= {"session_id": self.session_id, "when": [condition for condition, _, _ in when]}
+        if fields.get("spot_check"):
+            fields["spot_check"] /= 100
         draft = RuleDraft(**{name: value for name, value in fields.items() if value})
         try:
             self.draft, self.rule = draft, build_rule(draft, self.by)
         except Invalid as error:
             if found := re.match(r"when\[(\d+)\]\.(path|value)", error.field):
-                row = rows[int(found[1])]
-                row.wrong = found[2]
-                row.error = as_sentence(
-                    f"{'the value' if row.wrong == 'value' else ''} {error.cause}".strip()
-                )
-                raise forms.ValidationError(f"Condition {self.rows.index(row) + 1}: {row.error}") from None
+                _, number, field = when[int(found[1])]
+                raise self._mark(number, "path" if found[2] == "path" else field, error) from None
             self.refuse(error)
+
+    def _conditions(self, effect: str) -> list[tuple[Json, int, str]]:
+        """Each with the number of its row, and the field in which its value was typed."""
+        when: list[tuple[Json, int, str]] = []
+        for number, row in enumerate(self.rows):
+            if not (row.path or row.text):
+                continue
+            if row.op not in WORDS:
+                raise forms.ValidationError("A condition has an unknown comparison.")
+            try:
+                made = zip(row.conditions(effect), ("value", "floor"), strict=False)
+            except Invalid as error:
+                raise self._mark(number, "value", error) from None
+            when += [(condition, number, field) for condition, field in made]
+        if len(when) > MOST_CONDITIONS:
+            raise forms.ValidationError(f"A rule takes at most {MOST_CONDITIONS} conditions.")
+        return when
+
+    def _mark(self, number: int, field: str, error: Invalid) -> forms.ValidationError:
+        row, subject = self.rows[number], {"value": "the value ", "floor": "the lower bound "}.get(field, "")
+        row.wrong, row.error = field, as_sentence(subject + error.cause)
+        return forms.ValidationError(f"Condition {number + 1}: {row.error}")
+
+
+def _read_rows(typed: QueryDict) -> list[ConditionRow]:
+    columns = (typed.getlist(name) for name in ("path", "op", "value", "floor"))
+    rows = [ConditionRow(path.strip(), *rest) for path, *rest in zip_longest(*columns, fillvalue="")]
+    bounded = {row.path for row in rows if row.op in LOWER_BOUNDS}
+    for row in rows:
+        row.offers_floor = not (row.op in UPPER_BOUNDS and row.path in bounded)
+        if row.op not in UPPER_BOUNDS and not row.floor:
+            row.floor = FIRST_FLOOR  # Out of sight until the comparison is changed to one that takes it.
+    return rows
 
 
 def as_typed(rule: Rule) -> QueryDict:
@@ -101,10 +152,9 @@ def as_typed(rule: Rule) -> QueryDict:
     fields["spot_check"] = rule.spot_check and f"{rule.spot_check * 100:g}"
     typed.update({name: str(value) for name, value in fields.items() if value})
     for condition in rule.when:
-        op, value = condition["op"], condition["value"]
-        typed.update(
-            {"path": condition["path"], "op": op, "value": value if op in ON_TEXT else _write(value)}
-        )
+        op = condition["op"]
+        text = _write_texts(values_of(condition), op) if op in _TEXT_LISTS else _write(condition["value"])
+        typed.update({"path": condition["path"], "op": op, "value": text})
     return typed
 
 
@@ -113,9 +163,32 @@ def _read(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
-        return text.strip()
+        quoted = IN_QUOTES.fullmatch(text.strip())
+        return quoted[0][1:-1] if quoted else text.strip()
 
 
 def _write(value: Any) -> str:
     is_plain = isinstance(value, str) and value and value.isprintable() and _read(value) == value
-    return value if is_plain else exact.dumps(value)
+    return value if is_plain and "," not in value else exact.dumps(value)
+
+
+def _split(text: str, op: str) -> list[str]:
+    found = list((_COMMAND_ITEM if op == "command_prefix" else _ITEM).finditer(text))
+    # `sort -k1,2` is one command, and `git clean,git reset` is two.
+    if op == "command_prefix" and any(re.match(r",(?! )", text[each.end() :]) for each in found):
+        raise Invalid("has a comma with no space after it; add one between two commands, or quote the word")
+    return [each[0].strip() for each in found if each[0].strip()]
+
+
+def _read_texts(text: str, op: str) -> list[str]:
+    listed = _read(text)
+    if isinstance(listed, list) and listed and all(isinstance(item, str) for item in listed):
+        return listed
+    return [value if isinstance(value := _read(item), str) else item for item in _split(text, op)]
+
+
+def _write_texts(items: list[str], op: str) -> str:
+    """With commas if that reads back the same, and otherwise as JSON."""
+    text = ", ".join(items)
+    is_plain = text.isprintable() and not any("," in item for item in items)
+    return text if is_plain and _read_texts(text, op) == items else exact.dumps(items)

@@ -7,6 +7,7 @@ from uuid import UUID
 from django.db.models import QuerySet
 
 from runs.models import HitlRequest, Invocation, Project, Status, Via
+from runs.protocol.exact import Json
 from runs.protocol.rules import Call, Terms
 
 LATEST = 2_000
@@ -22,6 +23,13 @@ _READ = (
     "resolved_by",
     "invocation",
 )
+
+
+@dataclass(frozen=True)
+class _Run:
+    parent_id: UUID | None
+    agent: str
+    token_name: str
 
 
 @dataclass(frozen=True)
@@ -46,17 +54,14 @@ def past_calls(requests: QuerySet[HitlRequest]) -> list[PastCall]:
     latest = list(requests.filter(hitl_type="permission").only(*_READ).order_by("-created_at")[:LATEST])
     runs = _runs_and_ancestors({request.invocation_id for request in latest})
 
-    def delegators(run_id: UUID | None) -> tuple[str, ...]:
-        parent_id = runs[run_id][0] if run_id in runs else None
-        return (runs[parent_id][1], *delegators(parent_id)) if parent_id in runs else ()
+    def as_call(request: HitlRequest) -> Call:
+        run, delegators = runs.get(request.invocation_id), []
+        token = run.token_name if run else ""
+        while run := run and runs.get(run.parent_id):
+            delegators.append(run.agent)
+        return Call(request.tool_name, request.original_arguments or {}, request.agent, (*delegators,), token)
 
-    return [
-        PastCall(
-            each,
-            Call(each.tool_name, each.original_arguments or {}, each.agent, delegators(each.invocation_id)),
-        )
-        for each in latest
-    ]
+    return [PastCall(request, as_call(request)) for request in latest]
 
 
 def calls_of(project: Project, tool_glob: str) -> QuerySet[HitlRequest]:
@@ -69,6 +74,12 @@ def calls_of(project: Project, tool_glob: str) -> QuerySet[HitlRequest]:
         else [tool_glob]
     )
     return requests.filter(tool_name__in=[name for name in names if fnmatchcase(name, tool_glob)])
+
+
+def recent_arguments(project: Project, tool_glob: str) -> list[Json]:
+    """Those of a few calls, which show what arguments the tools take."""
+    calls = calls_of(project, tool_glob).filter(hitl_type="permission").order_by("-created_at")
+    return [each for each in calls.values_list("original_arguments", flat=True)[:20] if each]
 
 
 def standing_terms(project: Project) -> list[Terms]:
@@ -84,10 +95,11 @@ def known_names(project: Project) -> dict[str, list[str]]:
     }
 
 
-def _runs_and_ancestors(wanted: set[UUID]) -> dict[UUID | None, tuple[UUID | None, str]]:
-    found: dict[UUID | None, tuple[UUID | None, str]] = {}
+def _runs_and_ancestors(wanted: set[UUID]) -> dict[UUID | None, _Run]:
+    found: dict[UUID | None, _Run] = {}
     while wanted:
-        rows = list(Invocation.objects.filter(id__in=wanted).values_list("id", "parent_id", "agent"))
-        found |= {run_id: (parent_id, agent) for run_id, parent_id, agent in rows}
-        wanted = {parent_id for _, parent_id, _ in rows if parent_id and parent_id not in found}
+        rows = Invocation.objects.filter(id__in=wanted).values_list("id", "parent_id", "agent", "token_name")
+        runs = {run_id: _Run(parent_id, agent, token) for run_id, parent_id, agent, token in rows}
+        found.update(runs.items())
+        wanted = {run.parent_id for run in runs.values() if run.parent_id and run.parent_id not in found}
     return found

@@ -14,14 +14,15 @@ from django.utils import timezone
 from reviews.actions import rules as actions
 from reviews.actions.quorum import answerers
 from reviews.actions.scopes import rule_for_scope
-from reviews.forms.rules import ConditionRow, RuleForm, as_typed
+from reviews.forms.rules import FIRST_FLOOR, ConditionRow, RuleForm, as_typed
 from reviews.reports.backtest import backtest
-from reviews.reports.history import calls_of, known_names
-from reviews.reports.suggestions import suggest
+from reviews.reports.history import known_names, recent_arguments
+from reviews.reports.suggestions import is_quantity, suggest
+from reviews.reports.unbounded import left_unbounded
 from runs.models import HitlRequest, Rule, Status
 from runs.models.access import ADMINS, ANSWERERS
 from runs.protocol import secrets
-from runs.protocol.conditions import WORDS
+from runs.protocol.conditions import ALL_ARGUMENTS, WORDS
 from runs.protocol.errors import NotFound
 from runs.protocol.exact import Json
 from runs.views.confirmation import ask_first
@@ -84,6 +85,7 @@ def rule_page(request: PageRequest, rule: Rule) -> HttpResponse:
     if request.caller.is_admin:
         return _editor(request, as_typed(rule), rule)
     context = {"saved": _with_use([rule])[0], "may_delete": actions.may_delete(rule, request.caller)}
+    context["unbounded"] = left_unbounded(rule, recent_arguments(rule.project, rule.tool))
     return render(request, "rules/detail.html", context | {"rule": rule, "test": backtest(rule)})
 
 
@@ -122,9 +124,9 @@ def _editor(
     form = refused or RuleForm(typed, request.caller, existing, is_sent=False)
     form.rows = [row for number, row in enumerate(form.rows) if str(number) != typed.get("remove")]
     if "add" in typed or not form.rows:
-        form.rows.append(ConditionRow())
+        form.rows.append(ConditionRow(floor=FIRST_FLOOR))
     typed = typed.copy()
-    for name, column in {"path": "path", "op": "op", "value": "text"}.items():
+    for name, column in {"path": "path", "op": "op", "value": "text", "floor": "floor"}.items():
         typed.setlist(name, [getattr(row, column) for row in form.rows])
     context = {
         "form": form,
@@ -132,15 +134,16 @@ def _editor(
         "added": "add" in typed,
         "saved": existing and _with_use([existing])[0],
     }
+    tokens = request.caller.project.tokens.filter(user=None).order_by("name").values_list("name", flat=True)
+    context["known_tokens"] = tokens.distinct()[:200]
     context |= known_names(request.caller.project) | _preview(request, typed, existing)
     return render(request, "rules/editor.html", context, status=422 if refused else 200)
 
 
 def _preview(request: PageRequest, typed: QueryDict, existing: Rule | None) -> Json:
     form = RuleForm(typed, request.caller, existing)
-    calls = calls_of(request.caller.project, typed.get("tool", "").strip()[:200]).order_by("-created_at")
-    seen = calls.filter(hitl_type="permission").values_list("original_arguments", flat=True)[:20]
-    context: Json = {"known_paths": sorted({key for each in seen for key in each or {}})[:50]}
+    seen = recent_arguments(request.caller.project, typed.get("tool", "").strip()[:200])
+    context: Json = {"known_paths": sorted({key for each in seen for key in each})[:50]}
     if not form.is_valid() or form.rule is None:
         return context | {"unfinished": form if typed.get("tool") else None}
     form.rule.pk = existing.pk if existing else None
@@ -149,17 +152,20 @@ def _preview(request: PageRequest, typed: QueryDict, existing: Rule | None) -> J
         able = able.filter(
             review_groups__project=request.caller.project, review_groups__name=form.rule.approvers
         )
+    context["unbounded"] = left_unbounded(form.rule, seen)
     return context | {"rule": form.rule, "test": backtest(form.rule), "able": able.count()}
 
 
 def _rule_like(asked: HitlRequest) -> Rule:
-    """A start for the editor: a row for each plain argument that is no secret, to loosen or remove."""
-    rule = rule_for_scope(asked, "always")
-    rule.when = [
-        {"path": key, "op": "eq", "value": value}
-        for key, value in (asked.arguments or {}).items()
-        if key.isidentifier() and secrets.mask_at(value, asked.schema, [key]) == value
-    ]
+    """A start for the editor: rows for each plain argument that is no secret, to loosen or remove."""
+    rule, arguments = rule_for_scope(asked, "always"), asked.arguments or {}
+    rule.when = []
+    for key, value in arguments.items():
+        if key.isidentifier() and secrets.mask_at(value, asked.schema, [key]) == value:
+            bounds = {"gte": 0, "lte": value} if is_quantity(key, value) and value > 0 else {"eq": value}
+            rule.when += [{"path": key, "op": op, "value": bound} for op, bound in bounds.items()]
+    op, names = ("only_keys", [*arguments]) if arguments else ("eq", {})
+    rule.when.append({"path": ALL_ARGUMENTS, "op": op, "value": names})
     return rule
 
 

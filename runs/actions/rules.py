@@ -1,10 +1,15 @@
 """Putting a tool call before the stored rules."""
 
+from typing import Any
+
 from django.db.models import Q
 
 from runs.models import Invocation, Rule
+from runs.models.rules import terms_of
 from runs.protocol.exact import Json
 from runs.protocol.rules import Call, Verdict, decide
+
+_COLUMNS = [field.attname for field in Rule._meta.concrete_fields if field.name not in ("schema", "created_at")]
 
 
 def lineage(invocation: Invocation) -> list[Invocation]:
@@ -16,10 +21,17 @@ def lineage(invocation: Invocation) -> list[Invocation]:
 
 
 def judge(invocation: Invocation, tool: str, arguments: Json | None) -> tuple[Verdict, Rule | None]:
-    """What the rules say about a call, and the rule to name for it."""
+    """What the rules say about a call, and the rule to name for it.
+
+    Callers hold the run's lock, so that the rules which decide are those in force when the call is stored.
+    """
     runs = lineage(invocation)
     in_force = Q(session=None) | Q(session__in={run.session_id for run in runs})
-    rules = Rule.objects.filter(in_force, project_id=invocation.project_id).defer("schema").order_by("pk")
-    call = Call(tool, arguments or {}, invocation.agent, tuple(run.agent for run in runs[1:]))
-    verdict = decide([rule.terms for rule in rules], call)
-    return verdict, next((rule for rule in rules if verdict.rule and rule.pk == verdict.rule.id), None)
+    rules = Rule.objects.filter(in_force, project_id=invocation.project_id).order_by("pk")
+    rows: dict[int | None, Any] = {row.id: row for row in rules.values_list(*_COLUMNS, named=True)}
+    delegators = tuple(run.agent for run in runs[1:])
+    call = Call(tool, arguments or {}, invocation.agent, delegators, invocation.token_name)
+    verdict = decide(map(terms_of, rows.values()), call)
+    if verdict.rule is None:
+        return verdict, None
+    return verdict, Rule.from_db(rules.db, _COLUMNS, rows[verdict.rule.id])

@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.db import models
 from django.utils import timezone
 from django.utils.text import Truncator
@@ -19,6 +21,7 @@ class Rule(models.Model):
     effect = models.CharField(max_length=5, choices=[(each, each) for each in ("allow", "ask", "deny")])
     tool = SafeText()
     agent = SafeText(default="*")
+    token = SafeText(help_text="A glob on the name of the agent token that started the run. Empty for any run.")
     when = ExactJSON(default=list)
     schema = ExactJSON(
         help_text="The tool's schema when the rule was made. It tells which values are secret."
@@ -47,10 +50,7 @@ class Rule(models.Model):
 
     @property
     def terms(self) -> Terms:
-        demands = Demands(self.approvals, (self.approvers,) if self.approvers else (), self.bar_starter)
-        return Terms(
-            self.effect, self.tool, self.agent, self.when, demands, self.expires_in, self.spot_check, self.pk
-        )
+        return terms_of(self)
 
     @property
     def masked_when(self) -> list[Json]:
@@ -71,8 +71,25 @@ class Rule(models.Model):
         words = [verb, "any tool" if self.tool == "*" else self.tool]
         if self.agent != "*":
             words.append(f"by {self.agent}")
+        if self.token:
+            words.append("with any agent token" if self.token == "*" else f"with the token {self.token}")
         if self.session_id:
             words.append("in this session")
         if self.when:
             words.append(f"when {' and '.join(self.clauses)}")
         return " ".join(words)
+
+
+def terms_of(rule: Any) -> Terms:
+    """From a `Rule`, or from a named row of its columns, which is quicker to load."""
+    return Terms(
+        effect=rule.effect,
+        tool=rule.tool,
+        agent=rule.agent,
+        token=rule.token,
+        when=rule.when,
+        demands=Demands(rule.approvals, (rule.approvers,) if rule.approvers else (), rule.bar_starter),
+        expires_in=rule.expires_in,
+        spot_check=rule.spot_check,
+        id=rule.id,
+    )
