@@ -1,11 +1,12 @@
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from reviews.actions.rules import RuleDraft, build_rule
-from reviews.forms.rules import as_typed
+from reviews.forms.rules import ConditionRow, as_typed
 from reviews.reports.backtest import backtest
-from reviews.reports.suggestions import suggest
 from runs.actions.control import abort
-from runs.models import AuditEntry, Rule, Via
+from runs.models import AuditEntry, Rule
 from tests.support.forms import confirmed
 from tests.support.runs import ask, external_run, fresh
 from tests.support.teams import add_group, add_rule, refund, say
@@ -65,44 +66,6 @@ def test_a_backtest_follows_delegation_and_blames_nobody_for_an_aborted_run(admi
     assert not tried(admin, "allow", "gt", 1).conflicts
 
 
-def test_small_refunds_are_suggested_until_a_rule_covers_them(admin, decided):
-    for amount in range(31, 49, 2):
-        decided(refund(amount))
-    decided(refund(5), via=Via.BULK)
-    decided(refund(80), "deny")
-    decided(refund(300))
-    assert suggest(admin.project) == []
-
-    decided(refund(12.5))
-    [suggestion] = suggest(admin.project)
-    assert suggestion.support == 10
-    assert (
-        suggestion.rule.sentence == "Allow refund by billing when amount is at least 0 and amount is under 50"
-    )
-    assert "The last 10 such calls" in admin.pages.get("/rules/suggestions/").text
-    admin.pages.post("/rules/new/", dict(as_typed(suggestion.rule).lists()) | {"save": ""})
-    assert (Rule.objects.get().spot_check, suggest(admin.project)) == (0.1, [])
-
-
-def test_commands_and_paths_are_suggested_narrowly_and_one_refusal_ends_it(admin, decided):
-    for number in range(10):
-        decided({"command": f"git log -{number}", "timeout": 5}, tool="shell")
-        decided({"path": f"/srv/docs/{number}.md"}, tool="write")
-    clauses = {each.rule.tool: each.rule.clauses for each in suggest(admin.project)}
-    assert clauses == {
-        "shell": ['command starts with the words "git log"'],
-        "write": ['path is in the folder "/srv/docs"'],
-    }
-    decided({"command": "git log --output=/etc/x"}, "deny", tool="shell")
-    assert [each.rule.tool for each in suggest(admin.project)] == ["write"]
-
-
-def test_a_secret_is_never_suggested_as_a_condition(admin, decided):
-    for _ in range(10):
-        decided({"pin": 1234}, schema={"properties": {"pin": {"writeOnly": True}}})
-    assert [each.rule.when for each in suggest(admin.project)] == [[]]
-
-
 def test_trying_a_rule_saves_nothing(admin, decided):
     decided(refund(70), "deny", reason="<b>Late</b>")
     page = admin.pages.post("/rules/new/", TYPED, headers=HTMX).text
@@ -124,6 +87,18 @@ def test_trying_a_rule_saves_nothing(admin, decided):
         ("in", "eu, us", ["eu", "us"]),
         ("in", '1, "a, b"', [1, "a, b"]),
         ("glob", "5", "5"),
+        ("eq", "'prod'", "prod"),
+        ("eq", '"Smith, John"', "Smith, John"),
+        ("in", "'eu', “us”, 5", ["eu", "us", 5]),
+        ("path_under", "/srv/keys, /srv/secrets", ["/srv/keys", "/srv/secrets"]),
+        ("path_under", "/srv/keys ", "/srv/keys"),
+        ("glob", "*.env,*.pem", ["*.env", "*.pem"]),
+        ("glob", '"*.env"', "*.env"),
+        ("glob", "o'neil@*, o'hara@*", ["o'neil@*", "o'hara@*"]),
+        ("glob", '"Smith, *"', ["Smith, *"]),
+        ("command_prefix", "git clean, 'git reset'", ["git clean", "git reset"]),
+        ("command_prefix", "git commit -m 'a, b', ls", ["git commit -m 'a, b'", "ls"]),
+        ("only_keys", "amount", ["amount"]),
     ],
 )
 def test_a_typed_value_keeps_its_type_when_the_rule_is_saved_again(admin, op, text, value):
@@ -134,6 +109,78 @@ def test_a_typed_value_keeps_its_type_when_the_rule_is_saved_again(admin, op, te
         == 302
     )
     assert repr(fresh(rule).when[0]["value"]) == repr(value)
+
+
+@settings(deadline=None, derandomize=True, max_examples=300, suppress_health_check=[HealthCheck.too_slow])
+@given(
+    st.sampled_from(["eq", "in", "glob", "command_prefix", "path_under", "only_keys"]),
+    st.lists(st.text("a1 ,'\"“”[]{}\\\n", min_size=1, max_size=5), min_size=1, max_size=3),
+)
+def test_the_editor_reads_back_any_texts_that_it_shows(op, texts):
+    value = texts[0] if op == "eq" else texts
+    shown = as_typed(Rule(when=[{"path": "a", "op": op, "value": value}]))["value"]
+    read = ConditionRow("a", op, shown).value
+    assert read == value or (op != "in" and [read] == value)
+
+
+def test_what_a_hidden_field_holds_does_not_stop_the_save(admin):
+    hidden = {"approvals": "0", "expires_in": "soon", "approvers": "nobody", "reason": "x" * 3000}
+    assert admin.pages.post("/rules/new/", TYPED | hidden | {"save": ""}).status_code == 302
+    assert admin.pages.post("/rules/new/", TYPED | {"effect": "deny", "spot_check": "200", "save": ""}).url
+    assert [(rule.effect, rule.approvals, rule.spot_check) for rule in Rule.objects.order_by("pk")] == [
+        ("allow", 1, 0),
+        ("deny", 1, 0),
+    ]
+
+
+def test_an_allowed_upper_bound_starts_with_a_lower_one(admin, agent):
+    [row] = admin.pages.get("/rules/new/").context["form"].rows
+    typed = TYPED | {"floor": row.floor, "save": ""}
+    admin.pages.post("/rules/new/", typed)
+    run = external_run(agent)
+    assert [ask(run, arguments=refund(amount)).outcome for amount in (5, -5000)] == ["approved", "pending"]
+    admin.pages.post("/rules/new/", typed | {"effect": "deny"})
+    assert Rule.objects.get(effect="deny").clauses == ["amount is under 100"]
+
+
+@pytest.mark.parametrize(
+    ("when", "notes"),
+    [
+        (
+            [("amount", "lt", "50")],
+            [
+                "amount has no lower bound, so a negative number of any size is allowed.",
+                "to can be anything.",
+                "It admits any other argument, with any value.",
+            ],
+        ),
+        (
+            [("amount", "gt", "0"), ("to.name", "glob", "A*"), ("$", "only_keys", "amount, to")],
+            [
+                "amount has no upper bound.",
+                "to.name can have any text in place of * in A*.",
+                "to.iban can be anything.",
+                "to can hold anything else.",
+            ],
+        ),
+        (
+            [("run", "command_prefix", "python"), ("$", "only_keys", "run")],
+            ["run can run any script with python."],
+        ),
+        ([("$", "eq", '{"amount": 5}')], []),
+    ],
+)
+def test_the_editor_says_what_a_typed_rule_leaves_unbounded(admin, decided, when, notes):
+    decided({"amount": 5, "to": {"name": "A", "iban": "X"}})
+    typed = TYPED | {"token": "bot"} | dict(zip(("path", "op", "value"), zip(*when, strict=True), strict=True))
+    page = admin.pages.post("/rules/new/", typed, headers=HTMX)
+    assert page.context["unbounded"] == notes
+    assert all(note in page.text for note in notes or ["It bounds every argument"])
+
+
+def test_a_backtest_counts_only_the_calls_of_the_rules_token(admin, decided):
+    decided(refund(10))
+    assert [tried(admin, "allow", "lt", 100, token=token).decided for token in ("b*", "other")] == [1, 0]
 
 
 def test_a_change_is_audited_and_drops_the_fields_of_other_effects(admin):
@@ -158,6 +205,14 @@ def test_a_change_is_audited_and_drops_the_fields_of_other_effects(admin):
         ({"value": "NaN"}, "are not JSON"),
         ({"path": "a..b"}, "is malformed"),
         ({"op": "like"}, "unknown comparison"),
+        ({"op": "eq", "value": "eu, us"}, "choose “is one of”"),
+        ({"op": "glob", "value": "*.{env,pem}"}, "has braces"),
+        ({"op": "command_prefix", "value": "sort -k1,2"}, "no space after it"),
+        ({"op": "path_under", "value": "/srv/*"}, "has a wildcard"),
+        ({"floor": "200"}, "The lower bound cannot hold together"),
+        ({"path": ["a"] * 51, "op": ["lt"] * 51, "value": ["1"] * 51}, "at most 50 conditions"),
+        ({"tool": "refund, pay"}, "Tool: Takes one name or glob"),
+        ({"token": "'bot'"}, "id_token_error"),
         ({"tool": ""}, "id_tool_error"),
         ({"tool": "a\x00"}, "id_tool_error"),
         ({"spot_check": "200"}, "id_spot_check_error"),
@@ -174,10 +229,13 @@ def test_the_editor_refuses_at_the_field(admin, change, words):
 def test_the_editor_starts_from_a_request(admin, outsider, agent):
     request = ask(external_run(agent))
     page = admin.pages.get("/rules/new/", {"request": request.pk})
-    assert [(row.path, row.value) for row in page.context["form"].rows] == [
-        ("order_id", "A-1042"),
-        ("amount", 480),
+    assert [(row.path, row.op, row.value) for row in page.context["form"].rows] == [
+        ("order_id", "eq", "A-1042"),
+        ("amount", "gte", 0),
+        ("amount", "lte", 480),
+        ("$", "only_keys", ["order_id", "amount"]),
     ]
+    assert (page.context["rule"].token, page.context["unbounded"]) == ("bot", [])
     assert outsider.pages.get("/rules/new/", {"request": request.pk}).status_code == 404
     assert admin.pages.get("/rules/new/", {"request": "x"}).status_code == 404
 

@@ -7,6 +7,7 @@ from runs.models import AuditEntry, HitlRequest, Rule
 from runs.protocol.errors import Forbidden, Invalid
 from tests.support.agents import host, run_agent, tool_messages
 from tests.support.model import Turn
+from tests.support.people import Member
 from tests.support.runs import ask, external_run, fresh, work
 from tests.support.teams import add_rule, refund, say
 
@@ -77,6 +78,21 @@ def test_only_an_admin_allows_always_and_the_rule_is_for_the_edit(admin, reviewe
     assert AuditEntry.objects.get(action="rule.created").actor == "owner"
     assert ask(external_run(agent), arguments=refund(40)).is_approved
     assert ask(external_run(agent)).is_pending
+
+
+def test_a_rule_with_a_token_holds_only_for_runs_that_such_a_token_started(admin, agent):
+    rule = {"tool": "refund", "effect": "allow", "token": "b?t"}
+    assert admin.api.post("/rules", rule).json()["token"] == "b?t"
+    add_rule(admin, "deny", token="*", tool="pay")
+    assert [ask(external_run(each)).outcome for each in (agent, admin)] == ["approved", "pending"]
+    assert [ask(external_run(each), tool_name="pay").outcome for each in (agent, admin)] == ["denied", "pending"]
+
+
+def test_another_token_does_not_get_what_was_allowed_always_by_sending_the_agents_name(admin, agent):
+    say(admin, ask(external_run(agent)), scope="always")
+    other = Member("laptop", "agent")
+    assert post_refund(agent, 480.0, agent="billing")["status"] == "answered"
+    assert post_refund(other, 480.0, agent="billing")["status"] == "pending"
 
 
 def test_no_scope_is_taken_where_an_ask_rule_matched(admin, agent):
