@@ -39,7 +39,7 @@ def prepare() -> User:
         "name": "Sample: refunds under 20",
         "tool": "refund",
         "effect": "allow",
-        "when": [{"path": "amount", "op": "lt", "value": 20}],
+        "when": [{"path": "amount", "op": "gte", "value": 0}, {"path": "amount", "op": "lt", "value": 20}],
     }
     create_rule(RuleDraft.model_validate(small), by=Caller.system(ensure_project(), USERNAME))
     return user

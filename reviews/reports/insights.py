@@ -67,7 +67,6 @@ def insights(requests: QuerySet[HitlRequest], period: Period) -> Json:
     for each in closed:
         by_closer[each.closer][each.step] += each.count
     backlog = _backlog(waiting["count"], dict(opened.annotate(count=Count("*"))), by_closer)
-    people, rules = sum(by_closer["by people"]), sum(by_closer["by rules"])
 
     names = [period.ago(period.steps - step - 1) for step in range(period.steps)]
     marks = range(0, period.steps + 1, 4 if period.steps == 28 else period.steps // 6)
@@ -76,7 +75,7 @@ def insights(requests: QuerySet[HitlRequest], period: Period) -> Json:
         "waiting": waiting,
         "closed": sum(each.count for each in closed),
         "expired": sum(each.count for each in closed if each.outcome == "expired"),
-        "rules_share": rules / (people + rules) if people + rules else None,
+        "rules_share": _rules_share(closed),
         "backlog": charts.columns(names, {"waiting": backlog}, axis),
         "deciders": charts.columns(names, by_closer, axis),
         "by_tool": _outcomes(closed, attrgetter("tool")),
@@ -103,6 +102,12 @@ def _closer(status: str, via: str) -> str:
     if status != Status.ANSWERED or via == Via.CALLBACK:
         return "otherwise"
     return "by rules" if via == Via.RULE else "by people"
+
+
+def _rules_share(closed: list[Closed]) -> float | None:
+    """Of the requests that people or rules decided. One that expired or was cancelled counts for neither."""
+    decided = sum(each.count for each in closed if each.closer != "otherwise")
+    return sum(each.count for each in closed if each.closer == "by rules") / decided if decided else None
 
 
 def _backlog(waiting_now: int, opened: dict[int, int], closed: dict[str, list[int]]) -> list[int]:
@@ -132,10 +137,8 @@ def _time_to_answer(resolved: QuerySet[HitlRequest]) -> Json:
 
 def _outcomes(closed: list[Closed], key: Callable[[Closed], str]) -> Json:
     groups: dict[str, Counter[str]] = defaultdict(Counter)
-    by_rules: Counter[str] = Counter()
     for each in closed:
         groups[key(each)][each.outcome] += each.count
-        by_rules[key(each)] += each.count if each.closer == "by rules" else 0
     busiest = sorted(groups.items(), key=lambda group: (-group[1].total(), group[0]))
     rows = [
         {
@@ -143,7 +146,7 @@ def _outcomes(closed: list[Closed], key: Callable[[Closed], str]) -> Json:
             "total": counts.total(),
             "counts": [counts[outcome] for outcome in OUTCOMES],
             "bars": charts.shares({outcome: counts[outcome] for outcome in OUTCOMES}),
-            "rules_share": by_rules[name] / counts.total(),
+            "rules_share": _rules_share([each for each in closed if key(each) == name]),
         }
         for name, counts in busiest[:TOP]
     ]

@@ -1,5 +1,6 @@
 """`{% load teams %}`: filters for the pages on rules, queues and the audit."""
 
+from os.path import commonprefix
 from typing import Any
 
 from django import template
@@ -7,11 +8,12 @@ from django import template
 from reviews.forms.base import spell_duration
 from runs.forms import summarize_call
 from runs.models import HitlRequest
-from runs.protocol import exact, secrets
+from runs.protocol import conditions, exact, secrets
 from runs.protocol.exact import Json
 from runs.templatetags.text import plain
 
 _SHOWN_ELSEWHERE = ("tool", "token", "decision", "via", "rule", "rule_id", "when")
+_BRIEF = 60  # Characters.
 
 register = template.Library()
 register.filter(spell_duration)
@@ -43,13 +45,39 @@ def gist(detail: Json) -> str:
         if not (isinstance(before, dict) and isinstance(after, dict)):
             before, after = {"": before}, {"": after}
         changed = [key for key in before | after if not exact.same(before.get(key), after.get(key))]
-        parts = [f"{key} {_brief(before.get(key))} → {_brief(after.get(key))}".strip() for key in changed[:5]]
+        describe = _rule_change if "rule_id" in detail else _change
+        parts = [describe(key, before.get(key), after.get(key)) for key in changed[:5]]
     if isinstance(rest.get("arguments"), dict):
         rest = rest.pop("arguments") | rest
     return " · ".join([*parts, *(f"{name}: {_brief(value)}" for name, value in [*rest.items()][:8])])[:300]
 
 
+def _rule_change(key: str, before: Any, after: Any) -> str:
+    """A rule's conditions in words, without those that stayed."""
+    if key != "when":
+        return _change(key, before, after)
+    old, new = ([conditions.describe(each) for each in when or []] for when in (before, after))
+    removed, added = [each for each in old if each not in new], [each for each in new if each not in old]
+    return _change("", " and ".join(removed), " and ".join(added)) if removed or added else "conditions reordered"
+
+
+def _change(key: str, before: Any, after: Any) -> str:
+    """Long values are cut so that the place where they differ shows."""
+    old, new = _as_text(before), _as_text(after)
+    alike = len(commonprefix([old, new]))
+    start = alike - _BRIEF // 3 if alike > _BRIEF * 2 // 3 and max(len(old), len(new)) > _BRIEF else 0
+    shown = [("…" if start else "") + _brief(text[start:]) for text in (old, new)]
+    if shown[0] == shown[1]:  # They differ in type or in spacing.
+        shown = [exact.dumps(value)[start:][:_BRIEF].replace(" ", "·") for value in (before, after)]
+    return f"{key} {shown[0]} → {shown[1]}".strip()
+
+
 def _brief(value: Any) -> str:
+    text = _as_text(value)
+    return " ".join(text[:_BRIEF].split()) + ("…" if len(text) > _BRIEF else "") or "none"
+
+
+def _as_text(value: Any) -> str:
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        value = ", ".join(value)
-    return " ".join(plain(value)[:60].split()) or "none"
+        return ", ".join(value)
+    return plain(value)

@@ -1,14 +1,18 @@
 """Putting a tool call before the stored rules."""
 
+from fnmatch import fnmatchcase
 from typing import Any
 
 from django.db.models import Q
 
 from runs.models import Invocation, Rule
 from runs.models.rules import terms_of
+from runs.protocol.conditions import value_at
 from runs.protocol.exact import Json
 from runs.protocol.rules import Call, Verdict, decide
+from runs.protocol.shell.prefixes import read_command
 
+_LONG_TEXT = 500  # A shorter command is parsed sooner than the rules are read.
 _COLUMNS = [field.attname for field in Rule._meta.concrete_fields if field.name not in ("schema", "created_at")]
 
 
@@ -18,6 +22,20 @@ def lineage(invocation: Invocation) -> list[Invocation]:
     while parent := runs[-1].parent:
         runs.append(parent)
     return runs
+
+
+def parse_ahead(project_id: int, tool: str, arguments: Json | None) -> None:
+    """Call it before taking the lock. `judge` then finds the call's long commands parsed, in a cache.
+
+    Parsing is most of the work on a long command, and unlike the rules it cannot change meanwhile.
+    """
+    if not any(isinstance(value, str) and len(value) > _LONG_TEXT for value in (arguments or {}).values()):
+        return
+    rules = Rule.objects.filter(project_id=project_id, session=None).values_list("tool", "when")
+    applying = (each for pattern, when in rules if fnmatchcase(tool, pattern) for each in when)
+    for path in {each["path"] for each in applying if each["op"] in ("command_prefix", "glob")}:
+        if isinstance(text := value_at(arguments or {}, path), str):
+            read_command(text)
 
 
 def judge(invocation: Invocation, tool: str, arguments: Json | None) -> tuple[Verdict, Rule | None]:

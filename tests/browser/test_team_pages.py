@@ -34,13 +34,15 @@ def test_an_admin_sets_up_a_team_and_its_rules_and_reads_the_record(site, visit,
     page.get_by_role("link", name="Review this rule").click()
     backtest = page.get_by_role("region", name="Backtest")
     expect(backtest).to_contain_text("It goes against no person’s decision.")
-    page.get_by_label("Value 2").fill("100")
+    page.get_by_label("Value 3").fill("100")
     expect(backtest).to_contain_text("It disagrees with people on 1 call")
     expect(backtest).to_contain_text("One lamp only.")
-    expect(page.get_by_label("Value 2")).to_be_focused()
+    expect(page.get_by_label("Value 3")).to_be_focused()
     assert_accessible(page)
 
-    page.get_by_role("button", name="Remove condition 1").click()
+    for number, left in ((4, 3), (2, 2), (1, 1)):
+        page.get_by_role("button", name=f"Remove condition {number}").click()
+        expect(page.locator(".rules-condition")).to_have_count(left)
     expect(page.get_by_label("Value 1")).to_have_value("100")
     page.get_by_role("button", name="Add a condition").click()
     expect(page.get_by_label("Argument 2")).to_be_focused()
@@ -51,7 +53,7 @@ def test_an_admin_sets_up_a_team_and_its_rules_and_reads_the_record(site, visit,
     assert not Rule.objects.exists()
     page.get_by_label("Name (optional)").fill("Over 100 needs a lead")
     page.keyboard.press("Control+Enter")
-    expect(page.locator("#rules")).to_contain_text("Ask about refund by billing when amount is over 100")
+    expect(page.locator("#rules")).to_contain_text("Ask about refund by billing with the token bot when amount is over 100")
     assert_accessible(page)
     assert ask(run).approver_groups == ["leads"]
 

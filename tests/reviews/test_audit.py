@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from reviews.forms.rules import as_typed
 from reviews.reports import audit as reports
+from reviews.templatetags.teams import gist
 from runs.actions.audit import audit
 from runs.models import AuditEntry
 from runs.protocol.errors import Forbidden
@@ -34,6 +36,25 @@ def test_an_edit_is_shown_with_who_and_before_and_after(admin, reviewer, agent):
     page = admin.pages.get("/audit/", {"actor": "reviewer"}).text
     assert "One lamp." in page
     assert request.get_absolute_url() not in page
+
+
+def test_a_changed_rule_is_summarised_by_the_condition_that_changed(admin):
+    rule = add_rule(admin, "allow", ("order_id", "glob", "A-*"), ("amount", "gte", 0), ("amount", "lt", 50))
+    typed = dict(as_typed(rule).lists()) | {"value": ["A-*", "0", "5000"], "save": ""}
+    admin.pages.post(rule.get_absolute_url(), typed)
+    assert "<summary>amount is under 50 → amount is under 5000</summary>" in admin.pages.get("/audit/").text
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "summary"),
+    [
+        ("x" * 99 + " ssl=on", "x" * 99 + " ssl=off", f"a …{'x' * 14} ssl=on → …{'x' * 14} ssl=off"),
+        (50, "50", 'a 50 → "50"'),
+        ("b c", "b  c", 'a "b·c" → "b··c"'),
+    ],
+)
+def test_the_two_sides_of_a_summary_differ(before, after, summary):
+    assert gist({"before": {"a": before}, "after": {"a": after}}) == summary
 
 
 def test_entries_are_filtered_and_paged(admin, reviewer, agent):

@@ -55,6 +55,18 @@ def test_the_figures_are_those_of_the_period(history, reviewer, django_assert_ma
     assert "<scout>" not in response.text
 
 
+def test_the_rules_share_is_the_same_in_the_headline_and_the_tables(admin, agent):
+    run = external_run(agent)
+    add_rule(admin, "allow", ("amount", "eq", 1))
+    ask(run, arguments=refund(1))
+    ask(run, expires_in=0)
+    ask(run, "confirm", expires_in=0)
+    expire_requests()
+    shown = admin.pages.get("/insights/").context
+    in_tables = [row["rules_share"] for table in ("by_agent", "by_tool") for row in shown[table]["rows"]]
+    assert (shown["closed"], shown["rules_share"], in_tables) == (3, 1, [1, 1, None])
+
+
 def test_it_narrows_by_period_agent_and_tool(history, reviewer):
     for filters, closed in [({}, 6), ({"period": "90d", "tool": "refund"}, 4), ({"agent": "<scout>"}, 1)]:
         assert reviewer.pages.get("/insights/", filters).context["closed"] == closed

@@ -139,7 +139,7 @@ def _assemble(text: str, tokens: Iterator[tree_sitter.Node]) -> tuple[Part, ...]
         else:
             gap = text[position:start]
             builder.add_gap(gap)
-            if not gap and previous in (*_WORDS, "heredoc_start"):
+            if not gap and (previous in _WORDS or previous == "heredoc_start"):
                 _check_adjacent(text[max(start - 2, 0) : start], kind, builder)
             builder.add(kind, text[start:end], text[end : end + 1])
         position, previous = end, kind

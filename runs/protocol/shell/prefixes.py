@@ -59,7 +59,7 @@ class SimpleCommand:
         if wrapper_of(self.words) and any(word.expands or word.has_wildcard for word in words):
             return None
         attached = [Word(word.text[2:]) for word in words if is_option(word.text)]  # As in `env -Srm`.
-        return {program_name(word) for word in (*words, *attached)}
+        return {program_name(word) for word in {*words, *attached}}
 
 
 def _read(text: str) -> SimpleCommand | None:

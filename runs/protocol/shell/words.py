@@ -12,6 +12,7 @@ _PIECE = re.compile(
     | (?P<variable>{_VARIABLE})""",
     re.VERBOSE,
 )
+_ONLY_TEXT = re.compile(r"[\w./:=,+@%-]+")  # Most words, which need no closer reading.
 _DOUBLE_QUOTED_ESCAPE = re.compile(r"""\\([$`"\\])""")
 _BRACES = re.compile(r"\{[^{]*?(?:,|\.\.)|\{[^{]*\{")
 _WILDCARD = re.compile(r"[*?\[]")
@@ -39,6 +40,8 @@ class Word:
 
 def read_word(source: str) -> Word | None:
     """None unless `source` is exactly one word that is made of text, quotes and plain variables."""
+    if _ONLY_TEXT.fullmatch(source):
+        return Word(source)
     text, unquoted, has_variable, position = [], [], False, 0
     while position < len(source):
         if not (piece := _PIECE.match(source, position)):
