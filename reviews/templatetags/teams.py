@@ -58,7 +58,11 @@ def _rule_change(key: str, before: Any, after: Any) -> str:
         return _change(key, before, after)
     old, new = ([conditions.describe(each) for each in when or []] for when in (before, after))
     removed, added = [each for each in old if each not in new], [each for each in new if each not in old]
-    return _change("", " and ".join(removed), " and ".join(added)) if removed or added else "conditions reordered"
+    return (
+        _change("", " and ".join(removed), " and ".join(added))
+        if removed or added
+        else "conditions reordered"
+    )
 
 
 def _change(key: str, before: Any, after: Any) -> str:

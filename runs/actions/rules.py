@@ -13,7 +13,9 @@ from runs.protocol.rules import Call, Verdict, decide
 from runs.protocol.shell.prefixes import read_command
 
 _LONG_TEXT = 500  # A shorter command is parsed sooner than the rules are read.
-_COLUMNS = [field.attname for field in Rule._meta.concrete_fields if field.name not in ("schema", "created_at")]
+_COLUMNS = [
+    field.attname for field in Rule._meta.concrete_fields if field.name not in ("schema", "created_at")
+]
 
 
 def lineage(invocation: Invocation) -> list[Invocation]:

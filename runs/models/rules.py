@@ -21,7 +21,9 @@ class Rule(models.Model):
     effect = models.CharField(max_length=5, choices=[(each, each) for each in ("allow", "ask", "deny")])
     tool = SafeText()
     agent = SafeText(default="*")
-    token = SafeText(help_text="A glob on the name of the agent token that started the run. Empty for any run.")
+    token = SafeText(
+        help_text="A glob on the name of the agent token that started the run. Empty for any run."
+    )
     when = ExactJSON(default=list)
     schema = ExactJSON(
         help_text="The tool's schema when the rule was made. It tells which values are secret."

@@ -53,7 +53,9 @@ def test_an_admin_sets_up_a_team_and_its_rules_and_reads_the_record(site, visit,
     assert not Rule.objects.exists()
     page.get_by_label("Name (optional)").fill("Over 100 needs a lead")
     page.keyboard.press("Control+Enter")
-    expect(page.locator("#rules")).to_contain_text("Ask about refund by billing with the token bot when amount is over 100")
+    expect(page.locator("#rules")).to_contain_text(
+        "Ask about refund by billing with the token bot when amount is over 100"
+    )
     assert_accessible(page)
     assert ask(run).approver_groups == ["leads"]
 

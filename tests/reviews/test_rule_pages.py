@@ -172,7 +172,9 @@ def test_an_allowed_upper_bound_starts_with_a_lower_one(admin, agent):
 )
 def test_the_editor_says_what_a_typed_rule_leaves_unbounded(admin, decided, when, notes):
     decided({"amount": 5, "to": {"name": "A", "iban": "X"}})
-    typed = TYPED | {"token": "bot"} | dict(zip(("path", "op", "value"), zip(*when, strict=True), strict=True))
+    typed = (
+        TYPED | {"token": "bot"} | dict(zip(("path", "op", "value"), zip(*when, strict=True), strict=True))
+    )
     page = admin.pages.post("/rules/new/", typed, headers=HTMX)
     assert page.context["unbounded"] == notes
     assert all(note in page.text for note in notes or ["It bounds every argument"])

@@ -85,7 +85,10 @@ def test_a_rule_with_a_token_holds_only_for_runs_that_such_a_token_started(admin
     assert admin.api.post("/rules", rule).json()["token"] == "b?t"
     add_rule(admin, "deny", token="*", tool="pay")
     assert [ask(external_run(each)).outcome for each in (agent, admin)] == ["approved", "pending"]
-    assert [ask(external_run(each), tool_name="pay").outcome for each in (agent, admin)] == ["denied", "pending"]
+    assert [ask(external_run(each), tool_name="pay").outcome for each in (agent, admin)] == [
+        "denied",
+        "pending",
+    ]
 
 
 def test_another_token_does_not_get_what_was_allowed_always_by_sending_the_agents_name(admin, agent):

@@ -143,7 +143,9 @@ values = st.integers(-50, 50) | st.sampled_from(["a", "b", "rm x", "12.00", True
     st.lists(st.integers(-50, 50), min_size=10, max_size=14),
     st.dictionaries(names, values, min_size=1, max_size=2),
 )
-def test_each_argument_of_an_allowed_call_was_approved_or_lies_between_approved_amounts(base, amounts, change):
+def test_each_argument_of_an_allowed_call_was_approved_or_lies_between_approved_amounts(
+    base, amounts, change
+):
     approved = [base | {"amount": amount} for amount in amounts]
     rule, call = suggested_for(approved), approved[0] | change
     if rule and allows(rule, call):
