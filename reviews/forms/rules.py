@@ -136,7 +136,8 @@ class RuleForm(Form):
 
 def _read_rows(typed: QueryDict) -> list[ConditionRow]:
     columns = (typed.getlist(name) for name in ("path", "op", "value", "floor"))
-    rows = [ConditionRow(path.strip(), *rest) for path, *rest in zip_longest(*columns, fillvalue="")]
+    cells = zip_longest(*columns, fillvalue="")
+    rows = [ConditionRow(path.strip(), op, text, floor) for path, op, text, floor in cells]
     bounded = {row.path for row in rows if row.op in LOWER_BOUNDS}
     for row in rows:
         row.offers_floor = not (row.op in UPPER_BOUNDS and row.path in bounded)

@@ -192,7 +192,8 @@ def _bounds_of(slot: Slot, values: list[Any]) -> Json:
         return {"command_prefix": slot.shared}
     if slot.kind == Kind.FILE:
         folder, extension = posixpath.dirname(slot.shared), posixpath.splitext(slot.shared)[1]
-        start = commonprefix([posixpath.basename(value).removesuffix(extension) for value in values])
+        names = [posixpath.basename(value).removesuffix(extension) for value in values]
+        start = commonprefix(names)  # noqa: RUF071 (characters are meant)
         return {"path_under": folder, "glob": f"{folder}/{start.rstrip('0123456789') or '[!.]'}*{extension}"}
     return {}
 

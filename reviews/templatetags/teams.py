@@ -68,7 +68,7 @@ def _rule_change(key: str, before: Any, after: Any) -> str:
 def _change(key: str, before: Any, after: Any) -> str:
     """Long values are cut so that the place where they differ shows."""
     old, new = _as_text(before), _as_text(after)
-    alike = len(commonprefix([old, new]))
+    alike = len(commonprefix([old, new]))  # noqa: RUF071 (characters are meant)
     start = alike - _BRIEF // 3 if alike > _BRIEF * 2 // 3 and max(len(old), len(new)) > _BRIEF else 0
     shown = [("…" if start else "") + _brief(text[start:]) for text in (old, new)]
     if shown[0] == shown[1]:  # They differ in type or in spacing.

@@ -6,10 +6,11 @@ Each answer is True, False, or None if it cannot be judged. Any text may turn ou
 import posixpath
 import re
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from runs.protocol import shell
 from runs.protocol.shell import Word, prefixes
-from runs.protocol.shell.options import normalize_path
+from runs.protocol.shell.options import Texts, normalize_path
 from runs.protocol.shell.words import rough_words
 
 _PARENT_STEP = re.compile(r"(?:^|[/\\\s])\.\.(?:$|[/\\\s])|%(?:2e|2f|5c)", re.IGNORECASE)
@@ -29,8 +30,7 @@ def glob_allows(text: str, pattern: str) -> bool | None:
         return True
     if len(text) > shell.LONGEST_COMMAND:
         return None
-    command = prefixes.read_command(text) or prefixes.SimpleCommand(rough_words(text))
-    spelt = prefixes.read_prefix(pattern) or prefixes.SimpleCommand(rough_words(pattern))
+    command, spelt = _as_words(text), _as_words(pattern)
     words, wanted = [*command.assignments, *command.words], [*spelt.assignments, *spelt.words]
     if wanted and wanted[-1] == Word("*", has_wildcard=True):
         wanted.pop()
@@ -39,6 +39,12 @@ def glob_allows(text: str, pattern: str) -> bool | None:
         return None
     named = next((at for at, word in enumerate(wanted) if word.has_wildcard), len(wanted))
     return None if named and command.runs_other_code(named) else True
+
+
+def _as_words(text: str) -> prefixes.SimpleCommand:
+    # What follows a `#` is a comment only if the text is a command.
+    command = None if re.search(r"(?:^|\s)#", text) else prefixes.read_command(text)
+    return command or prefixes.SimpleCommand(rough_words(text))
 
 
 def _word_fits(word: Word, pattern: Word) -> bool:
@@ -63,12 +69,11 @@ def glob_restricts(text: str, pattern: str) -> bool | None:
     """Text that does not match is still in doubt if another spelling of it would."""
     if (match := _glob_matches(text, pattern)) is not False:
         return match
-    plain = " ".join(re.sub(r"""['"\\]""", "", text).casefold().split())
-    spellings = {plain}
-    if set(pattern) & set("/.@"):  # A file or an address may be one of several.
-        spellings |= {normalize_path(each) for each in (plain, *re.split("[ ,]", plain)) if each}
-    folded = pattern.casefold()
-    if any(fnmatchcase(each, folded) for each in spellings):
+    if len(text) > shell.LONGEST_COMMAND:
+        return None
+    (plain, listed), folded = _spellings(text), pattern.casefold()
+    names_file_or_address = bool(set(pattern) & set("/.@"))
+    if fnmatchcase(plain, folded) or (names_file_or_address and listed.has_match(folded)):
         return None
     wanted = prefixes.read_prefix(pattern) if " " in pattern else None
     if wanted is None or not wanted.words or not wanted.words[0].is_literal:
@@ -79,6 +84,13 @@ def glob_restricts(text: str, pattern: str) -> bool | None:
     is_longer = len(command.words) > len(wanted.words) and "*" not in pattern
     is_plainly_other = is_longer and command.texts[: len(wanted.texts)] == wanted.texts
     return None if not is_plainly_other and prefixes.may_be(command, wanted) else False
+
+
+@lru_cache(maxsize=16)
+def _spellings(text: str) -> tuple[str, Texts]:
+    """The text without case, quotes and spare blanks, and the paths or addresses that it may list."""
+    plain = " ".join(re.sub(r"""['"\\]""", "", text).casefold().split())
+    return plain, Texts(normalize_path(each) for each in {plain, *re.split("[ ,]", plain)} if each)
 
 
 def _glob_matches(text: str, pattern: str) -> bool | None:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 
@@ -48,6 +48,19 @@ _KNOWN = {program: [names.split() for names in text.split(", ")] for program, te
 
 def is_option(text: str) -> bool:
     return text.startswith("-") and text not in ("-", "--")
+
+
+class Texts:
+    """Many texts that many globs are tried on. Most globs are ruled out by one search for their plain text."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self.texts = set(texts)
+        self.joined = " ".join(self.texts)
+
+    def has_match(self, pattern: str) -> bool:
+        if not all(piece in self.joined for piece in re.split(r"[*?]|\[.*\]", pattern)):
+            return False
+        return any(fnmatchcase(text, pattern) for text in self.texts)
 
 
 class Arguments:
@@ -114,11 +127,12 @@ class Arguments:
 
     def may_match(self, pattern: str) -> bool:
         """`may_have_operand`, for a glob."""
-        if self._may_gain_operand:
-            return True
-        texts = (word.text.casefold() for word in self.words)
-        pattern = pattern.casefold()
-        return any(fnmatchcase(text, pattern) or fnmatchcase(normalize_path(text), pattern) for text in texts)
+        return self._may_gain_operand or self._spellings.has_match(pattern.casefold())
+
+    @cached_property
+    def _spellings(self) -> Texts:
+        texts = {word.text.casefold() for word in self.words}
+        return Texts(texts | set(map(normalize_path, texts)))
 
     @cached_property
     def _sure_options(self) -> set[str]:

@@ -167,6 +167,7 @@ def test_ordinary_commands_stay_allowed(prefix, command):
         ("glob", "/data/*", "/data/a", "/data/a /etc/shadow"),
         ("glob", "*@shop.example", "a@shop.example", "a@other.example,b@shop.example"),
         ("glob", "https://*.shop.example/*", "https://a.shop.example/b", "https://a.example/.shop.example/"),
+        ("glob", "*@a.example", "a#1@a.example", "a@a.example #,b@b.example,c@a.example"),
         ("glob", "Re: *", "Re: it's late (again)", "Fwd: Re: a"),
         ("glob", "A-*", "A-1", "a-1"),
         ("path_under", "/data", "/data/My Files/a", "/data/a /etc/shadow"),
