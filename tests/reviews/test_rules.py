@@ -12,7 +12,7 @@ from tests.support.runs import ask, external_run, fresh, work
 from tests.support.teams import add_rule, refund, say
 
 
-def post_refund(agent, amount, **fields):
+def post_refund(agent, amount, /, **fields):
     body = {"hitl_type": "permission", "tool_name": "refund", "arguments": refund(amount)} | fields
     return agent.api.post("/requests", body).json()
 

@@ -13,7 +13,9 @@ from tests.support.runs import ask, external_run, fresh
 
 
 def migrate():
-    import_module("runs.migrations.MIGRATION").mend_rules(apps, SimpleNamespace(connection=connection))
+    import_module("runs.migrations.0012_mend_stored_restrictions").mend_rules(
+        apps, SimpleNamespace(connection=connection)
+    )
 
 
 def stored(admin, effect, op, value, **fields):

@@ -51,7 +51,7 @@ def is_option(text: str) -> bool:
 
 
 class Texts:
-    """Many texts that many globs are tried on. Most globs are ruled out by one search for their plain text."""
+    """Many texts that many globs are tried on. Most are ruled out by one search for their plain text."""
 
     def __init__(self, texts: Iterable[str]) -> None:
         self.texts = set(texts)
