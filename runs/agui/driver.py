@@ -20,6 +20,7 @@ from runs.agui.remote import asking, threads
 from runs.agui.remote.errors import AgentError, NotAccepted, RemoteFailure, Unreachable
 from runs.agui.remote.exchange import Exchange
 from runs.agui.remote.memory import Memory
+from runs.agui.remote.shared_interrupts import subgraph_calls
 from runs.agui.remote.transport import Endpoint
 from runs.models import Invocation, State
 from runs.models.remote import RemoteAgent
@@ -93,7 +94,11 @@ def _prepare(run: Invocation, lease: Lease) -> Exchange | None:
 
 def _conclude(exchange: Exchange, lease: Lease) -> bool:
     """Store how the agent's run ended. True if ours has ended with it."""
-    asks = asking.plan(exchange.interrupts, exchange.dialect, without_confirmations(exchange.thread.messages))
+    unlisted = (
+        subgraph_calls(exchange.transcript, exchange.earlier_subgraph_calls) if exchange.interrupts else []
+    )
+    messages = without_confirmations(exchange.thread.messages)
+    asks = asking.plan(exchange.interrupts, exchange.dialect, messages, unlisted)
     with held(lease) as run:
         memory, thread = Memory.of(run), exchange.thread
         note_progress(run)
@@ -101,7 +106,9 @@ def _conclude(exchange: Exchange, lease: Lease) -> bool:
         threads.store(run, thread, exchange.transcript.new_messages(), exchange.usage)
         asking.record_receipts(run, thread, memory, finished=True)
         stuck = asking.why_stuck(run, memory, exchange.interrupts)
-        memory.update(run, doubt="", waiting=[], resume=None)
+        if exchange.transcript.streamed_calls:
+            memory.shared_decision = None  # The model has taken another turn.
+        memory.update(run, doubt="", waiting=[], resume=None, subgraph_calls=unlisted)
         if exchange.was_cancelled:
             end_run(run, State.ABORTED, error="The agent cancelled its run.")
             return True

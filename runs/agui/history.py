@@ -46,9 +46,12 @@ def unanswered_calls(messages: list[Json]) -> list[Json]:
 
 
 def open_calls(messages: list[Json]) -> list[Json]:
-    """The unanswered calls since the user last spoke."""
+    return unanswered_calls(since_last_user_message(messages))
+
+
+def since_last_user_message(messages: list[Json]) -> list[Json]:
     start = max((at for at, message in enumerate(messages) if message["role"] == "user"), default=0)
-    return unanswered_calls(messages[start:])
+    return messages[start:]
 
 
 def find_call(calls: list[Json], name: str | None, arguments: Json | None) -> Json | None:

@@ -10,7 +10,7 @@ from runs.actions.receipts import mark_delivered, record_result, spend_approval
 from runs.actions.requests import Question, open_judged_request, open_request
 from runs.actions.rules import judge
 from runs.agui.chat import to_chat
-from runs.agui.history import latest_call
+from runs.agui.history import latest_call, open_calls
 from runs.agui.remote.errors import AgentError, RemoteFailure
 from runs.agui.remote.interrupts import Interrupt
 from runs.agui.remote.memory import Memory, SharedDecision
@@ -31,7 +31,11 @@ MOST_QUESTIONS = 200
 MOST_UNATTENDED_ROUNDS = 100
 
 
-def plan(interrupts: list[Interrupt], registered: str, messages: list[Json]) -> Plan:
+def plan(
+    interrupts: list[Interrupt], registered: str, messages: list[Json], subgraph_calls: list[Json]
+) -> Plan:
+    if subgraph_calls:
+        messages = [*messages, {"role": "assistant", "toolCalls": subgraph_calls}]
     declared = registered != Dialect.AUTO
     planned = []
     for interrupt in interrupts:
@@ -48,7 +52,8 @@ def plan(interrupts: list[Interrupt], registered: str, messages: list[Json]) -> 
             exact.check_name(question.tool_name or "-", "its name")
     except Invalid as error:
         raise AgentError(f"The agent asked about a tool that Sayso cannot record: {error}") from None
-    return widen(planned, messages)
+    # A subgraph's interrupt cannot reach the calls of the graph around it.
+    return widen(planned, subgraph_calls or open_calls(messages), only_streamed=bool(subgraph_calls))
 
 
 def why_stuck(run: Invocation, memory: Memory, interrupts: list[Interrupt]) -> str:

@@ -45,6 +45,7 @@ class Exchange:
             body,
         )
         self.is_resume = bool(memory.resume)
+        self.earlier_subgraph_calls = memory.subgraph_calls
         self.outbox = Outbox(lease)
         self.canvas = Canvas(memory.exchanges, self.outbox.add, refused_blocks)
         self.transcript, self.progress = Transcript(thread, self.canvas), Progress(thread, self.canvas)

@@ -25,6 +25,9 @@ class Memory:
     doubt_request: str = ""  # The request that asks whether to send it again.
     unattended: int = 0  # Resumes in a row that no person had a part in.
     shared_decision: SharedDecision | None = None
+    subgraph_calls: list[Json] = field(
+        default_factory=list
+    )  # Unanswered, and in none of the thread's messages.
 
     @classmethod
     def of(cls, run: Invocation) -> "Memory":

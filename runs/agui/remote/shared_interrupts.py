@@ -15,10 +15,11 @@ from typing import Any
 from runs.actions.requests import Question
 from runs.actions.rules import judge
 from runs.agui.chat import arguments_of
-from runs.agui.history import find_call, open_calls
+from runs.agui.history import find_call, is_server_confirmation, latest_call, since_last_user_message
 from runs.agui.remote.interrupts import Interrupt
 from runs.agui.remote.memory import Memory
 from runs.agui.remote.questions import Ask, Plan, Shared
+from runs.agui.remote.transcript import Transcript
 from runs.models import HitlRequest, Invocation, Message, Rule, Via
 from runs.models.remote import Dialect
 from runs.protocol import exact
@@ -31,11 +32,34 @@ WARNING = (
     "LangGraph gives your answer to whichever of these calls asks first, so it holds for all of them. "
     "It restarts their step after each answer, so a call that is let through may run more than once."
 )
+ARGUMENTS_UNKNOWN = (
+    "The agent did not report the arguments of all these calls, and an approval could reach any of them, so "
+    "they can only be denied. Build its subgraph with create_agent to decide calls one by one."
+)
 
 
-def widen(planned: Plan, messages: list[Json]) -> Plan:
-    """The plan, with each question whose answer could reach another call turned into one about them all."""
-    calls = open_calls(messages)
+def subgraph_calls(transcript: Transcript, earlier: list[Json]) -> list[Json]:
+    """LangGraph streams a subgraph's calls once, and leaves them out of its snapshots until the subgraph ends."""
+    answered = transcript.streamed_results
+    if transcript.streamed_calls:
+        calls = [call for call in transcript.streamed_calls if call["id"] not in answered]
+    else:
+        # Their step starts again after each answer, so it has ended only when one attempt finishes them all.
+        calls = [] if all(call["id"] in answered for call in earlier) else earlier
+    # Models reuse ids, so only this run's messages count.
+    messages = since_last_user_message(transcript.thread.messages)
+    return [
+        call
+        for call in calls
+        if not is_server_confirmation(call) and not latest_call(messages, call["id"])[0]
+    ]
+
+
+def widen(planned: Plan, calls: list[Json], *, only_streamed: bool) -> Plan:
+    """The plan, with each question whose answer could reach another of `calls` turned into one about them all.
+
+    With `only_streamed`, no snapshot has confirmed the calls, and a stream may have lost their arguments.
+    """
     named = {id(ask): _call_named(ask.question, calls) for _, _, asks in planned for ask in asks}
     claimed = [call for call in named.values() if call]
     if not claimed and len(named) >= len(calls):
@@ -46,8 +70,15 @@ def widen(planned: Plan, messages: list[Json]) -> Plan:
         reachable = [call for call in calls if call is own or call not in claimed]
         if len(asks) == 1 and len(reachable) > 1 and _may_reach_another(interrupt, dialect, own):
             asks = [_about_all(asks[0], interrupt, reachable, names_a_call=own is not None)]
+            if only_streamed and any(_arguments_are_lost(call) for call in reachable):
+                data = asks[0].question.data | {"warning": ARGUMENTS_UNKNOWN}
+                asks = [replace(asks[0], question=replace(asks[0].question, decisions=["deny"], data=data))]
         widened.append((interrupt, dialect, asks))
     return widened
+
+
+def _arguments_are_lost(call: Json) -> bool:
+    return not call["function"]["arguments"] or arguments_of(call) is None
 
 
 def _call_named(question: Question, calls: list[Json]) -> Json | None:
@@ -70,7 +101,7 @@ def _about_all(ask: Ask, interrupt: Interrupt, calls: list[Json], *, names_a_cal
         for call in calls
     ]
     judged = [(call["function"]["name"], arguments_of(call)) for call in calls]
-    data = question.data | {"calls": listed}
+    data: Json = question.data | {"calls": listed}
     data["warning"] = " ".join(filter(None, [WARNING, data.get("warning")]))
     stated = ask.approves or question
     if stated.arguments is not None and not find_call(calls, stated.tool_name, stated.arguments):
@@ -141,10 +172,10 @@ def decision_that_holds(
 ) -> HitlRequest | None:
     """The request that has already decided this turn, if its decision answers this interrupt too."""
     earlier = memory.shared_decision
-    if not (earlier and earlier["answers_left"] and ask.shared and turn):
+    if not (earlier and earlier["answers_left"] and ask.shared):
         return None
     request = run.requests.get(hitl_id=earlier["hitl_id"])
-    is_same_turn = request.message_id == turn.pk and all(
+    is_same_turn = request.message_id == (turn and turn.pk) and all(
         call in request.data["calls"] for call in ask.question.data["calls"]
     )
     if not is_same_turn or request.outcome == "replied":

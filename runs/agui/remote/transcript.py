@@ -42,6 +42,9 @@ class Transcript:
         self._first_blocks: dict[str, str] = {}
         self._drawn_calls: dict[str, Any] = {}  # The arguments that each block shows.
         self._calls_within_text: set[str] = set()
+        # What the stream showed, whatever snapshots say later: the model's calls, and the ids of results.
+        self.streamed_calls: list[Json] = []
+        self.streamed_results: set[str] = set()
         self._thoughts: dict[str, list[Json]] = defaultdict(list)  # By the message that followed them.
         self._loose_thoughts: list[Json] = []
 
@@ -182,6 +185,8 @@ class Transcript:
         call = {"id": event.tool_call_id, "type": "function", "function": function}
         parent.setdefault("toolCalls", []).append(call)
         self._calls[event.tool_call_id] = _Open(call, parent=parent)
+        if event.parent_message_id:  # Without one, LangGraph only announces a call whose tool has ended.
+            self.streamed_calls.append(call)
         if event.tool_call_name != SERVER_CONFIRMATION:  # Only its arguments say whose call that is.
             self._draw_call(call, parent, {"status": "receiving"})
 
@@ -214,6 +219,7 @@ class Transcript:
         self._drawn_calls[call["id"]] = data.get("arguments")
 
     def _add_result(self, event: ag.ToolCallResultEvent) -> None:
+        self.streamed_results.add(event.tool_call_id)
         if event.tool_call_id in self._calls:
             self._close_call(event.tool_call_id)
         if latest_call(self.thread.messages, event.tool_call_id)[1] is None:
@@ -266,7 +272,8 @@ class Transcript:
                 self._first_blocks.setdefault(message["id"], self.thread.call_blocks[call["id"]])
                 # LangGraph streams no arguments that came in a call's first chunk.
                 is_stale = not exact.same(self._drawn_calls[call["id"]], _shown_arguments(call)["arguments"])
-                if is_stale and latest_call(self.thread.messages, call["id"])[0] is call:
+                is_latest = latest_call(self.thread.messages, call["id"])[0] is call
+                if is_stale and is_latest:
                     self._draw_arguments(call)
             else:
                 self._draw_whole_call(call, message)

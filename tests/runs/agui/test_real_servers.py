@@ -161,6 +161,15 @@ def test_an_answer_in_a_tool_node_never_reaches_a_call_that_was_not_shown(path, 
     assert ("refunded 100 on A2" in (fresh(request).result or "")) == approved
 
 
+@pytest.mark.parametrize(("decision", "ran"), [("approve", {"A1", "A2"}), ("deny", set())])
+def test_a_tool_node_in_a_subgraph_is_decided_as_a_whole_too(decision, ran, connect, effects):
+    remote = connect("tool-node-subgraph")
+    remote.start("A1 A2")
+    assert [call["arguments"]["order"] for call in remote.pending[0].data["calls"]] == ["A1", "A2"]
+    assert (remote.decide(decision).state, remote.run.requests.count()) == ("completed", 1), remote.run.error
+    assert {order for order, _ in effects()} == ran
+
+
 @pytest.mark.parametrize("denied", ["A1", "A2"])
 def test_a_rule_that_denies_one_call_of_a_tool_node_stops_them_all(denied, admin, connect, effects):
     add_rule(admin, effect="allow")

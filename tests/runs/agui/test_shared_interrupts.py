@@ -87,3 +87,13 @@ def test_a_deny_rule_made_since_the_approval_stops_the_rest(admin, play, remote,
     add_rule(admin, "delete", effect="deny", when=CUSTOMERS)
     remote.decide("approve")
     assert sent(server) == [{"approved": True}, False]
+
+
+def test_a_subgraphs_calls_cannot_be_approved_if_their_arguments_never_came(admin, play, remote):
+    add_rule(admin, "delete", effect="allow")
+    start, _, end = call("c2", "delete")
+    streamed = [each | {"parentMessageId": "m"} for each in (*TURN[:3], start, end)]
+    snapshot = {"type": "MESSAGES_SNAPSHOT", "messages": [{"id": "u", "role": "user", "content": "A1"}]}
+    play(asks(about("scratch"), *streamed, snapshot))
+    [request] = remote.pending
+    assert request.decisions == ["deny"] and "did not report the arguments" in request.data["warning"]

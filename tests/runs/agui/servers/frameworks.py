@@ -150,13 +150,21 @@ def asking_tool(approves):
     return StructuredTool.from_function(gated, name="refund", description="Refund.")
 
 
-def with_tool_node(approves):
+def tool_node_graph(approves):
     """All the calls of a turn in one task, as most hand-built graphs run them."""
     graph = StateGraph(MessagesState)
     graph.add_node("model", lambda state: {"messages": [ScriptedChat().invoke(state["messages"])]})
     graph.add_node("tools", ToolNode([asking_tool(approves), lookup]))
-    graph.add_edge(START, "model").add_edge("model", "tools")
-    return graph.compile(checkpointer=InMemorySaver())
+    return graph.add_edge(START, "model").add_edge("model", "tools")
+
+
+def with_tool_node(approves):
+    return tool_node_graph(approves).compile(checkpointer=InMemorySaver())
+
+
+def with_tool_node_in_subgraph():
+    graph = StateGraph(MessagesState).add_node("clerk", tool_node_graph(asks_plainly).compile())
+    return graph.add_edge(START, "clerk").compile(checkpointer=InMemorySaver())
 
 
 def asks_plainly(order):
@@ -170,6 +178,7 @@ GRAPHS = {
     ),
     "how-many": lambda: with_nodes(how_many),
     "tool-node": lambda: with_tool_node(asks_plainly),
+    "tool-node-subgraph": with_tool_node_in_subgraph,
     "tool-node-text": lambda: with_tool_node(lambda order: interrupt(f"Refund {order}?")),
     "tool-node-inbox": lambda: with_tool_node(
         lambda order: interrupt([inbox_request(order)])[0]["type"] == "accept"
