@@ -118,6 +118,18 @@ class Wording:
             return ""
 
     @property
+    def calls(self) -> list[Json]:
+        """The calls that one answer to a remote agent could reach, if there are several."""
+        is_shared = (
+            self.request.metadata.get("covers_calls") and self.request.invocation.driver == Driver.AGUI
+        )
+        return self.data["calls"] if is_shared else []
+
+    @property
+    def warning(self) -> str:
+        return self.data["warning"] if self.calls else ""
+
+    @property
     def background(self) -> list[tuple[str, str]]:
         keys = [key for key in ("details", "context") if isinstance(self.data.get(key), str)]
         return [(key, self.data[key]) for key in keys if self.data[key]]
@@ -135,6 +147,8 @@ class Wording:
     def _shown_if_usable(self) -> dict[str, object]:
         return {
             "options": self.options,
+            "calls": self.calls,
+            "warning": self.warning,
             "auth_url": self.auth_host,
             "auth_host": self.auth_host,
             "risk_level": self.risk,
