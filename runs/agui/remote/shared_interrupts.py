@@ -39,7 +39,7 @@ ARGUMENTS_UNKNOWN = (
 
 
 def subgraph_calls(transcript: Transcript, earlier: list[Json]) -> list[Json]:
-    """LangGraph streams a subgraph's calls once, and leaves them out of its snapshots until the subgraph ends."""
+    """LangGraph streams a subgraph's calls once, and leaves them out of snapshots until it has ended."""
     answered = transcript.streamed_results
     if transcript.streamed_calls:
         calls = [call for call in transcript.streamed_calls if call["id"] not in answered]
@@ -56,7 +56,7 @@ def subgraph_calls(transcript: Transcript, earlier: list[Json]) -> list[Json]:
 
 
 def widen(planned: Plan, calls: list[Json], *, only_streamed: bool) -> Plan:
-    """The plan, with each question whose answer could reach another of `calls` turned into one about them all.
+    """The plan, with each question whose answer could reach another of `calls` made one about them all.
 
     With `only_streamed`, no snapshot has confirmed the calls, and a stream may have lost their arguments.
     """
