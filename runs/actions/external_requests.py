@@ -11,6 +11,7 @@ from runs.actions.audit import audit
 from runs.actions.external import ENDING, check_reporter, end_if_settled, lock_for_report, start_external
 from runs.actions.locks import lock_request, save_run
 from runs.actions.requests import Question, expire, gate_call, open_request
+from runs.actions.rules import parse_ahead
 from runs.actions.silence import set_silent
 from runs.actions.used_keys import recall_request
 from runs.models import Caller, Driver, HitlRequest, Invocation, Message, direct
@@ -49,6 +50,8 @@ def ask(
         if invocation:
             check_reporter(invocation, by)
         check_name(invocation.agent if invocation else agent or by.name, by=by)
+        if question.hitl_type == "permission":
+            parse_ahead(by.project.pk, question.tool_name, question.arguments)
         try:
             return collect(_open(question, invocation, by, agent), by=by), True
         except IntegrityError:  # Another process asked the same at the same moment.

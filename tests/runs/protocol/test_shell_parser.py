@@ -147,6 +147,8 @@ def run_in_bash(commands, folder):
     return [[call.split("\x1f") for call in record.split("\x1e")[:-1]] for record in records]
 
 
+@pytest.mark.slow
+@pytest.mark.any_mode
 def test_bash_runs_the_parts_that_were_found_and_nothing_else(tmp_path):
     commands, compared = generated_commands(seed=1, count=600), 0
     for (text, parts), ran in zip(commands.items(), run_in_bash(commands, tmp_path), strict=True):
