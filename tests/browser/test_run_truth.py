@@ -41,6 +41,7 @@ def test_a_failed_model_call_is_found_and_an_earlier_run_says_what_followed(site
         page.goto("/runs/")
         wait_until_live(page)
         page.locator("[name=q]").fill(query)
+        page.keyboard.press("Enter")
         expect(page.locator("#results tbody")).to_have_count(1)
         expect(page.locator(f"#run-{run.id}")).to_be_visible()
 
