@@ -142,9 +142,8 @@ def _vote(request: HitlRequest, given: Answer, by: Caller, via: Via) -> Vote:
 
 def _reasons(request: HitlRequest) -> str:
     """The agent must learn why its call was edited, even if the last to approve said nothing."""
-    reasons = (
-        request.votes.filter(revision=request.revision).exclude(reason="").values_list("reason", flat=True)
-    )
+    votes = request.votes.filter(revision=request.revision).exclude(counts=False, edit__isnull=True)
+    reasons = votes.exclude(reason="").values_list("reason", flat=True)
     return "\n".join(dict.fromkeys(reasons))
 
 

@@ -2,14 +2,16 @@
 
 import logging
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from django.db.models import Q
 from django.template.loader import render_to_string
 from django.utils.html import format_html
 
 from runs.actions.rules import lineage
+from runs.actions.transcript import arguments_of, text_of
 from runs.forms import summarize_call
 from runs.models import Block, Driver, HitlRequest, Invocation, Status, Via
 from runs.models.blocks import with_data
@@ -76,6 +78,25 @@ class Context:
             is_this = block.block_id == self.request.block_id or call_id == self.request.tool_call_id
             if block.kind == "tool_use" and not is_this:
                 steps.append(_step(block.data, results.get(call_id) or results.get(block.block_id) or {}))
+        return steps[:STEPS][::-1] or self._steps_in_messages()
+
+    def _steps_in_messages(self) -> list[Step]:
+        """For an agent that reports its conversation, but no blocks."""
+        request = self.request
+        until = Q(created_at__lte=request.created_at)
+        if request.message:  # Some frameworks hand over a turn only after its calls were asked about.
+            until |= Q(index__lte=request.message.index)
+        latest = self.run.messages.filter(until, is_context=False).order_by("-index")[: STEPS * 4]
+        steps, results = [], {}
+        for position, message in enumerate(latest):
+            if message.role == "tool":
+                results[message.body.get("tool_call_id")] = {"content": text_of(message.body.get("content"))}
+            for call in reversed(message.body.get("tool_calls") or []):
+                name, result = call["function"]["name"], results.pop(call["id"], {})
+                is_unnamed_match = not request.tool_call_id and position == 0 and name == request.tool_name
+                if result or not (call["id"] == request.tool_call_id or is_unnamed_match):
+                    step = _step({"name": name, "arguments": arguments_of(call)}, result)
+                    steps.append(replace(step, status=""))  # A message does not say whether a call failed.
         return steps[:STEPS][::-1]
 
     @cached_property

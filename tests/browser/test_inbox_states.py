@@ -1,8 +1,11 @@
 """The inbox says what is true, keeps people's work, and holds still."""
 
+import re
+
 from playwright.sync_api import expect
 
 from reviews.models.inbox import Claim
+from runs.actions.external import report_messages
 from tests.support.browser import assert_accessible, wait_until_live
 from tests.support.inbox import expect_open, ready
 from tests.support.processes import until
@@ -121,6 +124,16 @@ def test_a_phone_claims_only_what_it_shows_and_everything_fits(site, visit, revi
         "new": "sslmode=disable",
         "order": {"lines": [{"sku": "a", "box": {"size": {"width": 2}}}]},
     }
+    calls = [
+        {"id": name, "type": "function", "function": {"name": name, "arguments": '{"id": 7}'}}
+        for name in ("look_up", "send")
+    ]
+    messages = [
+        {"role": "assistant", "content": None, "tool_calls": calls[:1]},
+        {"role": "tool", "tool_call_id": "look_up", "content": "One lamp"},
+        {"role": "assistant", "content": None, "tool_calls": calls[1:]},
+    ]
+    report_messages(run, messages, by=agent.caller)
     request = ask(run, tool_name="send", arguments=arguments)
     expect(phone.locator(".inbox-row")).to_have_count(1)
     phone.wait_for_load_state("networkidle")
@@ -131,6 +144,7 @@ def test_a_phone_claims_only_what_it_shows_and_everything_fits(site, visit, revi
     expect_open(desk, request)
     expect(desk.locator(".fields-diff ins")).to_have_text("disable")
     expect(desk.locator(".unseen")).to_have_count(0)
+    expect(desk.locator(".inbox-steps li")).to_have_text(["look_up(id=7) One lamp"])
     assert_accessible(desk)
     for hitl_type in ("confirm", "ask_user"):
         ask(run, hitl_type)
@@ -139,7 +153,7 @@ def test_a_phone_claims_only_what_it_shows_and_everything_fits(site, visit, revi
 
     phone.locator(f"#row-{request.id} a").tap()
     phone.get_by_role("button", name="Edit").tap()
-    assert "mono" in phone.get_by_label("command").first.evaluate("box => getComputedStyle(box).fontFamily")
+    expect(phone.get_by_label("command", exact=True)).to_have_css("font-family", re.compile("monospace"))
     phone.get_by_role("button", name="Add to to").tap()
     phone.keyboard.type("b@example.com")
     for box in phone.locator("[data-edit] input:visible").all():

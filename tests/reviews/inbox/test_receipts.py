@@ -105,3 +105,11 @@ def test_a_hosted_call_shows_its_context_and_then_its_result(transactional_db, m
     press(reviewer, request, "edit", {"amount": "129.50"})
     work()
     assert "Ran Its result Refunded 129.5." in words(get(reviewer, request.get_absolute_url()))
+
+
+def test_the_agent_does_not_read_a_withdrawn_approvals_note(admin, reviewer, teammate, agent):
+    add_rule(admin, "ask", approvals=2)
+    request = say(reviewer, ask(external_run(agent)), reason="I saw the photo.")
+    post(reviewer, f"/inbox/{request.id}/withdraw/")
+    say(teammate, request, reason="Within policy.")
+    assert say(admin, request).reason == "Within policy."
