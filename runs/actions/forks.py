@@ -31,7 +31,13 @@ def overrides_of(run: Invocation) -> Json:
 
 @transaction.atomic
 def fork(
-    source: Invocation, bodies: Sequence[Json], *, by: Caller, edited: Collection[int] = (), **overrides: str
+    source: Invocation,
+    bodies: Sequence[Json],
+    *,
+    by: Caller,
+    edited: Collection[int] = (),
+    driver_state: Json | None = None,
+    **overrides: str,
 ) -> Invocation:
     """Start from `bodies`, of which those at the positions `edited` differ from the source's.
 
@@ -42,6 +48,7 @@ def fork(
     check_forkable(source)
     if not bodies or bodies[-1]["role"] == "assistant":
         raise Invalid("the model needs something to answer here, so add a message", field="message")
+    state = {name: value for name, value in (overrides_of(source) | overrides).items() if value}
     run = start_run(
         source.agent,
         Driver.HOSTED,
@@ -50,7 +57,7 @@ def fork(
         vars=source.vars,
         metadata=source.metadata,
         task_key=source.task_key,
-        driver_state={name: value for name, value in (overrides_of(source) | overrides).items() if value},
+        driver_state=state | (driver_state or {}),
     )
     if bodies[0]["role"] == "user":
         run.input = text_of(bodies[0].get("content"))

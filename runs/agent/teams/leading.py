@@ -9,6 +9,7 @@ from runs.actions.outbox import show
 from runs.actions.steps import end_model_call
 from runs.agent import reports
 from runs.agent.arguments import parse_arguments
+from runs.agent.history import Exchange
 from runs.agent.loop import FILTERED
 from runs.agent.steps import Turn, facts_of, pass_boundary, store_turn
 from runs.agent.summaries import WorkingMemory
@@ -24,6 +25,7 @@ from runs.protocol.events import BlockEvent
 from runs.protocol.exact import Json
 
 BAD_PLANS_IN_A_ROW = 5
+RESULTS_PREFIX = "The plan's results:\n\n"
 
 
 def lead(team: Team, lease: Lease) -> None:
@@ -42,6 +44,23 @@ def lead(team: Team, lease: Lease) -> None:
                 Leader(team, work, invocation).act_on(turn, offer.tools)
             if invocation.has_ended:
                 return
+
+
+def is_cut_before_plan(exchanges: list[Exchange], keep: int) -> bool:
+    """Whether a fork of a team with a fixed plan ends on a goal, so that the plan is still ahead of it."""
+    if keep == 0:
+        return True
+    last, following = exchanges[keep - 1].message, exchanges[keep : keep + 1]
+    has_results_next = any(
+        each.message.role == "user" and str(each.message.body.get("content")).startswith(RESULTS_PREFIX)
+        for each in following
+    )
+    return last.role == "user" and (last.index == 0 or has_results_next)
+
+
+def state_after_plan() -> Json:
+    """The `driver_state` of a fork that was given the plan's results, and must not run the plan again."""
+    return {"team": {"stage": "thinking"}}
 
 
 class Leader:
@@ -174,7 +193,7 @@ class Leader:
     def _tell_model(self, text: str, status: str) -> None:
         progress = self.progress
         if progress.call is None:
-            append_messages(self.run, [{"role": "user", "content": f"The plan's results:\n\n{text}"}])
+            append_messages(self.run, [{"role": "user", "content": RESULTS_PREFIX + text}])
         else:
             others = [(call, "Only a turn's first call counts.", "failed") for call in progress.refused_calls]
             for call, content, ending in [(progress.call, text, status), *others]:

@@ -5,8 +5,9 @@ from django.shortcuts import redirect, render
 from django.urls import path
 
 from runs.actions.forks import check_forkable, fork, overrides_of
-from runs.agent import registry
+from runs.agent import Team, registry
 from runs.agent.history import Exchange, bodies, entries_of
+from runs.agent.teams.leading import is_cut_before_plan, state_after_plan
 from runs.display.conversation import exchanges_of, said_in
 from runs.models import Invocation
 from runs.models.access import ANSWERERS
@@ -30,17 +31,24 @@ def fork_page(request: PageRequest, run: Invocation) -> HttpResponse:
     exchanges = exchanges_of(run)
     keep = _cut(run, exchanges, request.POST or request.GET)
     kept = bodies(entries_of(exchanges[:keep]))
-    fixed = len(entries_of(exchanges[: max(0, keep - EDITABLE_EXCHANGES)]))
+    edits = _edits(exchanges, request.POST)
+    # An edited message stays editable, wherever the cut has moved.
+    fixed = min([len(entries_of(exchanges[: max(0, keep - EDITABLE_EXCHANGES)])), *edits])
+    while 0 < fixed < len(kept) and kept[fixed]["role"] == "tool":  # A result is named by its call.
+        fixed -= 1
+    has_fixed_plan = isinstance(agent, Team) and agent.plan is not None
+    runs_plan = has_fixed_plan and is_cut_before_plan(exchanges, keep)
     standing = {"instructions": agent.instructions, "model": ""} | overrides_of(run)
     typed = {
         name: _lines(request.POST.get(name, value)) for name, value in (standing | {"message": ""}).items()
     }
-    fields = _fields(kept, fixed, request.POST)
+    fields = _fields(kept, fixed, edits)
     problem = None
-    if request.method == "POST":
+    if request.method == "POST" and "cut" not in request.POST:
         overrides = {name: typed[name].strip() for name in standing if typed[name] != _lines(standing[name])}
+        state = state_after_plan() if has_fixed_plan and not runs_plan else {}
         try:
-            return redirect(_start(request, run, kept, fields, typed["message"], overrides))
+            return redirect(_start(request, run, kept, fields, typed["message"], overrides, state))
         except Invalid as error:
             problem = error
     context = {
@@ -50,7 +58,10 @@ def fork_page(request: PageRequest, run: Invocation) -> HttpResponse:
         "earlier": [said_in(body) for body in kept[max(0, fixed - EARLIER_SHOWN) : fixed]],
         "earlier_count": fixed,
         "fields": fields,
+        "edits_left_out": {position: text for position, text in edits.items() if position >= len(kept)},
         "typed": typed,
+        "has_overrides": any(typed[name] != _lines(value) for name, value in standing.items()),
+        "runs_plan": runs_plan,
         "problem": problem,
     }
     return render(request, "runs/fork.html", context, status=422 if problem else 200)
@@ -58,7 +69,7 @@ def fork_page(request: PageRequest, run: Invocation) -> HttpResponse:
 
 def _cut(run: Invocation, exchanges: list[Exchange], query: QueryDict) -> int:
     """How many exchanges the fork keeps. A reply is made again; a call stays, with its result to edit."""
-    if (keep := whole_number(query, "keep")) is not None:
+    if (keep := whole_number(query, "cut" if "cut" in query else "keep")) is not None:
         return min(keep, len(exchanges))
     own = [(at, each) for at, each in enumerate(exchanges) if each.message.invocation_id == run.id]
     if (index := whole_number(query, "before")) is not None:
@@ -84,20 +95,36 @@ def _lines(text: str) -> str:
     return exact.storable(text).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _fields(kept: list[Json], fixed: int, posted: QueryDict) -> list[Json]:
+def _edits(exchanges: list[Exchange], posted: QueryDict) -> dict[int, str]:
+    """The reworded messages by position, on either side of the cut."""
+    edits = {}
+    for position, body in enumerate(bodies(entries_of(exchanges)) if posted else ()):
+        text = posted.get(f"text-{position}")
+        if text is not None and _lines(text) != _lines(said_in(body).text):
+            edits[position] = _lines(text)
+    return edits
+
+
+def _fields(kept: list[Json], fixed: int, edits: dict[int, str]) -> list[Json]:
     calls: dict[str, str] = {}
     fields = []
     for position, body in enumerate(kept[fixed:], fixed):
         said = said_in(body)
         calls |= zip(call_ids(body), said.summaries, strict=True)
-        text = _lines(posted.get(f"text-{position}", said.text))
-        field = {"position": position, "said": said, "text": text, "is_edited": text != _lines(said.text)}
+        text = edits.get(position, _lines(said.text))
+        field = {"position": position, "said": said, "text": text, "is_edited": position in edits}
         fields.append(field | {"call": calls.get(body.get("tool_call_id", ""))})
     return fields
 
 
 def _start(
-    request: PageRequest, run: Invocation, kept: list[Json], fields: list[Json], message: str, overrides: Json
+    request: PageRequest,
+    run: Invocation,
+    kept: list[Json],
+    fields: list[Json],
+    message: str,
+    overrides: Json,
+    driver_state: Json,
 ) -> Invocation:
     edits = {field["position"]: field["text"] for field in fields if field["is_edited"]}
     for position, text in edits.items():
@@ -106,7 +133,7 @@ def _start(
     copied = [_reworded(body, edits[at]) if at in edits else body for at, body in enumerate(kept)]
     added = [{"role": "user", "content": message}] if message.strip() else []
     edited = [*edits, *([len(kept)] if added else [])]
-    return fork(run, copied + added, by=request.caller, edited=edited, **overrides)
+    return fork(run, copied + added, by=request.caller, edited=edited, driver_state=driver_state, **overrides)
 
 
 def _reworded(body: Json, text: str) -> Json:
