@@ -1,4 +1,4 @@
-"""Guarantee 9. Secrets are planted everywhere, and then everything is read.
+"""Guarantee 10. Secrets are planted everywhere, and then everything is read.
 
 The addresses come from the URL table, so a new route is covered. If it has a kind of parameter that is new
 too, `Planted.choices` must learn to fill it in.
@@ -27,6 +27,7 @@ from reviews.datasets.options import EXTRAS
 from reviews.models.annotations import Annotation
 from reviews.models.notifications import Delivery, News
 from runs.actions.indexing import catch_up
+from runs.agent import Agent
 from runs.discovery import collect
 from runs.display.frames import Frames
 from runs.display.scene import Scene
@@ -36,9 +37,11 @@ from runs.models.fields import ExactJSON, SafeText
 from runs.models.masking import UnmaskedRead
 from runs.models.search import Facet, Passage
 from runs.protocol.secrets import MASK
+from tests.runs.agui.client import Thread, of_type
 from tests.runs.agui.support import Playback
-from tests.support import secrets
+from tests.support import agents, secrets
 from tests.support.forms import fields_of
+from tests.support.model import Turn
 from tests.support.receiver import Receiver
 from tests.support.run_page import block, delta, report
 from tests.support.runs import ask, external_run, fresh
@@ -351,3 +354,26 @@ def test_a_follow_up_gets_the_real_variables(monkeypatch, model, agent, reviewer
     first, _ = secrets.plant_hosted(monkeypatch, model, agent, reviewer)
     reviewer.pages.post(f"/runs/{first.id}/follow-up/", {"text": "Once more."})
     assert Invocation.objects.get(input="Once more.").vars == {"key": KEY}
+
+
+def test_an_ag_ui_client_gets_its_own_secrets_but_not_a_reviewers(monkeypatch, model, agent, reviewer):
+    agents.host(monkeypatch, Agent(name="support", tools=[secrets.log_in]))
+    typed, own = secret("typed"), {"password": "the client's own"}
+    model.play(
+        Turn(calls=[("log_in", {"user": "sample", "password": "from the client"})]),
+        Turn(f"It was {typed} all along.", calls=[("open_vault", own)]),
+    )
+    tools = [{"name": "open_vault", "description": "Open it.", "parameters": SCHEMA}]
+    thread = Thread(agent)
+    events = thread.say("Use from the client", tools=tools)
+    run = Invocation.objects.get()
+    agents.decide(reviewer, agents.pending(run), "approve")
+    agents.decide(reviewer, agents.pending(run), "respond", value={"answer": typed})
+    events += thread.run(tools=tools)
+    assert not leaks_in(json.dumps(events).replace(KEY, "a key that its own run made"))
+    assert (
+        "".join(each["delta"] for each in of_type(events, "TEXT_MESSAGE_CONTENT"))
+        == f"It was {MASK} all along."
+    )
+    assert thread.messages[0]["content"] == "Use from the client"
+    assert json.loads(thread.messages[-1]["toolCalls"][0]["function"]["arguments"]) == own
