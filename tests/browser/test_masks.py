@@ -27,4 +27,4 @@ def test_a_mask_typed_just_before_a_download_or_a_snapshot_applies(site, visit, 
     mask.fill("order")
     with page.expect_response(lambda response: response.request.method == "POST"):
         page.get_by_role("button", name="Make the snapshot").click(no_wait_after=True)
-    assert Snapshot.objects.get(name="masked").recipe["redact"] == ["order"]
+    assert Snapshot.objects.get(name="masked").recipe["filters"]["redact"] == ["order"]

@@ -1,4 +1,4 @@
-"""Guarantee 10. Secrets are planted everywhere, and then everything is read.
+"""Guarantee 12. Secrets are planted everywhere, and then everything is read.
 
 The addresses come from the URL table, so a new route is covered. If it has a kind of parameter that is new
 too, `Planted.choices` must learn to fill it in.
