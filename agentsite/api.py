@@ -9,7 +9,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from ninja.errors import AuthenticationError, HttpError, ValidationError
 
 from runs.api.base import BearerToken, ExactParser, ExactRenderer, error_response, no_valid_token
-from runs.api.idempotency import idempotent
+from runs.api.idempotency import idempotent, watch_effect
 from runs.api.reference import DescribedAPI, ReferencePage
 from runs.discovery import collect
 from runs.masking.readers import reading_api
@@ -39,6 +39,7 @@ api = DescribedAPI(
 )
 api.add_decorator(_read_as_caller, mode="operation")
 api.add_decorator(idempotent, mode="view")
+api.add_decorator(watch_effect, mode="operation")
 for router in collect("router", "runs.api", "reviews.api"):
     api.add_router("", router)
 

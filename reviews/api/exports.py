@@ -9,6 +9,7 @@ from reviews.datasets.export import Export
 from reviews.datasets.options import Options
 from reviews.views.downloads import download
 from runs.api.base import ApiRequest, Page, Paging, paginate
+from runs.api.idempotency import before_write, checks_first
 from runs.models.access import ADMINS
 from runs.protocol.errors import NotFound
 from runs.protocol.exact import Json
@@ -82,9 +83,10 @@ def _check_project(request: ApiRequest) -> None:
 
 
 @router.post("/snapshots", response={201: SnapshotOut}, summary="Make a snapshot")
+@checks_first
 def create_snapshot(request: ApiRequest, body: actions.Recipe) -> Any:
     """Freezes an export under a name, split by session. Admins only."""
-    return Status(201, actions.create_snapshot(body, by=request.auth))
+    return Status(201, actions.create_snapshot(body, by=request.auth, before_write=before_write(request)))
 
 
 @router.get("/snapshots", response=Page[SnapshotOut], summary="List snapshots")

@@ -5,14 +5,14 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlencode
 
-from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import QueryDict
 
 from reviews.actions.claims import live_claims
 from reviews.actions.routing import assigned_to
 from reviews.models.teams import Vote
 from runs.models import Caller, HitlRequest, Status
-from runs.models.requests import Risk
+from runs.models.requests import MOST_URGENT_FIRST, UNRESOLVED, Risk
 from runs.protocol.errors import Invalid
 
 TYPES = {"permission": "Permission", "confirm": "Confirm", "ask_user": "Questions"}
@@ -84,5 +84,4 @@ class Filters:
         if self.mine and caller.user:
             claimed = Q(id__in=live_claims().filter(user=caller.user).values("request"))
             requests = requests.filter(assigned_to(caller.user) | claimed)
-        soonest = F("expires_at").asc(nulls_last=True)
-        return requests.filter(status=Status.PENDING).order_by("-risk", soonest, "created_at", "id")
+        return requests.filter(UNRESOLVED, status=Status.PENDING).order_by(*MOST_URGENT_FIRST)

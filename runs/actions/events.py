@@ -10,6 +10,7 @@ from django.utils import timezone
 from runs.actions.locks import announce_run, lock
 from runs.models import Block, Event, Invocation, direct
 from runs.models.blocks import with_data
+from runs.models.masking import unmasked
 from runs.protocol import exact, kinds, limits
 from runs.protocol.errors import Invalid, TooLarge
 from runs.protocol.events import BlockEvent
@@ -77,6 +78,7 @@ def check_custom_merges(invocation: Invocation, events: Sequence[BlockEvent]) ->
             raise Invalid(str(error), field=f"events[{position}].data") from None
 
 
+@unmasked()
 def _snapshot_custom_blocks(invocation: Invocation, block_ids: list[str]) -> None:
     """A kind's own merge is the user's code, so it runs after the commit, with no lock held."""
     blocks = with_data(direct.rows(Block, invocation=invocation.id, block_id=block_ids))

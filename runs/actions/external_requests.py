@@ -10,6 +10,7 @@ from runs.actions import receipts
 from runs.actions.audit import audit
 from runs.actions.external import ENDING, check_reporter, end_if_settled, lock_for_report, start_external
 from runs.actions.locks import lock_request, save_run
+from runs.actions.replies import BeforeWrite, nothing
 from runs.actions.requests import Question, expire, gate_call, open_request
 from runs.actions.rules import parse_ahead
 from runs.actions.silence import set_silent
@@ -31,6 +32,7 @@ def ask(
     by: Caller,
     check_name: Callable[..., None],
     agent: str | None = None,
+    before_write: BeforeWrite = nothing,
 ) -> tuple[HitlRequest, bool]:
     """The request, and whether it is new. Without a run it gets its own, which ends when it is done with.
 
@@ -39,6 +41,7 @@ def ask(
     """
     by.require(REPORTERS, "open a request")
     question = _checked(question)
+    before_write()
     same_id = HitlRequest.objects.filter(project=by.project, hitl_id=question.hitl_id)
     request = same_id.select_related("invocation").first()
     # Read second, so that a deletion between the two reads cannot make the key look free.
@@ -138,6 +141,7 @@ def collect(request: HitlRequest, *, by: Caller) -> HitlRequest:
             expire(request)
             if is_recipient:
                 receipts.mark_delivered(request)
+                set_silent(request.invocation, False)
     return request
 
 

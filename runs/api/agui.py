@@ -9,6 +9,7 @@ from pydantic import Field
 
 from runs.api.base import ApiRequest
 from runs.api.bodies import Body, Name
+from runs.api.idempotency import checks_first
 from runs.api.shapes import show_request
 from runs.masking.readers import api_reader
 from runs.protocol.exact import Json
@@ -39,6 +40,7 @@ class RunAgentInput(Body):
 @router.post(
     "/agui/{agent}", summary="Run a hosted agent over AG-UI", openapi_extra={"responses": {200: _EVENTS}}
 )
+@checks_first
 def run_agent(request: ApiRequest, agent: str, body: RunAgentInput) -> StreamingHttpResponse:
     """Starts, resumes or follows the thread's run. Open requests end the stream as its interrupts.
 

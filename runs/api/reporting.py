@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 from runs.actions import external
 from runs.api.base import ApiRequest, find_invocation
 from runs.api.bodies import Ending, NewEvents
+from runs.api.idempotency import before_write, checks_first
 from runs.api.shapes import InvocationOut, show_invocation
 from runs.models import Guidance, State
 from runs.protocol.events import parse_events
@@ -31,10 +32,12 @@ class GuidanceTaken(BaseModel):
 
 
 @router.post("/invocations/{invocation_id}/events", response=EventsStored, summary="Report block events")
+@checks_first
 def post_events(request: ApiRequest, invocation_id: str, body: NewEvents) -> Json:
     """All are stored, or none. An empty batch is a sign of life. 409 once the run has ended."""
     run = find_invocation(request.auth, invocation_id)
-    return {"seq": external.report_events(run, parse_events(body.events), by=request.auth)}
+    events = parse_events(body.events)
+    return {"seq": external.report_events(run, events, by=request.auth, before_write=before_write(request))}
 
 
 @router.post("/invocations/{invocation_id}/guidance", response=GuidanceTaken, summary="Collect guidance")

@@ -9,6 +9,7 @@ from runs import hooks, models
 from runs.actions import external_requests, requests
 from runs.api.base import ApiRequest, Page, Paging, find_invocation, find_request, paginate
 from runs.api.bodies import CallResult, Cancellation, NewRequest
+from runs.api.idempotency import before_write, checks_first
 from runs.api.shapes import RequestOut, show_request
 from runs.models import Caller, HitlRequest
 from runs.models.sizes import stored_bytes
@@ -39,6 +40,7 @@ class Waiting(Schema):
 
 
 @router.post("/requests", response={201: RequestOut, 200: RequestOut}, summary="Ask a person")
+@checks_first
 def create_request(request: ApiRequest, body: NewRequest) -> Status[Json]:
     """It comes back answered if a rule decided.
 
@@ -49,7 +51,12 @@ def create_request(request: ApiRequest, body: NewRequest) -> Status[Json]:
     question = requests.Question(**{name: value for name, value in given.items() if value is not None})
     run = find_invocation(request.auth, body.invocation_id) if body.invocation_id else None
     asked, is_new = external_requests.ask(
-        question, run, by=request.auth, agent=body.agent, check_name=check_outside_name
+        question,
+        run,
+        by=request.auth,
+        agent=body.agent,
+        check_name=check_outside_name,
+        before_write=before_write(request),
     )
     return Status(201 if is_new else 200, show_request(asked, request.auth))
 
@@ -81,6 +88,7 @@ def read_request(caller: Caller, hitl_id: str) -> Json:
 
 
 @router.post("/requests/{hitl_id}/answer", response=RequestOut, summary="Answer a request")
+@checks_first
 def answer_request(request: ApiRequest, hitl_id: str, body: Answer) -> Json:
     """For admins and reviewers. It stays `pending` if more approvals are due.
 

@@ -12,6 +12,7 @@ from runs.masking.sessions import SecretFinder
 from runs.models import Caller, Driver, Invocation
 from runs.models.access import AGENT
 from runs.models.masking import Column, Masked, current_reader, read_by
+from runs.models.replies import ReplyTransaction
 from runs.protocol.errors import Refused
 from runs.protocol.masker import Masker
 
@@ -54,7 +55,8 @@ class Reader:
 
     @property
     def is_in_action(self) -> bool:
-        return len(self._database.atomic_blocks) > self._transactions
+        opened = self._database.atomic_blocks[self._transactions :]
+        return any(not isinstance(each, ReplyTransaction) for each in opened)
 
     def may_mask(self, column: Column) -> bool:
         return not (self.is_in_action or (column.is_question and self.sees_questions))

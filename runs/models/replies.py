@@ -1,5 +1,15 @@
-from django.db import models
+from django.db import models, transaction
 from django.utils import timezone
+
+from runs.models.fields import SafeText
+from runs.models.invocations import Invocation
+
+
+class ReplyTransaction(transaction.Atomic):
+    """Joins an action to its stored reply. It is no action itself, so what is read in it is still masked."""
+
+    def __init__(self) -> None:
+        super().__init__(using=None, savepoint=True, durable=False)
 
 
 class StoredReply(models.Model):
@@ -10,6 +20,16 @@ class StoredReply(models.Model):
     status = models.PositiveSmallIntegerField(default=0)
     content_type = models.CharField(max_length=100, blank=True)
     body = models.BinaryField(default=bytes)
+    location = SafeText(help_text="In place of a body: the route from which the reply is read again.")
+    invocation = models.ForeignKey(
+        Invocation,
+        models.CASCADE,
+        null=True,
+        blank=True,
+        related_name="+",
+        db_constraint=False,
+        help_text="The run with which the reply is deleted.",
+    )
     created_at = models.DateTimeField(default=timezone.now, db_index=True)
 
     class Meta:

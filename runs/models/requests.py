@@ -45,6 +45,18 @@ _ARGUMENTS = Column(
 )
 
 
+# The inbox's order. `NULLS LAST` would say the same, but SQLite cannot take that from an index.
+MOST_URGENT_FIRST = (
+    models.F("risk").desc(),
+    models.ExpressionWrapper(models.Q(expires_at=None), models.BooleanField()).asc(),
+    models.F("expires_at").asc(),
+    models.F("created_at").asc(),
+    models.F("id").asc(),
+)
+# True of pending requests. A query that says so can use the indexes that hold only those.
+UNRESOLVED = models.Q(resolved_at=None)
+
+
 @masks(
     data=Column(is_question=True),
     original_arguments=_ARGUMENTS,
@@ -126,10 +138,20 @@ class HitlRequest(SavedDirectly, Masked):
         verbose_name = "HITL request"
         constraints = [models.UniqueConstraint(fields=["project", "hitl_id"], name="one_request_per_id")]
         indexes = [
-            # Wide, so that the inbox sorts and counts without reading the rows.
+            # Wide, so that requests are counted without reading the rows.
             models.Index(
                 fields=["project", "status", "-risk", "expires_at", "created_at", "hitl_type", "id"]
             ),
+            models.Index("project", "status", *MOST_URGENT_FIRST, condition=UNRESOLVED, name="inbox_order"),
+            models.Index(
+                "project",
+                "status",
+                "hitl_type",
+                *MOST_URGENT_FIRST,
+                condition=UNRESOLVED,
+                name="inbox_by_type",
+            ),
+            models.Index("project", "status", "created_at", condition=UNRESOLVED, name="inbox_by_age"),
             models.Index(fields=["project", "-created_at", "-id"]),
             # Wide, so that /insights/ counts outcomes without reading the rows.
             models.Index(

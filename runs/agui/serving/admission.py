@@ -10,6 +10,7 @@ from ag_ui.core import RunAgentInput, Tool
 from django.db import transaction
 from pydantic import ValidationError
 
+from runs.actions.edits import CheckedAnswer
 from runs.actions.invocations import start_run, title_of
 from runs.actions.locks import lock, save_run
 from runs.actions.messages import append_messages
@@ -18,7 +19,7 @@ from runs.agui.chat import CHAT_ROLES, as_json, text_of, to_chat
 from runs.agui.history import unanswered_calls
 from runs.agui.serving.conversation import conversation
 from runs.agui.serving.interrupts import read_interrupt_id
-from runs.agui.serving.resuming import apply_entries, match_entries
+from runs.agui.serving.resuming import apply_entries, check_entries, match_entries
 from runs.models import Caller, Driver, HitlRequest, Invocation, Session, State
 from runs.models.access import OPERATORS
 from runs.protocol import exact, guidance, schemas
@@ -37,13 +38,17 @@ class Admission:
     notices: list[Json]
 
 
-@transaction.atomic
 def admit(agent: str, body: Json, *, by: Caller) -> Admission:
     by.require(OPERATORS, "run an agent")
     if agent not in registry.load():
         known = ", ".join(sorted(registry.load())) or "none"
         raise NotFound(f"There is no hosted agent named '{agent[:200]}'. The hosted agents are: {known}.")
     given = _parse(body)
+    return _admit(agent, given, check_entries(given.resume or [], by), by)
+
+
+@transaction.atomic
+def _admit(agent: str, given: RunAgentInput, checked: dict[str, CheckedAnswer], by: Caller) -> Admission:
     held = [_relabelled(as_json(each), by) for each in given.messages if each.role in CHAT_ROLES]
     session = _resumed_by_a_person(given, by) or _lock_session(given.thread_id, by)
     latest = session.invocations.filter(parent=None).order_by("created_at").last()
@@ -58,7 +63,7 @@ def admit(agent: str, body: Json, *, by: Caller) -> Admission:
     if new and latest and not latest.has_ended:
         cause = f"the thread's run is still {latest.state}; resume or follow it before you send a new message"
         raise Conflict(cause, field="messages", code="session_busy")
-    notices = apply_entries(entries, by)
+    notices = apply_entries(entries, checked, by)
     if new:
         return Admission(given, _start(agent, session, given, earlier, new, by), held, 0, notices)
     if (run := resumed or latest) is None:

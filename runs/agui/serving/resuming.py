@@ -1,10 +1,12 @@
 """A resume is an answer like any other. All of its entries take effect, or none."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ag_ui.core import ResumeEntry
 
 from runs import hooks
+from runs.actions.edits import CheckedAnswer, check_ahead
 from runs.actions.locks import lock_request
 from runs.actions.requests import cancel, describe_resolution, expire
 from runs.agui.serving.interrupts import as_answer, interrupt_id, read_interrupt_id
@@ -18,6 +20,20 @@ class Entry:
     given: ResumeEntry
     request: HitlRequest
     revision: int
+
+
+def check_entries(resume: list[ResumeEntry], by: Caller) -> dict[str, CheckedAnswer]:
+    """Before the transaction: the answers, by interrupt id. A faulty entry is refused later, in its turn."""
+    checked: dict[str, CheckedAnswer] = {}
+    for given in resume if by.may_answer else ():
+        with suppress(Refused):
+            hitl_id, revision = read_interrupt_id(given.interrupt_id)
+            request = HitlRequest.objects.filter(project=by.project, hitl_id=hitl_id).first()
+            if request and given.status != "cancelled" and given.interrupt_id not in checked:
+                checked[given.interrupt_id] = check_ahead(
+                    request, as_answer(request, given.payload, revision)
+                )
+    return checked
 
 
 def match_entries(session: Session, resume: list[ResumeEntry]) -> list[Entry]:
@@ -49,7 +65,7 @@ def match_entries(session: Session, resume: list[ResumeEntry]) -> list[Entry]:
     return entries
 
 
-def apply_entries(entries: list[Entry], by: Caller) -> list[Json]:
+def apply_entries(entries: list[Entry], checked: dict[str, CheckedAnswer], by: Caller) -> list[Json]:
     """Call it in a transaction. Returns an event for each entry that came too late to count."""
     late = []
     for position, entry in enumerate(entries):
@@ -71,7 +87,10 @@ def apply_entries(entries: list[Entry], by: Caller) -> list[Json]:
             cancel(request, by=by)
         else:
             try:
-                hooks.submit_answer(request, as_answer(request, entry.given.payload, entry.revision), by)
+                answer = checked.get(entry.given.interrupt_id)
+                hooks.submit_answer(
+                    request, answer or as_answer(request, entry.given.payload, entry.revision), by
+                )
             except Refused as error:
                 raise type(error)(str(error), field=f"resume[{position}]", code=error.code) from None
     return late

@@ -93,10 +93,10 @@ def test_parts_are_stored_outside_a_transaction_and_shown_only_together(
 
     monkeypatch.setattr(exports, "CHUNK_BYTES", 50)
     monkeypatch.setattr(zlib, "compress", watch)
-    key = {}
+    key = {"Idempotency-Key": "k"}
     with pytest.raises(OSError, match="disk is full"):
         admin.api.post("/snapshots", recipe, headers=key)
-    assert [admin.api.post("/snapshots", recipe, headers=key).status_code for _ in "1"] == [201]
+    assert [admin.api.post("/snapshots", recipe, headers=key).status_code for _ in "12"] == [201, 201]
     assert set(seen) == {(False, False)}
     whole = file_of(admin, "v1", "train.jsonl")
     assert whole == admin.api.get("/exports/sft").getvalue()

@@ -104,7 +104,8 @@ def test_a_merge_that_raises_is_named_and_its_run_can_be_aborted(transactional_d
 
     def report(*changes):
         events = [{"block_id": "c", "kind": "counter", "op": "delta", "data": each} for each in changes]
-        return agent.api.post(f"/invocations/{run.id}/events", {"events": events})
+        key = {"Idempotency-Key": str(changes)}
+        return agent.api.post(f"/invocations/{run.id}/events", {"events": events}, headers=key)
 
     assert [report({"n": 2}).status_code, report({"n": 3}).status_code] == [200, 200]
     assert run.blocks.get().snapshot == {"n": 5, "status": "running"}

@@ -5,6 +5,7 @@ from django.db import connection
 from pydantic import AfterValidator
 
 from runs.agent import Agent, Context, tool
+from tests.runs.agui.client import Thread
 from tests.support.agents import run_agent
 from tests.support.model import Turn
 from tests.support.runs import work
@@ -33,11 +34,18 @@ def seen(host, model):
     return seen
 
 
-@pytest.mark.parametrize("headers", [{}])
+@pytest.mark.parametrize("headers", [{}, {"Idempotency-Key": "k"}])
 def test_an_edit_over_the_api(seen, reviewer, headers):
     request = run_agent(reviewer, "support").requests.get()
     before, edit = len(seen), {"decision": "approve", "arguments": {"amount": 40}}
     assert reviewer.api.post(f"/requests/{request.hitl_id}/answer", edit, headers=headers).status_code == 200
     assert {name for name, _ in seen[before:]} == {"provider", "validator"}
     work()
+    assert set(seen) == {("provider", False), ("validator", False), ("refund 40", False)}
+
+
+def test_an_edit_over_ag_ui(seen, reviewer):
+    thread = Thread(reviewer)
+    thread.say()
+    thread.resume({"editedArgs": {"amount": 40}})
     assert set(seen) == {("provider", False), ("validator", False), ("refund 40", False)}
