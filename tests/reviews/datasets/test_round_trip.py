@@ -1,5 +1,6 @@
 import io
 import json
+from pathlib import Path
 
 import pytest
 
@@ -54,6 +55,13 @@ def test_export_import_export_is_the_same(site, monkeypatch, model, admin, annot
     assert {(each.driver, each.has_ended) for each in Invocation.objects.all()} == {("imported", True)}
     assert {each.status for each in bring_in(admin, before["trajectories"])} == {"skipped"}
     assert "Refunded" in admin.pages.get(run.get_absolute_url()).text
+
+
+def test_a_file_of_the_first_release_imports_whole(admin):
+    content = Path(__file__).with_name("trajectories-1.jsonl").read_bytes()
+    assert [each.status for each in bring_in(admin, content)] == ["imported"]
+    assert exported(admin, "trajectories") == content
+    assert [row["label"] for row in rows(admin, "kto")] == [True, True, False, True, False]
 
 
 def test_the_public_trajectories_round_trip(corpus, admin):
