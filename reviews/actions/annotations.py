@@ -121,7 +121,8 @@ def _checked(run: Invocation, change: Change, rater: str) -> Json:
         if (step := transcript.steps.get(change.message_index)) is None:
             raise Invalid("the agent's server wrote this message, not its model", field="message_index")
         own = run.annotations.filter(rater=rater, message_index=step.index).first()
-        values["correction"] = check_correction(change.correction, step, transcript, own and own.correction)
+        earlier = own.correction if own else None
+        values["correction"] = check_correction(change.correction, step, transcript, earlier)
     return values
 
 

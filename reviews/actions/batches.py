@@ -130,7 +130,7 @@ def next_task(batch: Batch, *, by: Caller, with_skipped: bool = True) -> BatchTa
     items = batch.items.annotate(taken=Count("tasks", filter=holds_a_place & ~Q(tasks__rater=by.name)))
     items = items.filter(Q(taken__lt=batch.raters) | Q(is_gold=True)).order_by("pk")
     own = mine.filter(item=OuterRef("pk"))
-    item = (
+    item: BatchItem | None = (
         items.filter(Exists(own.filter(state=Progress.LEASED))).first() or items.filter(~Exists(own)).first()
     )
     if item is None and with_skipped:
