@@ -16,6 +16,7 @@ from reviews.models.annotations import SETTLED, Annotation, Comparison, Label
 from reviews.models.batches import PAIR_UNITS, Batch, BatchItem, BatchTask, Kind, Progress
 from runs.actions.audit import audit
 from runs.actions.locks import announce
+from runs.actions.replies import BeforeWrite, nothing
 from runs.models import Caller, Invocation
 from runs.models.access import ADMINS, PEOPLE
 from runs.protocol.errors import Conflict, Invalid, NotFound
@@ -50,7 +51,7 @@ class NewBatch(BaseModel):
         return rubric
 
 
-def create_batch(new: NewBatch, *, by: Caller) -> Batch:
+def create_batch(new: NewBatch, *, by: Caller, before_write: BeforeWrite = nothing) -> Batch:
     by.require(ADMINS, "make a batch")
     if unknown := sorted(new.filters.keys() - set(NAMES)):
         raise Invalid(f"'{unknown[0]}' is not one of: {', '.join(NAMES)}", field="filters")
@@ -59,6 +60,7 @@ def create_batch(new: NewBatch, *, by: Caller) -> Batch:
     chosen = candidates(filter_runs(by.project, new.filters, by), new.kind, new.sample)
     if not chosen:
         raise Invalid(_NOTHING_MATCHES[new.kind], field="filters")
+    before_write()
     with transaction.atomic():
         batch = Batch.objects.create(
             **new.model_dump(mode="json", exclude={"sample", "filters"}),

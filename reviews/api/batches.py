@@ -9,6 +9,7 @@ from reviews.labelling.progress import standings
 from reviews.labelling.quality import Quality
 from reviews.models.batches import Batch, BatchTask
 from runs.api.base import ApiRequest, Page, Paging, paginate
+from runs.api.idempotency import before_write, checks_first
 from runs.models import Caller
 from runs.models.access import ADMINS, PEOPLE
 from runs.protocol.errors import NotFound
@@ -77,9 +78,11 @@ def _find_task(caller: Caller, task_id: int) -> BatchTask:
 
 
 @router.post("/batches", response={201: BatchOut}, summary="Make a batch")
+@checks_first
 def create_batch(request: ApiRequest, body: actions.NewBatch) -> Any:
     """Queue runs, or pairs of runs, for raters. Admins only."""
-    return Status(201, show_batches([actions.create_batch(body, by=request.auth)], request.auth)[0])
+    batch = actions.create_batch(body, by=request.auth, before_write=before_write(request))
+    return Status(201, show_batches([batch], request.auth)[0])
 
 
 @router.get("/batches", response=Page[BatchOut], summary="List batches")

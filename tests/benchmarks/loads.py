@@ -36,9 +36,9 @@ def ask_about_commands(sayso):
 LOADS = {"wait": (wait, 200), "stream": (stream, 50), "commands": (ask_about_commands, 4)}
 
 if __name__ == "__main__":
-    os.nice(5)  # Agents would be on other machines.
     (agent, count), client = LOADS[sys.argv[1]], Sayso(*sys.argv[2:])
     for _ in range(count):
         threading.Thread(target=agent, args=(client,), daemon=True).start()
+        time.sleep(0.04)
     select.select([sys.stdin], [], [], LONGEST_SECONDS)
     os._exit(0)

@@ -52,6 +52,11 @@ class Call:
 Flow = Generator[Call | float, Any, T]
 
 
+def pause_after(began: float) -> float:
+    """Between two checks on the sending thread: short at first, and longer while the server is slow."""
+    return min(0.002 + (time.monotonic() - began) / 10, 0.25)
+
+
 def send(call: Call, retry_for: float) -> Flow[Json]:
     """The reply. A server that is away or busy is tried again for `retry_for` seconds."""
     deadline, pause = None, 0.05

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
-from sayso_client.connection import Busy, Call, Connection, Flow
+from sayso_client.connection import Busy, Call, Connection, Flow, pause_after
 from sayso_client.encoding import Json, logger, only_logged, plain
 from sayso_client.errors import Refused, SaysoError, Unreachable
 
@@ -98,12 +98,13 @@ class Outbox:
             mark, self._is_awaited = self._queued, True
             self._changed.notify_all()
         # However old an outage is, the next attempt may find it over.
-        soonest = time.monotonic() + min(2.0, self.connection.retry_for)
+        began = time.monotonic()
+        soonest = began + min(2.0, self.connection.retry_for)
         while self in _open and (self.run_id is None or self._done < mark):
             outage = self._outage
             if outage and time.monotonic() > max(outage[0] + self.connection.retry_for, soonest):
                 raise outage[1]
-            yield 0.005
+            yield pause_after(began)
         if self.failure:
             raise self.failure
 

@@ -1,5 +1,6 @@
 """One execution of an agent, as its page shows it."""
 
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from types import TracebackType
@@ -9,7 +10,7 @@ from typing_extensions import Self
 
 from sayso_client.asking import PAUSE_SECONDS, Request
 from sayso_client.blocks import Block, ToolCall
-from sayso_client.connection import Call, Connection, Flow
+from sayso_client.connection import Call, Connection, Flow, pause_after
 from sayso_client.decisions import Decision
 from sayso_client.encoding import Json, describe, logger, only_logged, plain, stated
 from sayso_client.errors import Aborted, Pending, Refused, SaysoError, Unreachable, denial
@@ -90,8 +91,9 @@ class BaseRun:
 
     def _enter(self) -> Flow[None]:
         self._outbox = Outbox(self.connection, start=self._start)
+        began = time.monotonic()
         while self.id is None and not self.outbox.is_cut_off:
-            yield 0.002
+            yield pause_after(began)
         self._outer = current_run.get()
         current_run.set(self)
 
