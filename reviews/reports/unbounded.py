@@ -36,9 +36,7 @@ def _about_names(rule: Rule) -> Iterator[str]:
         yield "It allows every tool."
     elif "*" in rule.tool.replace("[*]", ""):
         yield f"It allows every tool that matches {rule.tool}, also those added later."
-    if rule.session_id or rule.token not in ("", "*"):
-        return
-    if rule.agent == "*":
+    if rule.agent == "*" and rule.token in ("", "*") and not rule.session_id:
         yield "It holds for every agent and token."
 
 
@@ -82,6 +80,8 @@ def _about_text(name: str, op: str, value: str) -> Iterator[str]:
         yield f"{name} can be {value} itself, or anything below it."
     elif op == "glob" and "*" in value.replace("[*]", ""):
         yield f"{name} can have any text in place of * in {value}."
+    elif op == "glob" and set(value) & set("?["):
+        yield f"{name} can be anything of the form {value}."
     elif op == "command_prefix":
         prefix = prefixes.read_prefix(value)
         program = prefix.program if prefix and len(prefix.words) == 1 else ""

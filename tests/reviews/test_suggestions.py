@@ -133,6 +133,14 @@ def test_a_suggestion_bounds_every_argument_and_admits_no_new_one(make, alike, w
     assert [change for change in [*wider, {"force": True}] if allows(rule, make(3) | change)] == []
 
 
+def test_a_suggestion_says_which_arguments_it_leaves_open():
+    rule = suggested_for({"order_id": f"A-{n}", "amount": 10 + n, "reason": f"Day {n}"} for n in range(10))
+    assert suggestions.Suggestion(rule, 10, is_high_risk=False).unbounded == [
+        "order_id can be anything of the form A-[0-9].",
+        "reason can be anything.",
+    ]
+
+
 names = st.sampled_from(["amount", "count", "account", "to", "command", "path", "odd key"])
 values = st.integers(-50, 50) | st.sampled_from(["a", "b", "rm x", "12.00", True, None, [1], {"a": 1}])
 
