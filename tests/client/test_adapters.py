@@ -129,25 +129,30 @@ def react(thought, action, **fields):
     return Turn(json.dumps({"thought": thought, "action": action} | fields))
 
 
-def test_harness(launch, desk, model, admin):
+def test_harness(launch, desk, model, admin, agent):
     calls = [react("Refund it.", "refund", args=refund(order_id)[1]) for order_id in ("A-1", "A-2", "A-3")]
     model.play(*calls, react("Done.", "finish", answer="I refunded A-3."))
     launch(python_for_adapter("harness", "3.12"), EXAMPLES / "with_harness.py")
     (first,) = desk.pending()
     assert first["editable"] is False
     desk.control(first, "steer", text="Be brief.")
+    agent.api.post(f"/invocations/{first['invocation_id']}/steer", {"text": "Go on."})
     desk.answer("respond", value="Wrong order.")
     desk.answer("deny")
     approved = desk.answer("approve")
 
     run = finished(desk)
     assert desk.agent.output.count("Refunding") == 1
-    assert heard(model, "user")[1:3] == ["Human guidance: Wrong order.", "Human guidance: Be brief."]
+    assert heard(model, "user")[1:4] == [
+        "Human guidance: Wrong order.",
+        'Automated guidance, not from a person (token "bot"): Go on.',
+        "Human guidance: Be brief.",
+    ]
     assert statuses(run) == ["skipped", "denied", "success"]
-    assert [each["status"] for each in data_of(run, "guidance")] == ["delivered"]
+    assert [each["status"] for each in data_of(run, "guidance")] == ["delivered", "delivered"]
     assert desk.reread(approved)["call"]["output"] == "Refunded 480.00."
-    assert (run["state"], run["output"], len(run["messages"])) == ("completed", "I refunded A-3.", 10)
-    assert sorted(HitlRequest.objects.values_list("message__index", flat=True)) == [2, 5, 7]
+    assert (run["state"], run["output"], len(run["messages"])) == ("completed", "I refunded A-3.", 11)
+    assert sorted(HitlRequest.objects.values_list("message__index", flat=True)) == [2, 6, 8]
     judged = [(json.loads(row["completion"][0]["content"]), row["label"]) for row in rows(admin, "kto")]
     assert [(turn["args"]["order_id"], label) for turn, label in judged] == [
         ("A-1", False),
