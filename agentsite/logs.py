@@ -5,9 +5,8 @@ import logging
 import re
 from datetime import UTC, datetime
 
-from runs.protocol.masker import Masker
+from runs.masking.logs import mask_for_log
 
-_SHAPES = Masker()
 _CREDENTIALS = re.compile(
     r"""
       (?<=sayso_)[\w-]{40,}                     # API tokens
@@ -21,8 +20,8 @@ _CREDENTIALS = re.compile(
 )
 
 
-def redact(text: str) -> str:
-    return _SHAPES.text(_CREDENTIALS.sub("[hidden]", text))
+def redact(text: str, *, has_traceback: bool = False) -> str:
+    return mask_for_log(_CREDENTIALS.sub("[hidden]", text), has_traceback=has_traceback)
 
 
 class Text(logging.Formatter):
@@ -30,7 +29,7 @@ class Text(logging.Formatter):
         super().__init__("%(asctime)s %(levelname)s %(name)s: %(message)s")
 
     def format(self, record: logging.LogRecord) -> str:
-        return redact(super().format(record))
+        return redact(super().format(record), has_traceback=bool(record.exc_info))
 
 
 class Json(logging.Formatter):
@@ -43,5 +42,5 @@ class Json(logging.Formatter):
             **getattr(record, "fields", {}),
         }
         if record.exc_info:
-            line["exception"] = redact(self.formatException(record.exc_info))
+            line["exception"] = redact(self.formatException(record.exc_info), has_traceback=True)
         return json.dumps(line, default=str)

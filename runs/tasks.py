@@ -8,6 +8,8 @@ from django.utils.module_loading import import_string
 
 from runs import keeper
 from runs.actions.leases import Lease, LeaseLost, claim, fail
+from runs.masking.logs import masking_tracebacks
+from runs.masking.readers import Reader
 from runs.models import Driver
 
 logger = logging.getLogger(__name__)
@@ -33,14 +35,15 @@ def advance(invocation_id: str) -> None:
 
 
 def _drive(lease: Lease) -> None:
-    try:
-        drive: Callable[[Lease], None] = import_string(DRIVERS[lease.invocation.driver])
-        drive(lease)
-    except (OperationalError, InterfaceError):
-        raise
-    except Exception as error:
-        logger.exception("Run %s failed", lease.invocation.id)
-        fail(lease, f"{type(error).__name__}: {error}")
+    with masking_tracebacks(lambda: Reader().masker_of(lease.invocation.id)):
+        try:
+            drive: Callable[[Lease], None] = import_string(DRIVERS[lease.invocation.driver])
+            drive(lease)
+        except (OperationalError, InterfaceError):
+            raise
+        except Exception as error:
+            logger.exception("Run %s failed", lease.invocation.id)
+            fail(lease, f"{type(error).__name__}: {error}")
 
 
 @shared_task(name="runs.import_upload")

@@ -12,6 +12,7 @@ from django.db.models import Count, Exists, Model, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from runs.actions.audit import audit
+from runs.actions.kept_secrets import keep_repeated_secrets
 from runs.actions.locks import announce, announce_run, lock
 from runs.actions.used_keys import keep_keys
 from runs.models import Caller, Driver, Invocation, ModelCall, Project, Prompt, Session
@@ -172,6 +173,7 @@ def _remove(runs: list[Invocation], by: Caller) -> None:
     trees = Invocation.objects.filter(Q(pk__in=_ids(runs)) | Q(root__in=_ids(runs)))
     prompts = set(ModelCall.objects.filter(invocation__in=trees).values_list("prompt", flat=True))
     keep_keys(trees)
+    keep_repeated_secrets(trees)
     trees.delete()
     Prompt.objects.filter(pk__in=prompts, calls=None).delete()
     Session.objects.filter(pk__in={run.session_id for run in runs}, invocations=None).delete()

@@ -24,6 +24,7 @@ class SessionAdmin(ReadOnlyAdmin):
     ordering = ("-created_at", "-id")
     search_fields = ("id", "key")
     search_help_text = "A session's id or key."
+    hidden = ("kept_secrets",)
     links = ("in_sayso", "runs")
 
     @admin.display(description="In Sayso")

@@ -101,11 +101,15 @@ class SecretFinder:
     def _read(self, runs: QuerySet[Invocation]) -> None:
         column = "driver_state" if self.for_agent else "tools"
         marked = Case(When(_may_mark_secrets(column), then=F(column)))
-        rows = runs.values_list("id", "session_id", "seq", "version", marked)
+        rows = runs.values_list("id", "session_id", "seq", "version", marked, "session__kept_secrets")
         marks = {}
-        for run_id, session_id, seq, version, declared in rows:
+        for run_id, session_id, seq, version, declared, kept in rows:
             session = self._of_run[run_id] = self._sessions[session_id]
             marks[run_id] = (seq, version)
+            if kept:
+                session.values.update(kept["values"])
+                for tool, schema in kept["schemas"]:
+                    session.add_schema(tool, schema)
             if self.for_agent:
                 own = _functions_in((declared or {}).get("client_tools"))
                 session.client_tools.update(function["name"] for function in own)

@@ -38,6 +38,7 @@ class Session(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     project = models.ForeignKey(Project, models.CASCADE, related_name="sessions")
     key = Name(help_text="What an outside system calls this conversation, such as an AG-UI thread.")
+    kept_secrets = ExactJSON(editable=False, help_text="Those of deleted runs that its other runs repeat.")
     token_name = Name(help_text="The name of the agent token that opened it. Empty if a person did.")
     created_at = models.DateTimeField(default=timezone.now)
 

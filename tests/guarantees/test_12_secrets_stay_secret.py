@@ -27,12 +27,13 @@ from reviews.datasets.options import EXTRAS
 from reviews.models.annotations import Annotation
 from reviews.models.notifications import Delivery, News
 from runs.actions.indexing import catch_up
+from runs.actions.retention import delete_run
 from runs.agent import Agent
 from runs.discovery import collect
 from runs.display.frames import Frames
 from runs.display.scene import Scene
 from runs.masking.readers import masked
-from runs.models import AuditEntry, HitlRequest, Invocation, ModelCall
+from runs.models import AuditEntry, HitlRequest, Invocation, ModelCall, Session
 from runs.models.fields import ExactJSON, SafeText
 from runs.models.masking import UnmaskedRead
 from runs.models.search import Facet, Passage
@@ -43,7 +44,7 @@ from tests.support import agents, secrets
 from tests.support.forms import fields_of
 from tests.support.model import Turn
 from tests.support.receiver import Receiver
-from tests.support.run_page import block, delta, report
+from tests.support.run_page import block, delta, finish, report
 from tests.support.runs import ask, external_run, fresh
 from tests.support.secrets import KEY, SCHEMA, leaks_in, ok, secret
 
@@ -377,3 +378,29 @@ def test_an_ag_ui_client_gets_its_own_secrets_but_not_a_reviewers(monkeypatch, m
     )
     assert thread.messages[0]["content"] == "Use from the client"
     assert json.loads(thread.messages[-1]["toolCalls"][0]["function"]["arguments"]) == own
+
+
+def test_deleting_the_run_that_marked_a_secret_unmasks_nothing(agent, admin, annotator):
+    first = external_run(agent)
+    for name in ("repeated", "forgotten"):
+        ask(first, arguments={"password": secret(name)}, schema=SCHEMA)
+    finish(first)
+    second = external_run(agent, input=f"Use {secret('repeated')}", session_id=first.session_id)
+    delete_run(fresh(first), by=admin.caller)
+    assert ok(annotator.api.get(f"/invocations/{second.id}"))["input"] == f"Use {MASK}"
+    assert Session.objects.get().kept_secrets["values"] == [secret("repeated")]
+    assert not leaks_in(admin.pages.get(f"/admin/runs/session/{second.session_id}/change/").text)
+
+
+@pytest.mark.parametrize("formatter", [logs.Text, logs.Json])
+def test_the_log_masks_a_secret_in_a_traceback(formatter, monkeypatch, caplog, model, reviewer):
+    def fail(*arguments):
+        raise ValueError(f"{secret('logged')} and {KEY}")
+
+    agents.host(monkeypatch, Agent(name="solo", tools=[secrets.log_in]))
+    model.play(Turn(calls=[("log_in", {"user": "sample", "password": secret("logged")})]))
+    run = agents.run_agent(reviewer, "solo")
+    caplog.handler.setFormatter(formatter())
+    monkeypatch.setattr(Agent, "advance", fail)
+    agents.decide(reviewer, agents.pending(run), "approve")
+    assert f"ValueError: {MASK} and {MASK}" in caplog.text and not leaks_in(caplog.text)
