@@ -28,9 +28,9 @@
 
   // The start or the end of what is being approved, if it has never been on the screen.
   function unseenEdge(form) {
-    const parts = shown("[data-judged]", form);
     const state = states.get(form);
-    if (!parts.length || !state) return null;
+    const parts = state && !(state.sawStart && state.sawEnd) ? shown("[data-judged]", form) : [];
+    if (!parts.length) return null;
     const scroller = form.closest(".inbox-request, .run-scroll").getBoundingClientRect();
     const floor = Math.min(form.querySelector(".inbox-bar").getBoundingClientRect().top, scroller.bottom);
     state.sawStart ||= parts[0].getBoundingClientRect().top > scroller.top - 16;
@@ -76,7 +76,8 @@
     guard();
   }, true);
 
-  document.addEventListener("scroll", () => forms().forEach(unseenEdge), true);
+  // Before the page can move, and after.
+  for (const name of ["keydown", "pointerdown", "wheel", "scroll"]) addEventListener(name, () => forms().forEach(unseenEdge), true);
 
   document.addEventListener("submit", (event) => {
     const form = formOf(event.target);

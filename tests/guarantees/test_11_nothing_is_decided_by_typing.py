@@ -2,6 +2,7 @@
 
 import random
 
+import pytest
 from playwright.sync_api import expect
 
 from runs.models import HitlRequest
@@ -41,6 +42,7 @@ CLOCK = """() => {
 }"""
 # Notes whatever would be sent or loaded, and stops it, so that one page serves for many sentences.
 WATCH = """() => {
+    document.body.style.opacity = 0; // Painting after each key would take most of the time.
     Object.assign(window, { acted: [], pressed: [] });
     document.addEventListener("submit", (event) => pressed.push(event.submitter?.value));
     const note = (event, what) => { acted.push(what); event.preventDefault(); };
@@ -87,6 +89,7 @@ def type_like_a_person(page, keys):
     return page.evaluate("() => (advance(1000), acted.splice(0))")
 
 
+@pytest.mark.timeout(1200)  # Thousands of real key presses.
 def test_no_run_of_ordinary_typing_answers_or_leaves_a_request(site, visit, reviewer, agent):
     def alone(*arguments, **fields):
         return ask(external_run(agent), *arguments, **fields)
