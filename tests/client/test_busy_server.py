@@ -52,6 +52,18 @@ def test_a_busy_server_slows_the_agent_down_and_loses_nothing(
     assert 7 <= min(pauses) < max(pauses) <= 10.5
 
 
+def test_a_gate_outlasts_a_busy_server(live_server, transactional_db, agent, admin, intercept):
+    admin.api.post("/rules", {"tool": "refund", "effect": "allow"})
+    refusals = [httpx.Response(429, headers={"Retry-After": "0"}) for _ in range(3)]
+    intercept(lambda call: refusals.pop() if refusals else None)
+
+    @Sayso(live_server.url, agent.token, retry_for=0.01).gate
+    def refund() -> str:
+        return "refunded"
+
+    assert (refund(), refusals) == ("refunded", [])
+
+
 def test_no_heartbeat_is_sent_during_a_poll(sayso, reviewer, background, intercept, monkeypatch):
     monkeypatch.setattr(outbox, "HEARTBEAT_SECONDS", 0.01)
     calls, may_leave = [], threading.Event()

@@ -29,9 +29,9 @@ LONGEST_RETRY_AFTER = 30
 class Busy(Unreachable):
     """A 429: the server is up, did nothing, and asks for the same call after a pause."""
 
-    def __init__(self, message: str, retry_after: float = 1) -> None:
+    def __init__(self, message: str, retry_after: float = 1, retry_for: float = 0) -> None:
         super().__init__(message)
-        self.retry_after = retry_after
+        self.retry_after, self.retry_for = retry_after, retry_for
 
     @property
     def pause(self) -> float:
@@ -58,17 +58,21 @@ def pause_after(began: float) -> float:
 
 
 def send(call: Call, retry_for: float) -> Flow[Json]:
-    """The reply. A server that is away or busy is tried again for `retry_for` seconds."""
-    deadline, pause = None, 0.05
+    """The reply. A server that is away is tried again for `retry_for` seconds, and a busy one for longer."""
+    away_since, began, pause = None, time.monotonic(), 0.05
     while True:
         try:
             reply: Json = yield call
             return reply
-        except Unreachable as error:
-            deadline = deadline or time.monotonic() + retry_for
-            if time.monotonic() >= deadline:
+        except Busy as busy:
+            if not retry_for or time.monotonic() >= began + max(retry_for, busy.retry_for):
                 raise
-            seconds = error.pause if isinstance(error, Busy) else pause * random.uniform(0.5, 1)
+            away_since, seconds = None, busy.pause
+        except Unreachable:
+            away_since = away_since or time.monotonic()
+            if time.monotonic() >= away_since + retry_for:
+                raise
+            seconds = pause * random.uniform(0.5, 1)
         yield seconds
         pause = min(pause * 2, 1.0)
 
@@ -136,7 +140,7 @@ class Connection:
         if status == 429:
             asked = response.headers.get("Retry-After", "")
             seconds = min(max(float(asked), 0.1), LONGEST_RETRY_AFTER) if asked.isdecimal() else 1
-            raise Busy(f"Sayso at {self.url} is busy: it answered 429.", seconds)
+            raise Busy(f"Sayso at {self.url} is busy: it answered 429.", seconds, self.outlast)
         if status >= 500 or status == 408:
             raise Unreachable(f"Sayso at {self.url} is not available: it answered {status}.")
         try:
