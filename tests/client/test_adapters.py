@@ -15,7 +15,7 @@ from tests.support.labels import rows
 from tests.support.model import Turn
 from tests.support.processes import Process
 
-pytestmark = pytest.mark.timeout(600)  # The first run installs the frameworks.
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]  # The first run installs the frameworks.
 
 EXAMPLES, CASES = CLIENT / "examples", Path(__file__).with_name("cases")
 
