@@ -115,8 +115,8 @@ class Arguments:
         if known is not None:
             patterns = filter(None, (_SAME_EFFECT.get((program, spelling)) for spelling in known))
             return any(re.fullmatch(pattern, word.text) for pattern in patterns for word in self.words)
-        others = [f"-{letter}" for letter in self.letters] if name.startswith("--") else self.long_names
-        return any(_spellings(other, program) is None for other in others)
+        names = {f"-{letter}" for letter in self.letters} if name.startswith("--") else self.long_names
+        return any(_spellings(other, program) is None for other in names)
 
     def may_have_operand(self, text: str) -> bool:
         """Whether any word could name the same thing, as `//etc/`, `HEAD:main` and `-XDELETE` do."""

@@ -64,7 +64,7 @@ class SimpleCommand:
 
 def _read(text: str) -> SimpleCommand | None:
     part = None if is_compound(text) else parse(text).only_part
-    return part and SimpleCommand(part.words, part.assignments)
+    return SimpleCommand(part.words, part.assignments) if part else None
 
 
 _read_command = lru_cache(maxsize=64)(_read)
