@@ -11,6 +11,8 @@ from tests.stored_homes.sample import AGENTS, SECRET_KEY, script
 from tests.support.deployment import Deployment
 from tests.support.processes import until
 
+pytestmark = pytest.mark.slow
+
 FORMATS = ["1"]
 
 
