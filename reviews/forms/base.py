@@ -6,8 +6,6 @@ from typing import Any
 from django import forms
 
 from reviews.actions.rules import LONGEST_WAIT
-from runs.views.form_base import Form as Form
-from runs.views.form_base import as_sentence as as_sentence
 
 _UNITS = {"d": 86_400, "h": 3_600, "min": 60, "s": 1}
 _DURATION = re.compile(

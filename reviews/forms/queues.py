@@ -4,10 +4,11 @@ from django import forms
 from django.contrib.auth.models import User
 
 from reviews.actions.quorum import answerers
-from reviews.forms.base import Duration, Form, suggesting
+from reviews.forms.base import Duration, suggesting
 from reviews.models.teams import Group
 from runs.models import Project
 from runs.models.requests import Risk
+from runs.views.form_base import Form
 
 _RISKS = [(Risk.UNSTATED, "Any"), *((risk, f"{risk.label} or above") for risk in list(Risk)[1:-1])]
 

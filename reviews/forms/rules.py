@@ -10,12 +10,13 @@ from django import forms
 from django.http import QueryDict
 
 from reviews.actions.rules import MOST_CONDITIONS, ONLY_FOR, RuleDraft, build_rule
-from reviews.forms.base import Duration, Form, as_sentence, spell_duration, suggesting
+from reviews.forms.base import Duration, spell_duration, suggesting
 from runs.models import Caller, Rule
 from runs.protocol import exact
 from runs.protocol.conditions import IN_QUOTES, LOWER_BOUNDS, ON_TEXT, UPPER_BOUNDS, WORDS, values_of
 from runs.protocol.errors import Invalid
 from runs.protocol.exact import Json
+from runs.views.form_base import Form, as_sentence
 
 EFFECTS = [("allow", "Allow"), ("ask", "Ask"), ("deny", "Deny")]
 FIRST_FLOOR = "0"
