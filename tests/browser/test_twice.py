@@ -1,4 +1,4 @@
-"""Every form is double-clicked in a browser, and each POST reaches the server twice with its first reply lost.
+"""Every form is double-clicked in Chromium. Each POST reaches the server twice, and its first reply is lost.
 
 The forms are found in the URL table, so a new one fails this test until a step below sends it.
 """
