@@ -128,7 +128,7 @@ def contention(folder):
 
         for number in range(300):
             condition = {"path": "command", "op": "command_prefix", "value": f"tool{number}"}
-            rule = {"tool": "shell", "effect": "allow", "conditions": [condition]}
+            rule = {"tool": "shell", "effect": "allow", "when": [condition]}
             api.post("/rules", json=rule).raise_for_status()
         asked = reviewer.prepare()
         with _agents("commands", deployment, token):
