@@ -281,7 +281,7 @@ def create_token(name: str, *, by: Caller, user: User | None = None, owner: User
         digest=Token.digest_of(secret),
         hint=secret[-4:],
     )
-    owned = {"owner": owner.username} if owner else {}
+    owned: exact.Json = {"owner": owner.username} if owner else {}
     audit("token.created", token, by=by, kind="user" if user else "agent", **owned)
     return secret
 
