@@ -130,7 +130,7 @@ def test_no_run_of_ordinary_typing_answers_or_leaves_a_request(site, visit, revi
 
         # The same watch does see a deliberate answer.
         page.evaluate(START, False)
-        page.keyboard.press("Escape")
+        page.evaluate("document.activeElement.blur()")
         assert len(type_like_a_person(page, [("d", 200), ("3", 0)])) == 1, path
         assert page.evaluate("pressed") == ["deny:3"], path
 
