@@ -72,7 +72,7 @@ def _batches(entries: QuerySet[AuditEntry]) -> Iterator[list[Json]]:
     last = 0
     while True:
         with masked():  # A download goes on after its view has returned.
-            batch = [
+            batch: list[Json] = [
                 {name: getattr(entry, name) for name in COLUMNS}
                 | {
                     "at": entry.at.isoformat(),

@@ -73,7 +73,7 @@ class SecretFinder:
     def masker_of(self, run_id: UUID) -> Masker | None:
         """None until the run has been read. It stays the same object until more secrets are found."""
         session = self._of_run.get(run_id)
-        return session and self._maskers.get(session, self.plain)
+        return self._maskers.get(session, self.plain) if session else None
 
     def maskers(self) -> list[Masker]:
         return list(self._maskers.values()) or [self.plain]
@@ -168,10 +168,10 @@ def _read_requests(sessions: Sessions) -> None:
         session.values.update(credentials_in(row["callback__payload"]))
         session.values.update(filter(None, [row["callback__callback_id"]]))
         if row["arguments"] is None:
-            described = ("value", "votes__value")
+            described = ["value", "votes__value"]
         else:
             session.add_schema(row["tool_name"], schema)
-            described = ("original_arguments", "arguments", "votes__edit")
+            described = ["original_arguments", "arguments", "votes__edit"]
         for name in described:
             session.add_value(row[name], schema)
 

@@ -34,7 +34,7 @@ class AuditEntry(Masked):
     invocation_id = models.UUIDField(null=True, blank=True, db_index=True)
     detail = ExactJSON(default=dict)
 
-    objects = AppendOnly.as_manager()
+    objects = AppendOnly.as_manager()  # type: ignore[misc]
 
     class Meta:
         verbose_name_plural = "audit entries"

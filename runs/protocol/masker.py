@@ -46,7 +46,7 @@ class Masker:
         distinct = list(dict.fromkeys(maskers))
         if len(distinct) == 1:
             return distinct[0]
-        schemas = defaultdict(list)
+        schemas: dict[str, list[Json]] = defaultdict(list)
         for masker in distinct:
             for name, own in masker.schemas.items():
                 schemas[name] += [each for each in own if each not in schemas[name]]

@@ -93,6 +93,8 @@ class Planted:
                 return [1]
         if model:
             rows = list(model._default_manager.order_by("pk").values_list("pk", flat=True))
+            if name == "object_id":  # The admin shows all of a model's rows alike, and there are many.
+                rows = rows[:: len(rows) // 12 + 1]
             return rows or [1 if model._meta.pk.get_internal_type() != "UUIDField" else self.runs[0].id]
         known = {
             "invocation_id": [run.id for run in self.runs],
@@ -197,16 +199,20 @@ def test_no_route_page_socket_export_or_log_shows_a_secret(planted, agent, caplo
     for route, view in routes():
         is_api = route.startswith("/api/")
         is_export = "/exports/" in route or "/snapshots" in route
-        readers = planted.people | ({"agent": agent} if is_api else {})
+        readers = dict(reversed(planted.people.items())) | ({"agent": agent} if is_api else {})
         refused = set()  # Roles that may not read this route at all.
+        answered = set()
         for address, (role, member) in itertools.product(planted.addresses(route, view), readers.items()):
-            if role in refused:
+            # Every role reads each address. Its variants are read by the least trusted role that may.
+            if role in refused or ("?" in address and address in answered):
                 continue
             response = (member.api.client if is_api else member.pages).get(address)
             text = body_of(response)
             assert response.status_code < 500, address
             if response.status_code in (403, 405) or "/admin/login/" in response.get("Location", ""):
                 refused.add(role)
+            else:
+                answered.add(address)
             if route.endswith("/fork/"):  # Its form holds the agent's code, which is not stored data.
                 text = text.replace(f"Deploy with {KEY}", "")
             may_decide = member.caller.may_answer
@@ -264,6 +270,7 @@ NOT_MASKED = {
     "history": "choices and names",
     "actor": "a speaker's name and role",
     "messages": "no reader is shown it",
+    "location": "an address",
     "call_blocks": "ids",
     "driver_state": "no reader is shown it",
     "state": "no reader is shown it",

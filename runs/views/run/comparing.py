@@ -44,7 +44,7 @@ def compare(request: PageRequest, run: Invocation) -> HttpResponse:
 
 def _instructions(run: Invocation) -> Said | None:
     call = run.model_calls.select_related("prompt").defer("context").order_by("-pk").first()
-    return call and Said("instructions", call.prompt.system)
+    return Said("instructions", call.prompt.system) if call else None
 
 
 def _suggestions(run: Invocation) -> list[tuple[str, Invocation]]:
