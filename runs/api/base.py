@@ -73,7 +73,7 @@ def find_invocation(caller: Caller, invocation_id: UUID | str) -> Invocation:
 
 def find_request(caller: Caller, hitl_id: str) -> HitlRequest:
     request = direct.row(HitlRequest, project=caller.project.pk, hitl_id=hitl_id)
-    run = request and direct.row(Invocation, id=request.invocation_id, **caller.reach())
+    run = direct.row(Invocation, id=request.invocation_id, **caller.reach()) if request else None
     if request is None or run is None:
         raise _not_found("request", caller)
     request.invocation = run

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from typing import Any
 
 from django.contrib.auth.models import User
 from django.db import models
@@ -127,7 +128,7 @@ class Caller:
         """The name for use in a sentence, where a token must not pass for a person."""
         return f"the token “{self.name}”" if self.token_name else self.name
 
-    def reach(self, to_run: str = "") -> dict[str, int | str]:
+    def reach(self, to_run: str = "") -> dict[str, Any]:
         """A filter for the runs or sessions that this caller may read and act on.
 
         For rows that belong to a run, `to_run` is the path to it, such as `invocation__`.
