@@ -41,7 +41,6 @@ def ask(
     """
     by.require(REPORTERS, "open a request")
     question = _checked(question)
-    before_write()
     same_id = HitlRequest.objects.filter(project=by.project, hitl_id=question.hitl_id)
     request = same_id.select_related("invocation").first()
     # Read second, so that a deletion between the two reads cannot make the key look free.
@@ -55,6 +54,7 @@ def ask(
         check_name(invocation.agent if invocation else agent or by.name, by=by)
         if question.hitl_type == "permission":
             parse_ahead(by.project.pk, question.tool_name, question.arguments)
+        before_write()
         try:
             return collect(_open(question, invocation, by, agent), by=by), True
         except IntegrityError:  # Another process asked the same at the same moment.

@@ -5,9 +5,11 @@ from importlib import import_module
 
 import pytest
 from django.apps import apps
+from django.db import connection
 from django.utils import timezone
 
 from reviews.models.annotations import Annotation
+from runs.actions import external_requests
 from runs.actions.invocations import start_run
 from runs.actions.replies import forget_old_replies
 from runs.actions.retention import prune
@@ -177,3 +179,12 @@ def test_a_key_does_not_lift_the_masking(agent, reviewer):
         reply = agent.api.post("/requests", same, headers=headers)
         assert reply.json()["status"] == "answered"
         assert "hunter2" not in reply.text
+
+
+def test_a_command_is_parsed_before_the_key_takes_the_lock(transactional_db, agent, monkeypatch):
+    locked = []
+    monkeypatch.setattr(
+        external_requests, "parse_ahead", lambda *_: locked.append(connection.in_atomic_block)
+    )
+    call = {"hitl_type": "permission", "tool_name": "shell", "arguments": {"command": "ls"}}
+    assert (agent.api.post("/requests", call, headers=KEY).status_code, locked) == (201, [False])

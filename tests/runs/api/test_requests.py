@@ -218,7 +218,7 @@ def test_awkward_json_comes_back_exactly(agent, reviewer):
 def test_the_list_filters_in_a_fixed_number_of_queries(agent, reviewer, django_assert_max_num_queries):
     asked = [ask(external_run(agent)) for _ in range(8)]
     reviewer.api.post(f"/requests/{asked[0].hitl_id}/answer", APPROVE)
-    with django_assert_max_num_queries(5):
+    with django_assert_max_num_queries(6):  # One of them measures the rows.
         pending = agent.api.get("/requests", {"status": "pending"}).json()["items"]
     assert [each["hitl_id"] for each in pending] == [each.hitl_id for each in asked[1:]]
     (only,) = agent.api.get("/requests", {"invocation_id": asked[0].invocation_id}).json()["items"]
