@@ -16,7 +16,7 @@ from runs.protocol.errors import TooMany
 
 Message = dict[str, Any]
 Send = Callable[[Message], Awaitable[None]]
-Application = Callable[[Message, Any, Send], Awaitable[None]]
+Application = Callable[[Any, Any, Any], Awaitable[None]]
 
 # By route, since a token's role is known only after a query. Cancelling is left out: a client that is
 # exiting sends it once.
