@@ -137,7 +137,7 @@ def _choose(
     room = limits.PAGE_BYTES
     sized = rows.prefetch_related(None).values_list(size, "pk", *(name.lstrip("-") for name in order))
     # In small chunks, because SQLite reads a text to measure it.
-    for row_bytes, *keys in sized[: limit + 1].iterator(chunk_size=25):
+    for row_bytes, *keys in sized[: limit + 1].iterator(chunk_size=5):
         room -= row_bytes
         if len(chosen) == limit or (chosen and room < 0):
             return chosen, True

@@ -12,6 +12,7 @@ from runs.api.bodies import CallResult, Cancellation, NewRequest
 from runs.api.idempotency import before_write, checks_first
 from runs.api.shapes import RequestOut, show_request
 from runs.models import Caller, HitlRequest
+from runs.models.requests import UNRESOLVED
 from runs.models.sizes import stored_bytes
 from runs.protocol import limits
 from runs.protocol.answers import Answer
@@ -65,8 +66,8 @@ def create_request(request: ApiRequest, body: NewRequest) -> Status[Json]:
 def list_requests(request: ApiRequest, query: Query[RequestFilter]) -> Json:
     """Oldest first. An agent token gets only the requests of its own runs."""
     rows = HitlRequest.objects.filter(**request.auth.reach("invocation__"), **query.filters())
-    if query.status == models.Status.PENDING:  # Sorting those few beats walking all history in order.
-        rows = HitlRequest.objects.filter(pk__in=rows.values("pk"))
+    if query.status == models.Status.PENDING:  # An index holds just those, in order.
+        rows = rows.filter(UNRESOLVED)
     return paginate(
         rows.prefetch_related("invocation", "callback"),
         query,
