@@ -1,4 +1,4 @@
-"""The root of the HTTP API. Each module of `runs.api` and `reviews.api` brings its own `router`."""
+"""The root of the HTTP API. Each app's `urls.py` lists its routers."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -8,10 +8,11 @@ from django.core.exceptions import RequestDataTooBig
 from django.http import Http404, HttpRequest, HttpResponse
 from ninja.errors import AuthenticationError, HttpError, ValidationError
 
+import reviews.urls
+import runs.urls
 from runs.api.base import BearerToken, ExactParser, ExactRenderer, error_response, no_valid_token
 from runs.api.idempotency import idempotent, watch_effect
 from runs.api.reference import DescribedAPI, ReferencePage
-from runs.discovery import collect
 from runs.masking.readers import reading_api
 from runs.models import Caller
 from runs.protocol import limits
@@ -40,7 +41,7 @@ api = DescribedAPI(
 api.add_decorator(_read_as_caller, mode="operation")
 api.add_decorator(idempotent, mode="view")
 api.add_decorator(watch_effect, mode="operation")
-for router in collect("router", "runs.api", "reviews.api"):
+for router in (*runs.urls.routers, *reviews.urls.routers):
     api.add_router("", router)
 
 

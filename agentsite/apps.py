@@ -1,10 +1,21 @@
+"""The hooks through which Sayso is monitored."""
+
 from django.apps import AppConfig
 
-from runs.discovery import modules_in
+from runs import hooks
+from runs.hooks import Stage
 
 
 class SiteConfig(AppConfig):
     name = "agentsite"
 
     def ready(self) -> None:
-        modules_in("agentsite.observing")  # Importing them fills the hooks of `runs`.
+        # Imported here, because they need the models, which Django loads after this file.
+        from agentsite.observing.health import report_worker
+        from agentsite.observing.journal import log_request, log_run
+        from agentsite.observing.traces import export_later
+
+        hooks.request_opened.connect(log_request, stage=Stage.RECORD)
+        hooks.request_resolved.connect(log_request, stage=Stage.RECORD)
+        hooks.run_ended.connect(log_run, export_later, stage=Stage.RECORD)
+        hooks.sweep.connect(report_worker)

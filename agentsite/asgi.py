@@ -1,7 +1,5 @@
 """Sockets and requests that wait are served on the loop; Django would keep a thread for each."""
 
-from itertools import chain
-
 from asgiref.sync import sync_to_async
 from channels.routing import ProtocolTypeRouter, URLRouter
 from channels.sessions import CookieMiddleware
@@ -12,7 +10,7 @@ from django.urls import re_path
 
 from agentsite.back_pressure import PeopleFirst
 from runs.consumers.base import PageSocket
-from runs.discovery import collect
+from runs.urls import socket_urlpatterns, waiting_urlpatterns
 
 REPORTS_AT_ONCE = 4 if settings.SAYSO_SCALED else 2  # On PostgreSQL, a report also waits for the network.
 
@@ -27,13 +25,9 @@ class OneHopHandler(ASGIHandler):
         return await sync_to_async(self.get_response)(request)
 
 
-def _router(name: str, otherwise: object) -> URLRouter:
-    return URLRouter([*chain.from_iterable(collect(name, "runs.consumers")), re_path("", otherwise)])  # type: ignore[call-overload]
-
-
 application = ProtocolTypeRouter(
     {
-        "http": _router("http_urlpatterns", PeopleFirst(OneHopHandler(), REPORTS_AT_ONCE)),
-        "websocket": CookieMiddleware(_router("websocket_urlpatterns", PageSocket.as_asgi())),
+        "http": URLRouter([*waiting_urlpatterns, re_path("", PeopleFirst(OneHopHandler(), REPORTS_AT_ONCE))]),  # type: ignore[call-overload]
+        "websocket": CookieMiddleware(URLRouter([*socket_urlpatterns, re_path("", PageSocket.as_asgi())])),
     }
 )

@@ -1,6 +1,5 @@
 from celery import Celery
 
-app = Celery("sayso")
+app = Celery("sayso", include=["runs.tasks", "reviews.tasks"])
 app.config_from_object("django.conf:settings", namespace="CELERY")
-app.autodiscover_tasks(["runs", "reviews"])
 app.set_default()  # Otherwise it is the current app of this thread alone.

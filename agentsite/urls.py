@@ -1,19 +1,17 @@
-from itertools import chain
-
-from django.urls import path
+from django.urls import include, path
 
 from agentsite.api import api
 from agentsite.observing.health import healthz
 from agentsite.observing.metrics import metrics
 from runs.admin.site import site
-from runs.discovery import collect
 
 urlpatterns = [
-    *chain.from_iterable(collect("urlpatterns", "runs.views", "reviews.views")),
+    path("", include("runs.urls")),
+    path("", include("reviews.urls")),
     path("api/v1/", api.urls),
     path("admin/", site.urls),
-    path("healthz", healthz),
-    path("metrics", metrics),
+    path("healthz", healthz, name="healthz"),
+    path("metrics", metrics, name="metrics"),
 ]
 
 handler400 = "runs.views.errors.bad_request"

@@ -11,7 +11,6 @@ from django.db import DatabaseError
 from django.http import HttpRequest, JsonResponse
 from django.utils.crypto import salted_hmac
 
-from runs import hooks
 from runs.models import Project
 
 if TYPE_CHECKING:
@@ -57,7 +56,6 @@ def count_workers() -> int | None:
         return None
 
 
-@hooks.sweep.add
 def report_worker() -> None:
     global _swept_at
     _swept_at = time.monotonic()

@@ -4,14 +4,11 @@ import logging
 
 from django.db import transaction
 
-from runs import hooks
 from runs.models import HitlRequest, Invocation
 
 logger = logging.getLogger("sayso")
 
 
-@hooks.request_opened.add
-@hooks.request_resolved.add
 def log_request(request: HitlRequest) -> None:
     fields = {
         "run": request.invocation_id,
@@ -22,7 +19,6 @@ def log_request(request: HitlRequest) -> None:
     _log(f"request {request.outcome}", agent=request.agent, **fields)
 
 
-@hooks.run_ended.add
 def log_run(invocation: Invocation) -> None:
     _log(f"run {invocation.state}", agent=invocation.agent, run=invocation.id)
 

@@ -13,7 +13,6 @@ from celery import shared_task
 from django.conf import settings
 from django.db import connection
 
-from runs import hooks
 from runs.actions.scheduling import send_task
 from runs.models import Driver, Invocation, State
 from runs.models.blocks import with_data
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
 
-@hooks.run_ended.add
 def export_later(invocation: Invocation) -> None:
     if settings.SAYSO_TRACES and invocation.parent_id is None and invocation.driver != Driver.IMPORTED:
         send_task("agentsite.export_trace", str(invocation.id))

@@ -7,7 +7,6 @@ from reviews.actions.routing import route_to_approvers
 from reviews.actions.rules import store_rule
 from reviews.actions.scopes import rule_for_scope, scope_refusal
 from reviews.models.teams import Vote
-from runs import hooks
 from runs.actions.edits import CheckedAnswer, check_ahead
 from runs.actions.locks import lock_request, save_request
 from runs.actions.requests import audit_request, describe_resolution, expire, match_edit, settle
@@ -51,8 +50,7 @@ def answer(
     raise Conflict(describe_resolution(request), code=f"already_{request.status}")
 
 
-@hooks.submit_answer.add
-def _submit(request: HitlRequest, given: Answer, by: Caller) -> None:
+def submit(request: HitlRequest, given: Answer, by: Caller) -> None:
     answer(request, given, by=by)
 
 

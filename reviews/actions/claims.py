@@ -10,7 +10,6 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from reviews.models.inbox import Claim
-from runs import hooks
 from runs.actions.audit import audit
 from runs.actions.locks import announce
 from runs.models import Caller, HitlRequest, Project, direct
@@ -70,11 +69,7 @@ def release_request(request: HitlRequest) -> None:
         _drop(Q(request=request), request.project_id)
 
 
-hooks.request_resolved.add(release_request)
-
-
-@hooks.reviewer_left.add
-def _release_reviewers_claims(project: Project, user: User) -> None:
+def release_reviewers_claims(project: Project, user: User) -> None:
     _drop(Q(user=user, request__project=project), project.pk)
 
 

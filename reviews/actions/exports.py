@@ -17,7 +17,6 @@ from reviews.datasets.export import CHUNK_BYTES, Export
 from reviews.datasets.options import Options
 from reviews.datasets.splits import SPLITS, Splitter
 from reviews.models.snapshots import Snapshot, SnapshotPart
-from runs import hooks
 from runs.actions.audit import audit
 from runs.actions.due_rows import for_each_due
 from runs.actions.replies import BeforeWrite, nothing
@@ -114,7 +113,6 @@ def _abandon(snapshot: Snapshot) -> None:
     Snapshot.with_incomplete.filter(pk=snapshot.pk).update(is_complete=False, created_at=abandoned_at)
 
 
-@hooks.sweep.add
 def delete_abandoned_snapshots() -> None:
     def delete_some(snapshot: Snapshot) -> None:
         parts = list(snapshot.parts.values_list("pk", flat=True)[:PARTS_DELETED_AT_ONCE])

@@ -9,10 +9,8 @@ from functools import partial
 from django.db import connection, transaction
 from django.utils import timezone
 
-from reviews import hooks as review_hooks
 from reviews.models.notifications import Delivery, News, Target
 from reviews.notifications import apprise, content, webhook
-from runs import hooks
 from runs.actions.locks import announce
 from runs.actions.scheduling import send_task
 from runs.models import Driver, HitlRequest, Invocation, Status, Via, direct
@@ -33,7 +31,7 @@ WAITING = Delivery.Status.WAITING
 _CALLS_FOR_AN_ANSWER = (News.OPENED, News.REMINDED, News.ESCALATED)
 
 
-def _store_request_news(event: str, request: HitlRequest) -> None:
+def notify_of_request(event: str, request: HitlRequest) -> None:
     def wants(target: Target) -> bool:
         group_id = target.group_id and getattr(getattr(request, "assignment", None), "group_id", None)
         is_noise = request.via == Via.RULE and target.kind == Target.Kind.APPRISE
@@ -42,14 +40,7 @@ def _store_request_news(event: str, request: HitlRequest) -> None:
     _store(request.project_id, event, wants, partial(content.about_request, request))
 
 
-hooks.request_opened.add(partial(_store_request_news, News.OPENED))
-hooks.request_resolved.add(partial(_store_request_news, News.RESOLVED))
-review_hooks.request_reminded.add(partial(_store_request_news, News.REMINDED))
-review_hooks.request_escalated.add(partial(_store_request_news, News.ESCALATED))
-
-
-@hooks.run_ended.add
-def _store_run_news(invocation: Invocation) -> None:
+def notify_of_run(invocation: Invocation) -> None:
     if invocation.parent_id is None and invocation.driver != Driver.IMPORTED:
         _store(invocation.project_id, News.RUN_ENDED, lambda _: True, partial(content.about_run, invocation))
 
@@ -65,7 +56,6 @@ def _store(
         Delivery.objects.bulk_create(Delivery(target=target, event=event, data=data) for target in targets)
 
 
-@hooks.sweep.add
 def wake_senders() -> None:
     now = timezone.now()
     due = Delivery.objects.filter(status=WAITING, due_at__lte=now, target__rests_until__lte=now)

@@ -11,7 +11,6 @@ from reviews import hooks
 from reviews.actions.quorum import answerers
 from reviews.actions.staffing import Staff
 from reviews.models.teams import Assignment, Group, Queue
-from runs import hooks as run_hooks
 from runs.actions.due_rows import for_each_due
 from runs.actions.locks import lock_request, save_request
 from runs.actions.requests import audit_request, describe_resolution
@@ -38,10 +37,6 @@ def route(request: HitlRequest) -> None:
             request.shorten_deadline(queue.expire_after, since=request.created_at)
             request.save(update_fields=["expires_at"])
     route_to_approvers(request)
-
-
-# First, so that whoever announces the request knows its queue and its deadline.
-run_hooks.request_opened.functions.insert(0, route)
 
 
 def route_to_approvers(request: HitlRequest) -> None:
@@ -78,7 +73,6 @@ def reassign(
     return request
 
 
-@run_hooks.sweep.add
 def remind_and_escalate() -> None:
     now = timezone.now()
     due = Assignment.objects.filter(Q(remind_at__lte=now) | Q(escalate_at__lte=now))

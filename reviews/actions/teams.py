@@ -9,7 +9,6 @@ from django.db.models import Q
 from reviews.actions.quorum import answerers, recount
 from reviews.actions.staffing import Staff, new_gaps
 from reviews.models.teams import Assignment, Group, Queue
-from runs import hooks
 from runs.actions.audit import audit
 from runs.actions.locks import announce, lock_request, save_request
 from runs.models import Caller, Project, Status
@@ -110,8 +109,7 @@ def delete_queue(queue: Queue, *, by: Caller) -> None:
     announce(by.project.pk, "requests")
 
 
-@hooks.reviewer_left.add
-def _forget_reviewer(project: Project, user: User) -> None:
+def forget_reviewer(project: Project, user: User) -> None:
     _recount_votes_of([user], project)
     waiting = project.requests.filter(status=Status.PENDING)
     Assignment.objects.filter(request__in=waiting, user=user).update(user=None)
@@ -119,8 +117,7 @@ def _forget_reviewer(project: Project, user: User) -> None:
     announce(project.pk, "requests")
 
 
-@hooks.describe_reviewer_leaving.add
-def _describe_leaving(project: Project, user: User, effects: list[str]) -> None:
+def describe_leaving(project: Project, user: User, effects: list[str]) -> None:
     staff = Staff.of(project.pk)
     if user.pk not in staff.everyone:
         return

@@ -15,7 +15,6 @@ from runs.actions.indexing import index_later
 from runs.actions.locks import announce
 from runs.actions.messages import store_prompt
 from runs.importers.format import Format
-from runs.importers.registry import register_format
 from runs.models import Caller, Driver, Invocation, Message, Project, Session, State, Status
 from runs.models.access import ADMINS
 from runs.models.invocations import ENDED
@@ -58,9 +57,6 @@ def restore_run(given: Json, origin: Json, by: Caller) -> Invocation | None:
         if Invocation.objects.filter(id=run_id).exists():  # Another import of it came first.
             return None
         raise Invalid("the record holds the same request, reply or label twice") from None
-
-
-register_format(Format("trajectories", lambda record: record.get("format") == shapes.MARK, restore_run))
 
 
 def _check_messages(record: shapes.Record) -> None:
@@ -182,3 +178,6 @@ def _store_judgements(record: shapes.Record, given_comparisons: list[Json], run:
             Comparison.objects.create(project=run.project, a=other, b=run, **_without(comparison, "a_id"))
         else:
             run.driver_state[shapes.AS_EXPORTED].setdefault("comparisons", []).append(given)
+
+
+FORMAT = Format("trajectories", lambda record: record.get("format") == shapes.MARK, restore_run)

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.http import QueryDict
 
-from reviews.inbox.extensions import editors
+from reviews.inbox.extensions import PLAN_EDITOR
 from reviews.inbox.wording import Wording
 from runs.actions.requests import describe_resolution
 from runs.forms import TypedForm
@@ -30,7 +30,7 @@ class AnswerForm:
     def __init__(self, request: HitlRequest, posted: QueryDict | None = None) -> None:
         self.request, self.posted = request, posted
         self.action, _, self.pick = self.text("do").partition(":")
-        editor = editors.get(request.hitl_type)
+        editor = PLAN_EDITOR
         self.editor = editor if editor and editor.applies(request) else None
         self.error = ""
 

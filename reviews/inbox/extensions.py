@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from django.http import QueryDict
 
+from reviews.inbox.plan_editor import read_plan
+from runs.agent.teams.planning import is_team_plan
 from runs.models import HitlRequest
 from runs.protocol.exact import Json
 
@@ -24,7 +26,4 @@ class Editor:
     applies: Callable[[HitlRequest], bool] = lambda _: True
 
 
-editors: dict[str, Editor] = {}
-
-# Templates included, with `asked` and `caller`, under the decision on a request that has been answered.
-after_answer: list[str] = []
+PLAN_EDITOR = Editor("plans/view.html", "plans/edit.html", read_plan, applies=is_team_plan)

@@ -9,7 +9,6 @@ from django.db.models import QuerySet
 from reviews.actions.claims import holders
 from reviews.actions.quorum import answerers, standing_votes, why_not_approve
 from reviews.actions.scopes import rule_for_scope, scope_refusal
-from reviews.inbox.extensions import after_answer
 from reviews.inbox.receipts import Receipt, receipt_for
 from reviews.models.inbox import Comment
 from reviews.models.teams import Group, Vote
@@ -29,8 +28,6 @@ class Scope:
 
 
 class Standing:
-    after_answer = after_answer
-
     def __init__(self, request: HitlRequest, caller: Caller, seen_revision: int | None = None) -> None:
         self.request, self.caller = request, caller
         self.seen_revision = request.revision if seen_revision is None else seen_revision

@@ -2,7 +2,6 @@
 
 from django.http import HttpResponse
 from django.shortcuts import render
-from django.urls import path
 
 from reviews.actions.answers import answer
 from reviews.actions.comments import add_comment
@@ -82,14 +81,3 @@ def assign(request: PageRequest, asked: HitlRequest) -> HttpResponse:
         return screen.show(asked)
     screen.skip(asked)
     return screen.show_next(reassigned=asked)
-
-
-urlpatterns = [
-    path("inbox/<uuid:id>/panel/", panel),
-    path("inbox/<uuid:id>/answer/", send_answer),
-    path("inbox/<uuid:id>/status/", status),
-    path("inbox/<uuid:id>/receipt/", receipt),
-    path("inbox/<uuid:id>/withdraw/", withdraw),
-    path("inbox/<uuid:id>/comments/", comments),
-    path("inbox/<uuid:id>/assign/", assign),
-]

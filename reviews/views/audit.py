@@ -2,7 +2,6 @@
 
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import render
-from django.urls import path, re_path
 
 from reviews.reports.audit import AuditFilter, actions_by_kind, as_csv, as_jsonl
 from reviews.views.downloads import download
@@ -72,10 +71,3 @@ def export(request: PageRequest, format: str) -> HttpResponseBase:
     write, content_type = FORMATS[format]
     name = f"audit-{request.caller.project.slug}.{format}"
     return download(request, write(form.entries(request.caller.project)), name, content_type)
-
-
-urlpatterns = [
-    path("audit/", audit_page),
-    path("audit/<int:id>/", entry_detail),
-    re_path(r"^audit/export\.(?P<format>csv|jsonl)$", export),
-]

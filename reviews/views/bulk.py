@@ -3,7 +3,6 @@
 from uuid import UUID
 
 from django.http import HttpResponse
-from django.urls import path
 
 from reviews.actions.bulk import answer_all, why_alone
 from reviews.actions.claims import holders, release
@@ -83,6 +82,3 @@ def _find(ids: list[str], caller: Caller) -> list[HitlRequest]:
     if not found:
         raise Invalid("Select some requests first.")
     return [found[each] for each in wanted if each in found]
-
-
-urlpatterns = [path("inbox/bulk/", bulk)]

@@ -7,7 +7,6 @@ from django.contrib import messages
 from django.core.paginator import Paginator
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
-from django.urls import path
 from django.utils.http import urlencode
 
 from reviews.actions import exports as actions
@@ -136,11 +135,3 @@ def delete_snapshot(request: PageRequest, snapshot: Snapshot) -> HttpResponse:
     actions.delete_snapshot(snapshot, by=request.caller)
     messages.success(request, f"The snapshot {snapshot} was deleted.")
     return redirect("/datasets/")
-
-
-urlpatterns = [
-    path("datasets/", datasets),
-    path("datasets/download/", export),
-    path("datasets/snapshots/<int:id>/delete/", delete_snapshot),
-    path("datasets/snapshots/<int:id>/<str:file>", snapshot_file),
-]

@@ -4,7 +4,6 @@ from uuid import UUID
 
 from django.http import HttpResponse
 from django.shortcuts import render
-from django.urls import path
 
 from reviews.actions import claims
 from reviews.inbox.listing import PAGE, Listing
@@ -72,14 +71,3 @@ def claim(request: PageRequest, asked: HitlRequest) -> HttpResponse:
 def release(request: PageRequest) -> HttpResponse:
     claims.release(Screen(request).tab, by=request.caller)
     return HttpResponse(status=204)
-
-
-urlpatterns = [
-    path("inbox/", inbox),
-    path("inbox/list/", listing),
-    path("inbox/next/", next_request),
-    path("inbox/release/", release),
-    path("inbox/<uuid:id>/", detail),
-    path("inbox/<uuid:id>/skip/", skip),
-    path("inbox/<uuid:id>/claim/", claim),
-]

@@ -1,6 +1,5 @@
 from django.http import HttpResponse
 from django.shortcuts import render
-from django.urls import path
 
 from reviews.reports.insights import OUTCOMES, PERIODS, insights
 from runs.models.access import ANSWERERS
@@ -18,6 +17,3 @@ def insights_page(request: PageRequest) -> HttpResponse:
     figures = insights(request.caller.project.requests.filter(**only), period)
     context = {"periods": PERIODS, "period": period, "outcomes": OUTCOMES, "only": only}
     return render(request, "insights/page.html", figures | context)
-
-
-urlpatterns = [path("insights/", insights_page)]

@@ -6,9 +6,7 @@ from django.contrib import messages
 from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
 
-from reviews.inbox.extensions import after_answer
 from runs.actions import memories
 from runs.forms import summarize_call
 from runs.masking.readers import masked
@@ -22,8 +20,6 @@ from runs.views.pages import PageRequest, page
 
 HERE = "/settings/memory/"
 PAGE_SIZE = 50
-
-after_answer.append("memory/lesson_link.html")
 
 
 @page(ANSWERERS)
@@ -91,10 +87,3 @@ def _draft(asked: HitlRequest) -> str:
         else f"On {subject}, a reviewer said: {said}"
     )
     return text.strip()
-
-
-urlpatterns = [
-    path("settings/memory/", listing),
-    path("settings/memory/<int:id>/", change),
-    path("settings/memory/lesson/<uuid:id>/", lesson),
-]

@@ -2,7 +2,6 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
 
 from reviews.actions import targets
 from reviews.models.notifications import Delivery, News, Target
@@ -77,10 +76,3 @@ def change_target(request: PageRequest, target: Target) -> HttpResponse:
 def send_again(request: PageRequest, delivery: Delivery) -> HttpResponse:
     targets.send_again(delivery, by=request.caller)
     return redirect(HERE)
-
-
-urlpatterns = [
-    path("settings/notifications/", notifications),
-    path("settings/notifications/<int:id>/", change_target),
-    path("settings/notifications/deliveries/<int:id>/", send_again),
-]

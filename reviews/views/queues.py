@@ -4,7 +4,6 @@ from django.contrib import messages
 from django.db.models import Count
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
 
 from reviews.actions import teams
 from reviews.actions.quorum import answerers
@@ -108,11 +107,3 @@ def _edit_queue(request: PageRequest, queue: Queue) -> HttpResponse:
             form.refuse(refused)
     context = {"form": form, "queue": queue} | known_names(project)
     return render(request, "teams/queue.html", context, status=422 if form.errors else 200)
-
-
-urlpatterns = [
-    path("settings/queues/", groups_and_queues),
-    path("settings/queues/new/", new_queue),
-    path("settings/queues/<int:id>/", change_queue),
-    path("settings/queues/groups/<int:id>/", change_group),
-]

@@ -8,7 +8,6 @@ from django.core.paginator import Paginator
 from django.db.models import Case, Count, Q, When
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
-from django.urls import path
 from django.utils import timezone
 
 from reviews.actions import rules as actions
@@ -174,12 +173,3 @@ def _find_request(request: PageRequest) -> HitlRequest:
         return request.caller.project.requests.get(pk=request.GET["request"])
     except (HitlRequest.DoesNotExist, ValidationError):
         raise NotFound("There is no such request in this project.") from None
-
-
-urlpatterns = [
-    path("rules/", rule_list),
-    path("rules/suggestions/", suggestions),
-    path("rules/new/", new_rule),
-    path("rules/<int:id>/", rule_page),
-    path("rules/<int:id>/delete/", delete_rule),
-]

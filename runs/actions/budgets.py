@@ -5,7 +5,6 @@ from uuid import UUID
 
 from django.db.models import Q
 
-from runs import hooks
 from runs.actions.control import unfinished_tree
 from runs.actions.invocations import end_run
 from runs.actions.leases import park
@@ -97,8 +96,7 @@ def _why_stopped(request: HitlRequest) -> str:
     return f"Stopped at its budget of {request.metadata['budget']}: going on was {request.outcome}{by}."
 
 
-@hooks.request_resolved.add
-def _wake_descendants(request: HitlRequest) -> None:
+def wake_descendants(request: HitlRequest) -> None:
     """They wait on their ancestor's question, and have none of their own."""
     owner = request.invocation
     if owner.driver_state.get("budget", {}).get("asked") == request.hitl_id and not owner.has_ended:
@@ -106,8 +104,7 @@ def _wake_descendants(request: HitlRequest) -> None:
             wake(lock(run))
 
 
-@hooks.run_ended.add
-def _forget_question(invocation: Invocation) -> None:
+def forget_budget_question(invocation: Invocation) -> None:
     """So that a retried run asks afresh."""
     if (kept := invocation.driver_state.get("budget", {})).get("asked"):
         _keep(invocation, limits=kept["limits"])

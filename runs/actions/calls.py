@@ -6,7 +6,6 @@ from typing import Any
 
 from django.utils import timezone
 
-from runs import hooks
 from runs.actions import receipts
 from runs.actions.leases import note_progress
 from runs.actions.locks import save_request
@@ -156,7 +155,6 @@ def report_turn(invocation: Invocation, calls: list[ToolCall]) -> None:
     invocation.tool_calls.filter(is_reported=False).update(is_reported=True)
 
 
-@hooks.run_ended.add
 def close_turn(invocation: Invocation) -> None:
     """Answer the calls that a run's end cut short, so that its session can go on."""
     if invocation.driver != Driver.HOSTED or invocation.state == State.COMPLETED:

@@ -7,7 +7,6 @@ from urllib.parse import urlsplit
 from django.conf import settings
 from django.db import transaction
 
-from runs import hooks
 from runs.actions.calls import move
 from runs.actions.locks import lock_request
 from runs.actions.requests import Question, expire, open_request, settle
@@ -72,15 +71,13 @@ def complete_callback(callback_id: str, payload: Json) -> HitlRequest:
     raise Conflict(f"It is too late: the request is {request.outcome}.", code=f"already_{request.status}")
 
 
-@hooks.request_opened.add
-def _offer_callback(request: HitlRequest) -> None:
+def offer_callback(request: HitlRequest) -> None:
     """A hosted tool brings its own id, since it builds its address before it asks."""
     if request.hitl_type == EXTERNAL_AUTH and request.invocation.driver == Driver.EXTERNAL:
         Callback.objects.create(request=request)
 
 
-@hooks.request_resolved.add
-def _settle_checkpoint(request: HitlRequest) -> None:
+def settle_checkpoint(request: HitlRequest) -> None:
     if request.wakes_alone:
         Checkpoint.objects.filter(request=request).update(status=_status_for(request))
 

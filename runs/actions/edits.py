@@ -1,26 +1,11 @@
 """What a reviewer's edit or reply must pass. These checks may be slow, so they come before the lock."""
 
-from collections.abc import Callable
-
+from runs import hooks
 from runs.models import HitlRequest
 from runs.protocol import exact, schemas
 from runs.protocol.answers import Answer
 from runs.protocol.errors import Invalid
 from runs.protocol.exact import Json
-
-EditCheck = Callable[[HitlRequest, Json], Json | None]
-
-_checks: list[EditCheck] = []
-
-
-def edit_check(check: EditCheck) -> EditCheck:
-    """Register a further check, from a module that is imported at start-up.
-
-    It sees every edit that has passed the schema, with no lock held. It raises `Invalid` at a field
-    such as `arguments.amount`, or returns the arguments as they would run, or None to leave them be.
-    """
-    _checks.append(check)
-    return check
 
 
 class CheckedAnswer(Answer):
@@ -74,7 +59,7 @@ def _checked_edit(request: HitlRequest, arguments: Json) -> Json:
     exact.check_json(arguments, "arguments")
     if request.schema:
         schemas.check_value(request.schema, arguments, "arguments")
-    for check in _checks:
+    for check in hooks.check_edit.functions:
         if (coerced := check(request, arguments)) is not None:
             arguments = coerced
     return arguments

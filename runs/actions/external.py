@@ -7,7 +7,6 @@ from typing import Any
 from django.db import transaction
 from django.db.models import Q
 
-from runs import hooks
 from runs.actions.control import deliver_guidance
 from runs.actions.events import check_custom_merges, emit
 from runs.actions.invocations import end_run, start_run
@@ -147,6 +146,5 @@ def end_if_settled(invocation: Invocation) -> None:
         end_run(invocation, State.COMPLETED)
 
 
-@hooks.request_resolved.add
-def _end_with_last_request(request: HitlRequest) -> None:
+def end_with_last_request(request: HitlRequest) -> None:
     end_if_settled(request.invocation)

@@ -15,7 +15,6 @@ from django.db import IntegrityError, transaction
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
-from runs import hooks
 from runs.actions.due_rows import failures_of
 from runs.masking.readers import Reader
 from runs.models import Invocation, Project, direct
@@ -36,7 +35,6 @@ QUIET_FOR = timedelta(seconds=10)
 _next_look_at_unfinished = 0.0
 
 
-@hooks.run_ended.add
 def index_later(invocation: Invocation) -> None:
     due = IndexProgress(invocation_id=invocation.id, is_due=True)
     IndexProgress.objects.bulk_create(
@@ -44,7 +42,6 @@ def index_later(invocation: Invocation) -> None:
     )
 
 
-@hooks.sweep.add
 def index_quiet_runs() -> None:
     global _next_look_at_unfinished
     deadline = time.monotonic() + SWEEP_SECONDS

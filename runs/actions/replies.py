@@ -3,7 +3,6 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from runs import hooks
 from runs.models.replies import StoredReply
 
 KEPT_FOR = timedelta(hours=24)
@@ -17,7 +16,6 @@ def nothing() -> None:
     """The `BeforeWrite` of callers that store no reply."""
 
 
-@hooks.sweep.add
 def forget_old_replies() -> None:
     old = StoredReply.objects.filter(created_at__lte=timezone.now() - KEPT_FOR)
     if keys := list(old.values_list("key", flat=True)[:900]):

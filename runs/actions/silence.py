@@ -7,7 +7,6 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
-from runs import hooks
 from runs.actions.due_rows import for_each_due
 from runs.actions.invocations import end_run
 from runs.actions.locks import announce, announce_run, lock
@@ -36,7 +35,6 @@ def _running() -> QuerySet[Invocation]:
     return Invocation.objects.filter(state=State.RUNNING, driver=Driver.EXTERNAL)
 
 
-@hooks.sweep.add
 def mark_silent_runs() -> None:
     quiet = _running().filter(silent_since=None, active_at__lte=timezone.now() - silent_after())
 
@@ -49,7 +47,6 @@ def mark_silent_runs() -> None:
     for_each_due("mark as silent run", quiet, mark, limit=BATCH)
 
 
-@hooks.sweep.add
 def fail_abandoned_runs() -> None:
     # An approval that is not spent yet must stay good, however late its agent comes back for it.
     unspent = HitlRequest.objects.filter(

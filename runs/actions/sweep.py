@@ -5,7 +5,6 @@ from datetime import timedelta
 from django.db import transaction
 from django.utils import timezone
 
-from runs import hooks
 from runs.actions.due_rows import for_each_due
 from runs.actions.leases import recover
 from runs.actions.locks import lock_request
@@ -17,13 +16,11 @@ RESEND_AFTER = timedelta(seconds=3)
 BATCH = 500
 
 
-@hooks.sweep.add
 def recover_lapsed_leases() -> None:
     expired = Invocation.objects.filter(state=State.RUNNING, lease_until__lte=timezone.now())
     for_each_due("take over run", expired, recover, limit=BATCH)
 
 
-@hooks.sweep.add
 def expire_requests() -> None:
     @transaction.atomic
     def lock_and_expire(request: HitlRequest) -> None:
@@ -33,7 +30,6 @@ def expire_requests() -> None:
     for_each_due("expire request", overdue.select_related("invocation"), lock_and_expire, limit=BATCH)
 
 
-@hooks.sweep.add
 def resend_wake_ups() -> None:
     now = timezone.now()
     forgotten = Invocation.objects.filter(state=State.QUEUED, queued_at__lte=now - RESEND_AFTER)

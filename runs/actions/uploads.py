@@ -10,7 +10,6 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from runs import hooks
 from runs.actions.audit import audit
 from runs.actions.due_rows import for_each_due
 from runs.actions.leases import lease_end
@@ -90,7 +89,6 @@ def stop_upload(upload: Upload, *, by: Caller) -> None:
         audit("upload.stopped", upload, by=by)
 
 
-@hooks.sweep.add
 def recover_uploads() -> None:
     overdue = Upload.objects.filter(due_at__lte=timezone.now())
 

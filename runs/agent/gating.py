@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from runs.actions import calls
 from runs.actions.calls import Outcome
-from runs.actions.edits import edit_check
 from runs.actions.outbox import show
 from runs.actions.requests import UNKNOWN_OUTCOME, gate_call, is_restored, open_request
 from runs.agent import registry
@@ -80,8 +79,7 @@ def _show_as_written(call: ToolCall, tool: Tool) -> None:
     show(call.invocation, BlockEvent(call.block_id, "patch", {"arguments": shown}))
 
 
-@edit_check
-def _check_edit(request: HitlRequest, arguments: Json) -> Json | None:
+def check_tool_edit(request: HitlRequest, arguments: Json) -> Json | None:
     """A JSON Schema leaves out a tool's own validators. If the tool cannot be found now, its start checks."""
     invocation = request.invocation
     if invocation.driver != Driver.HOSTED or request.hitl_type != "permission":

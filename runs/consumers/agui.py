@@ -10,7 +10,6 @@ from functools import cache
 from typing import Any
 
 from django.core.handlers.asgi import ASGIHandler
-from django.urls import path
 
 from runs.api.agui import HAND_OVER
 from runs.consumers.long_poll import Send
@@ -52,6 +51,3 @@ async def _relay(body: AsyncGenerator[bytes, None], send: Send) -> Any:
         async for chunk in body:
             await send({"type": "http.response.body", "body": chunk, "more_body": True})
     await send({"type": "http.response.body"})
-
-
-http_urlpatterns = [path("api/v1/agui/<agent>", agui)]  # type: ignore[arg-type]

@@ -14,7 +14,7 @@ from django.core.exceptions import SuspiciousOperation
 from django.core.handlers.asgi import ASGIRequest
 from django.db import DatabaseError
 from django.http import HttpRequest, HttpResponse
-from django.urls import Resolver404, path
+from django.urls import Resolver404
 
 from runs.api.base import BearerToken, ExactRenderer, error_response, find_request, no_valid_token
 from runs.api.requests import Waiting, read_request
@@ -156,6 +156,3 @@ def _reply(http: HttpRequest, hitl_id: str) -> HttpResponse:
 async def _until_disconnect(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
-
-
-http_urlpatterns = [path("api/v1/requests/<hitl_id>", long_poll)]  # type: ignore[arg-type]

@@ -4,8 +4,6 @@ import asyncio
 import json
 from typing import Any
 
-from django.urls import path
-
 from runs.consumers.base import PageSocket
 from runs.live import bus
 from runs.live.database import in_thread
@@ -46,6 +44,3 @@ class ProjectSocket(PageSocket):
             "runs": (waiting, at_work, newest_run),
         }
         return waiting if self.caller.may_answer else 0, marks
-
-
-websocket_urlpatterns = [path("ws/projects/<slug>/", ProjectSocket.as_asgi())]

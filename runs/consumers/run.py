@@ -6,8 +6,6 @@ import re
 from typing import Any
 from urllib.parse import parse_qs
 
-from django.urls import path
-
 from runs.consumers.base import TRY_AGAIN, PageSocket
 from runs.display.feed import Stalled, watch
 from runs.models import Invocation, Project
@@ -39,6 +37,3 @@ class RunSocket(PageSocket):
         except Stalled:
             await self.close(TRY_AGAIN)
             await asyncio.Future()  # Returning would close it again, and for good.
-
-
-websocket_urlpatterns = [path("ws/runs/<uuid:id>/", RunSocket.as_asgi())]

@@ -1,33 +1,53 @@
-from runs.discovery import modules_in
+"""Every model of this app. Django finds only those that are imported here."""
+
 from runs.models.access import Caller, Membership, Project, Role, Token
 from runs.models.audit import AuditEntry
 from runs.models.blocks import Block, Event
+from runs.models.calls import Callback, Checkpoint, ToolCall
 from runs.models.invocations import Driver, Guidance, Invocation, Session, State
-from runs.models.messages import Message, ModelCall, Prompt
+from runs.models.keys import UsedKey
+from runs.models.memory import Memory
+from runs.models.messages import Message, ModelCall, Prompt, Summary
+from runs.models.remote import RemoteAgent, RemoteThread
+from runs.models.replies import StoredReply
 from runs.models.requests import HitlRequest, Status, Via
 from runs.models.rules import Rule
-
-modules_in(__name__)
+from runs.models.search import Facet, IndexProgress, Passage
+from runs.models.uploads import Upload, UploadPiece
 
 __all__ = [
     "AuditEntry",
     "Block",
+    "Callback",
     "Caller",
+    "Checkpoint",
     "Driver",
     "Event",
+    "Facet",
     "Guidance",
     "HitlRequest",
+    "IndexProgress",
     "Invocation",
     "Membership",
+    "Memory",
     "Message",
     "ModelCall",
+    "Passage",
     "Project",
     "Prompt",
+    "RemoteAgent",
+    "RemoteThread",
     "Role",
     "Rule",
     "Session",
     "State",
     "Status",
+    "StoredReply",
+    "Summary",
     "Token",
+    "ToolCall",
+    "Upload",
+    "UploadPiece",
+    "UsedKey",
     "Via",
 ]

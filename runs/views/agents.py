@@ -5,7 +5,6 @@ import json
 from django.contrib import messages
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
-from django.urls import path
 
 from runs.actions import remote_agents
 from runs.models.access import ADMINS
@@ -96,6 +95,3 @@ def _read_model_input(form: QueryDict) -> remote_agents.ModelInput:
     except (ValueError, RecursionError) as error:
         raise Invalid(f"is not valid JSON: {error}", field="tools") from None
     return remote_agents.ModelInput(form.get("system_prompt", "").replace("\r\n", "\n"), tools)
-
-
-urlpatterns = [path("settings/agents/", agents), path("settings/agents/<int:id>/", change_agent)]

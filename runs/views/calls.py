@@ -2,7 +2,6 @@
 
 from django.http import HttpResponse, HttpResponseRedirect
 from django.shortcuts import render
-from django.urls import path
 
 from runs.models import Status
 from runs.models.access import ADMINS, ANSWERERS
@@ -25,6 +24,3 @@ def authorize(request: PageRequest, call: ToolCall) -> HttpResponse:
     if callback := waiting.exclude(auth_url="").first():
         return HttpResponseRedirect(callback.auth_url)
     raise Conflict("The tool is no longer waiting for this sign-in.")
-
-
-urlpatterns = [path("calls/<uuid:id>/traceback/", traceback), path("calls/<uuid:id>/authorize/", authorize)]

@@ -6,7 +6,6 @@ from django.contrib.auth.forms import PasswordChangeForm
 from django.contrib.auth.models import User
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
 
 from runs import hooks
 from runs.actions import members as actions
@@ -182,14 +181,3 @@ def password(request: PageRequest) -> HttpResponse:
         messages.success(request, "Your password is changed, and your other browsers are signed out.")
         return redirect(request.path)
     return render(request, "accounts/password.html", {"form": form}, status=422 if form.errors else 200)
-
-
-urlpatterns = [
-    path("settings/members/", members),
-    path("settings/members/<int:id>/", change_member),
-    path("settings/members/superusers/", change_superusers),
-    path("projects/new/", new_project),
-    path("settings/tokens/", tokens),
-    path("settings/tokens/<int:id>/revoke/", revoke_token),
-    path("settings/password/", password),
-]

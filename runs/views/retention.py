@@ -11,7 +11,6 @@ from django.core import signing
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.template.defaultfilters import pluralize
-from django.urls import path
 
 from runs.actions import retention
 from runs.models import Invocation, Session
@@ -115,11 +114,3 @@ def _prunable_ids(request: PageRequest, cutoff: datetime) -> set[UUID]:
 
 def _signed(cutoff: datetime, ids: set[UUID]) -> str:
     return signing.dumps([cutoff.isoformat(), retention.digest_of(ids)], salt=SALT)
-
-
-urlpatterns = [
-    path("runs/<uuid:id>/delete/", delete_run),
-    path("sessions/<uuid:id>/delete/", delete_session),
-    path("settings/retention/", preview),
-    path("settings/retention/prune/", prune),
-]

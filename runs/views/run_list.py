@@ -7,7 +7,6 @@ from uuid import UUID
 from django.db.models import Count, Value
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
 from django_htmx.http import HttpResponseClientRedirect, push_url
 
 from runs.api.base import Paging, paginate
@@ -112,6 +111,3 @@ def start(request: PageRequest) -> HttpResponse:
     variables = {name.strip(): value.strip() for name, _, value in lines}
     run = start_agent(request.POST.get("agent", ""), by=request.caller, input=text or None, vars=variables)
     return (HttpResponseClientRedirect if request.htmx else redirect)(run.get_absolute_url())
-
-
-urlpatterns = [path("runs/", run_list), path("runs/start/", start)]

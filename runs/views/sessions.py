@@ -7,7 +7,6 @@ from django.db.models import F, Window
 from django.db.models.functions import RowNumber
 from django.http import HttpResponse
 from django.shortcuts import render
-from django.urls import path
 
 from runs.actions.transcript import text_of
 from runs.api.base import Paging, paginate
@@ -101,6 +100,3 @@ def _request_step(request: HitlRequest) -> Json:
     question = text_of(request.data.get("message") or request.data.get("action")) or request.hitl_type
     call = request.tool_name and summarize_call(request.tool_name, request.arguments)
     return {"at": request.after_seq + 0.5, "query": f"request={request.pk}", "call": call or question[:200]}
-
-
-urlpatterns = [path("sessions/<uuid:id>/", session_page)]

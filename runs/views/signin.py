@@ -7,7 +7,6 @@ from django.contrib.auth.tokens import PasswordResetTokenGenerator
 from django.contrib.auth.views import LoginView, LogoutView
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
 from django.utils.crypto import constant_time_compare, salted_hmac
 
 from runs.actions.members import create_first_admin
@@ -76,16 +75,5 @@ def enter_demo(request: HttpRequest, user_id: int, token: str) -> HttpResponse:
     return redirect("/")
 
 
-urlpatterns = [
-    path("", home),
-    path("access/", check_access),
-    path(
-        "login/",
-        LoginView.as_view(template_name="accounts/login.html", extra_context={"has_users": _has_users}),
-    ),
-    path(
-        "logout/", LogoutView.as_view(http_method_names=["get", "post"], template_name="accounts/logout.html")
-    ),
-    path("setup/<token>/", setup),
-    path("demo/<int:user_id>/<token>/", enter_demo),
-]
+login_page = LoginView.as_view(template_name="accounts/login.html", extra_context={"has_users": _has_users})
+logout_page = LogoutView.as_view(http_method_names=["get", "post"], template_name="accounts/logout.html")

@@ -2,7 +2,6 @@
 
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
 
 from runs.actions.uploads import stop_upload, store_upload
 from runs.importers.files import reading_order
@@ -33,6 +32,3 @@ def stop(request: PageRequest, upload: Upload) -> HttpResponse:
     ask_first(request, f"Stop importing {upload}?", effects, button="Stop the import", back="/runs/import/")
     stop_upload(upload, by=request.caller)
     return redirect("/runs/import/")
-
-
-urlpatterns = [path("runs/import/", uploads), path("uploads/<uuid:id>/stop/", stop)]

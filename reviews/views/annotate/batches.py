@@ -7,7 +7,6 @@ from django.contrib import messages
 from django.core.paginator import Paginator
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
-from django.urls import path
 from django.utils.http import urlencode
 
 from reviews.actions import batches as actions
@@ -141,13 +140,3 @@ def gold(request: PageRequest, item: BatchItem) -> HttpResponse:
         messages.error(request, str(refused))
     number = item.batch.items.filter(pk__lt=item.pk).count() // PER_PAGE + 1
     return redirect(f"{item.batch.get_absolute_url()}?page={number}#items")
-
-
-urlpatterns = [
-    path("annotate/", home),
-    path("annotate/quality/", project_quality),
-    path("annotate/batches/new/", new_batch),
-    path("annotate/batches/<int:id>/", batch_page),
-    path("annotate/batches/<int:id>/next/", take_next),
-    path("annotate/items/<int:id>/gold/", gold),
-]

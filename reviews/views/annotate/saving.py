@@ -8,7 +8,6 @@ from typing import Any
 from django.contrib import messages
 from django.http import HttpResponse, JsonResponse
 from django.template.loader import render_to_string
-from django.urls import path
 
 from reviews.actions import batches
 from reviews.actions.annotations import Change, annotate, changes_of_save, compare, undo_save
@@ -187,11 +186,3 @@ def choose(request: PageRequest, run: Invocation, other: str) -> Json:
     settled = is_settling(request, run, second)
     compare(run, second, choice, unit=unit_of(request), by=request.caller, settled=settled)
     return {}
-
-
-urlpatterns = [
-    path("annotate/runs/<uuid:id>/save/", save),
-    path("annotate/runs/<uuid:id>/steps/<int:index>/", correct),
-    path("annotate/tasks/<int:id>/finish/", finish),
-    path("annotate/compare/<uuid:id>/<uuid:other>/save/", choose),
-]

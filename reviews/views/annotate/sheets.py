@@ -4,7 +4,6 @@ from django.contrib import messages
 from django.db.models import Q
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
 from django.utils.crypto import salted_hmac
 
 from reviews.actions.batches import check_holder
@@ -227,12 +226,3 @@ def history(request: PageRequest, run: Invocation) -> HttpResponse:
     }
     listed = [(each, numbers.get(each.annotation.message_index)) for each in changes.order_by("-id")[:100]]
     return render(request, "annotate/history.html", {"changes": listed})
-
-
-urlpatterns = [
-    path("annotate/runs/<uuid:id>/", run_page),
-    path("annotate/runs/<uuid:id>/history/", history),
-    path("annotate/runs/<uuid:id>/messages/<int:index>/", whole_message),
-    path("annotate/compare/<uuid:id>/<uuid:other>/", pair_page),
-    path("annotate/tasks/<int:id>/", task_page),
-]

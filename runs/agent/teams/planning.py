@@ -1,6 +1,5 @@
 """What a team's model is offered, and the request in which a person judges its plan."""
 
-from runs.actions.edits import edit_check
 from runs.actions.requests import Question, open_request
 from runs.agent import registry
 from runs.agent.arguments import Parameters
@@ -88,8 +87,7 @@ def is_team_plan(request: HitlRequest) -> bool:
     )
 
 
-@edit_check
-def _check_edit(request: HitlRequest, arguments: Json) -> Json | None:
+def check_plan_edit(request: HitlRequest, arguments: Json) -> Json | None:
     if not is_team_plan(request):
         return None
     return plans.check_plan(arguments, request.metadata["agents"], request.metadata["finished"])

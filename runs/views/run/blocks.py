@@ -6,7 +6,6 @@ from typing import Any
 
 from django.http import HttpResponse
 from django.shortcuts import render
-from django.urls import path
 
 from runs.display.calls import arguments_of
 from runs.display.replay import rewind
@@ -136,10 +135,3 @@ def image(request: PageRequest, run: Invocation) -> HttpResponse:
         raise NotFound("This block holds no image.")
     # An SVG may hold script, which must not run if it is opened by itself.
     return HttpResponse(body, kind, headers={"Content-Security-Policy": "sandbox; default-src 'none'"})
-
-
-urlpatterns = [
-    path("runs/<uuid:id>/fold/", fold),
-    path("runs/<uuid:id>/block/", block_page),
-    path("runs/<uuid:id>/image/", image),
-]

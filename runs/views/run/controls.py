@@ -2,7 +2,6 @@
 
 from django.http import HttpResponse
 from django.shortcuts import redirect
-from django.urls import path
 from django_htmx.http import HttpResponseClientRedirect
 
 from runs.actions import control
@@ -57,10 +56,3 @@ def _text(request: PageRequest) -> str:
 
 def _done(request: PageRequest, run: Invocation) -> HttpResponse:
     return HttpResponse(status=204) if request.htmx else redirect(run)
-
-
-urlpatterns = [
-    *(path(f"runs/<uuid:id>/{verb}/", act, {"verb": verb}) for verb in VERBS),
-    path("runs/<uuid:id>/steer/", steer),
-    path("runs/<uuid:id>/follow-up/", follow_up),
-]

@@ -3,7 +3,6 @@
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
 
 from runs.display import finding
 from runs.display.frames import show_cursor
@@ -90,10 +89,3 @@ def replay(request: PageRequest, run: Invocation) -> HttpResponse:
     scene = Replay(run, whole_number(request.GET, "at") or 0, whole_number(request.GET, "from"))
     context = {"run": run, "scene": scene, "slots": fill_slots(Page(scene).parts())}
     return render(request, "runs/replay.html", context | {"elapsed": scene.moment - run.created_at})
-
-
-urlpatterns = [
-    path("runs/<uuid:id>/", run_page),
-    path("runs/<uuid:id>/jump/", jump),
-    path("runs/<uuid:id>/replay/", replay),
-]

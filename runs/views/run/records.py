@@ -3,7 +3,6 @@
 from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import render
-from django.urls import path
 
 from runs.display.conversation import said_in, said_of
 from runs.display.markdown import as_markdown
@@ -101,12 +100,3 @@ def details(request: PageRequest, run: Invocation) -> HttpResponse:
 @page(PEOPLE, model=Invocation)
 def markdown(request: PageRequest, run: Invocation) -> HttpResponse:
     return HttpResponse(as_markdown(run), "text/plain; charset=utf-8")
-
-
-urlpatterns = [
-    path("runs/<uuid:id>/steps/", steps),
-    path("runs/<uuid:id>/steps/<int:call_id>/", step),
-    path("runs/<uuid:id>/details/", details),
-    path("runs/<uuid:id>/events/", events),
-    path("runs/<uuid:id>/markdown/", markdown),
-]

@@ -2,7 +2,6 @@
 
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
-from django.urls import path
 
 from runs.actions.forks import check_forkable, fork, overrides_of
 from runs.agent import Team, registry
@@ -141,6 +140,3 @@ def _reworded(body: Json, text: str) -> Json:
     return {key: body[key] for key in ("role", "tool_calls", "tool_call_id") if key in body} | {
         "content": text
     }
-
-
-urlpatterns = [path("runs/<uuid:id>/fork/", fork_page)]

@@ -3,7 +3,6 @@
 from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import render
-from django.urls import path
 
 from runs.display.comparison import line_up
 from runs.display.conversation import Said, conversation
@@ -62,6 +61,3 @@ def _suggestions(run: Invocation) -> list[tuple[str, Invocation]]:
             found.setdefault(each, why)
     note_working_members(list(found))
     return [(why, each) for each, why in found.items()]
-
-
-urlpatterns = [path("runs/<uuid:id>/compare/", compare)]
