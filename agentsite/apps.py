@@ -11,9 +11,9 @@ class SiteConfig(AppConfig):
 
     def ready(self) -> None:
         # Imported here, because they need the models, which Django loads after this file.
-        from agentsite.observing.health import report_worker
-        from agentsite.observing.journal import log_request, log_run
-        from agentsite.observing.traces import export_later
+        from agentsite.monitoring.health import report_worker
+        from agentsite.monitoring.journal import log_request, log_run
+        from agentsite.monitoring.traces import export_later
 
         hooks.request_opened.connect(log_request, stage=Stage.RECORD)
         hooks.request_resolved.connect(log_request, stage=Stage.RECORD)

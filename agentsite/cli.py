@@ -48,7 +48,7 @@ def main() -> None:
         home.check_packages()
         django.setup()
         import agentsite.celery  # noqa: F401 - actions send their tasks through the current app
-        from agentsite import startup
+        from agentsite.server import startup
         from runs.protocol.errors import Refused
     except ImproperlyConfigured as error:
         sys.exit(f"sayso: {error}")

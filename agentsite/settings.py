@@ -136,7 +136,7 @@ TEMPLATES = [
         "DIRS": [*_names("SAYSO_TEMPLATES"), _assets / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
-            "builtins": ["django.templatetags.static", "runs.templatetags.text"],
+            "builtins": ["django.templatetags.static", "runs.text"],
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
@@ -217,7 +217,10 @@ CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"text": {"()": "agentsite.logs.Text"}, "json": {"()": "agentsite.logs.Json"}},
+    "formatters": {
+        "text": {"()": "agentsite.monitoring.logs.Text"},
+        "json": {"()": "agentsite.monitoring.logs.Json"},
+    },
     "handlers": {
         "console": {
             "class": "logging.StreamHandler",

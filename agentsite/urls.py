@@ -1,8 +1,8 @@
 from django.urls import include, path
 
 from agentsite.api import api
-from agentsite.observing.health import healthz
-from agentsite.observing.metrics import metrics
+from agentsite.monitoring.health import healthz
+from agentsite.monitoring.metrics import metrics
 from runs.admin.site import site
 
 urlpatterns = [

@@ -1,12 +1,12 @@
 from celery import shared_task
 from django.db import connection
 
-from reviews.actions import outbox
+from reviews.notifications import deliveries
 
 
 @shared_task(name="reviews.deliver")
 def deliver(target_id: int) -> None:
     try:
-        outbox.deliver(target_id)
+        deliveries.deliver(target_id)
     finally:
         connection.close()

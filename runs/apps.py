@@ -12,19 +12,20 @@ class RunsConfig(AppConfig):
 
     def ready(self) -> None:
         # Imported here, because they need the models, which Django loads after this file.
-        from runs.actions.budgets import forget_budget_question, wake_descendants
-        from runs.actions.calls import close_turn
-        from runs.actions.checkpoints import offer_callback, settle_checkpoint
-        from runs.actions.external import end_with_last_request
-        from runs.actions.indexing import index_later, index_quiet_runs
+        from runs.actions.callbacks import offer_callback
         from runs.actions.replies import forget_old_replies
-        from runs.actions.silence import fail_abandoned_runs, mark_silent_runs
-        from runs.actions.sweep import expire_requests, recover_lapsed_leases, resend_wake_ups
-        from runs.actions.uploads import recover_uploads
-        from runs.agent.gating import check_tool_edit
-        from runs.agent.teams.planning import check_plan_edit
+        from runs.external.reports import end_with_last_request
+        from runs.external.silence import fail_abandoned_runs, mark_silent_runs
+        from runs.hosted.budgets import forget_budget_question, wake_descendants
+        from runs.hosted.checkpoints import settle_checkpoint
+        from runs.hosted.permissions import check_tool_edit
+        from runs.hosted.teams.planning import check_plan_edit
+        from runs.hosted.tool_calls import close_turn
+        from runs.importers.upload_state import recover_uploads
         from runs.live.sign_outs import announce_changed_user, announce_ended_session
-        from runs.models.planner import inform_planner
+        from runs.models.sqlite_stats import store_sqlite_stats
+        from runs.search.index import index_later, index_quiet_runs
+        from runs.worker.sweep import expire_requests, recover_expired_leases, resend_wake_ups
 
         hooks.check_edit.connect(check_tool_edit, check_plan_edit)
         hooks.request_opened.connect(offer_callback)
@@ -33,7 +34,7 @@ class RunsConfig(AppConfig):
         hooks.run_ended.connect(close_turn, forget_budget_question)
         hooks.run_ended.connect(index_later, stage=Stage.RECORD)
         hooks.sweep.connect(
-            recover_lapsed_leases,
+            recover_expired_leases,
             expire_requests,
             resend_wake_ups,
             mark_silent_runs,
@@ -46,4 +47,4 @@ class RunsConfig(AppConfig):
         post_delete.connect(announce_ended_session, sender="sessions.Session")
         post_save.connect(announce_changed_user, sender="auth.User")
         post_delete.connect(announce_changed_user, sender="auth.User")
-        post_migrate.connect(inform_planner, sender=self)
+        post_migrate.connect(store_sqlite_stats, sender=self)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from runs.models import Caller, HitlRequest, Invocation, Project
     from runs.protocol.answers import Answer
-    from runs.protocol.exact import Json
+    from runs.protocol.strict_json import Json
 
 P = ParamSpec("P")
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from runs.actions import remote_agents
-from runs.actions.invocations import start_run
-from runs.agent import registry
+from runs.actions.runs import start_run
+from runs.agui import registration
+from runs.hosted import registry
 from runs.models import Caller, Driver, Invocation, Project
 from runs.models.access import ADMINS, REPORTERS
 from runs.models.remote import RemoteAgent
@@ -39,4 +39,4 @@ def register_remote(name: str, url: str, *, by: Caller, **options: Any) -> Remot
     by.require(ADMINS, "register an agent")
     if name in registry.load():
         raise Conflict(f"a hosted agent is already named '{name}'", field="name")
-    return remote_agents.register(name, url, by=by, **options)
+    return registration.register(name, url, by=by, **options)

@@ -6,25 +6,25 @@ from celery import shared_task
 from django.db import InterfaceError, OperationalError, connection
 from django.utils.module_loading import import_string
 
-from runs import keeper
 from runs.actions.leases import Lease, LeaseLost, claim, fail
 from runs.masking.logs import masking_tracebacks
 from runs.masking.readers import Reader
 from runs.models import Driver
+from runs.worker import lease_renewal
 
 logger = logging.getLogger(__name__)
 
 # By name, to keep their SDKs off the start-up path. Each is a `drive(lease)` that returns once it has
 # suspended, ended or given up the run.
-DRIVERS: dict[str, str] = {Driver.HOSTED: "runs.agent.loop.drive", Driver.AGUI: "runs.agui.driver.drive"}
+DRIVERS: dict[str, str] = {Driver.HOSTED: "runs.hosted.driver.drive", Driver.AGUI: "runs.agui.driver.drive"}
 
 
 @shared_task(name="runs.advance")
 def advance(invocation_id: str) -> None:
     """Carry a queued run as far as it can go. It is safe to send any number of times."""
     try:
-        if not keeper.is_stopping() and (lease := claim(invocation_id)):
-            with keeper.keeping(lease), suppress(LeaseLost):
+        if not lease_renewal.is_stopping() and (lease := claim(invocation_id)):
+            with lease_renewal.keeping(lease), suppress(LeaseLost):
                 _drive(lease)
     except (OperationalError, InterfaceError) as error:
         logger.warning(

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 SCRIPTED = "scripted"  # The name under which runs record it.
 

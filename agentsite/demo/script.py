@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from agentsite.demo.model_server import Turn
 from runs.protocol import guidance
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 Scene = Generator[Turn, str, Turn]
 

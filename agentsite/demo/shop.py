@@ -8,7 +8,7 @@ from typing import Any
 
 from django.conf import settings
 
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 ORDERS = [
     ("A-1042", "Oak desk lamp", "lighting", 130.0),

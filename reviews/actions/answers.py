@@ -10,13 +10,13 @@ from reviews.models.teams import Vote
 from runs.actions.edits import CheckedAnswer, check_ahead
 from runs.actions.locks import lock_request, save_request
 from runs.actions.requests import audit_request, describe_resolution, expire, match_edit, settle
-from runs.models import Caller, HitlRequest, Status, Via, direct
+from runs.models import Caller, HitlRequest, Status, Via, fast_sql
 from runs.models.access import ANSWERERS
 from runs.models.masking import unmasked
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.answers import Answer
 from runs.protocol.errors import Conflict, Forbidden, Invalid, NotFound
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 
 @unmasked()  # An edit is checked before the transaction begins.
@@ -43,7 +43,7 @@ def answer(
             if given.decision == "approve":
                 _approve(request, given, by, via, any_arguments)
             else:
-                direct.insert([_vote(request, given, by, via)])
+                fast_sql.insert([_vote(request, given, by, via)])
                 settle(request, given, by=by, via=via)
             return request
     # Outside the transaction, so that an expiry found above is kept.
@@ -92,7 +92,7 @@ def _approve(request: HitlRequest, given: CheckedAnswer, by: Caller, via: Via, a
     if request.approvals_given < request.approvals_needed:
         _keep_waiting(request, vote, before, by)
         return
-    direct.insert([vote])
+    fast_sql.insert([vote])
     if given.scope != "once":
         store_rule(rule_for_scope(request, given.scope, any_arguments=any_arguments), by=by)
     final = Answer(
@@ -103,10 +103,10 @@ def _approve(request: HitlRequest, given: CheckedAnswer, by: Caller, via: Via, a
 
 
 def _edit_in(request: HitlRequest, given: CheckedAnswer) -> Json | None:
-    if given.arguments is None or exact.same(given.arguments, request.arguments):
+    if given.arguments is None or strict_json.same(given.arguments, request.arguments):
         return None
     edit = given.edit()
-    return None if exact.same(edit, request.arguments) else edit
+    return None if strict_json.same(edit, request.arguments) else edit
 
 
 def _keep_waiting(request: HitlRequest, vote: Vote, before: Json | None, by: Caller) -> None:
@@ -120,7 +120,7 @@ def _keep_waiting(request: HitlRequest, vote: Vote, before: Json | None, by: Cal
     if vote.counts:
         tally = {"approvals": request.approvals_given, "needed": request.approvals_needed}
         audit_request("request.voted", request, by, revision=request.revision, reason=vote.reason, **tally)
-    direct.insert([vote])
+    fast_sql.insert([vote])
     save_request(request)
 
 
@@ -157,12 +157,12 @@ def _is_repeat(request: HitlRequest, given: Answer, by: Caller) -> bool:
     if vote is None:
         return False
     if vote.edit is None:
-        same_arguments = given.arguments is None or exact.same(given.arguments, request.arguments)
+        same_arguments = given.arguments is None or strict_json.same(given.arguments, request.arguments)
     else:
-        same_arguments = exact.same(given.arguments, vote.edit)
-    said = (given.decision, exact.storable(given.reason or ""), given.scope)
+        same_arguments = strict_json.same(given.arguments, vote.edit)
+    said = (given.decision, strict_json.storable(given.reason or ""), given.scope)
     return (
         same_arguments
         and said == (vote.decision, vote.reason, vote.scope)
-        and exact.same(given.value, vote.value)
+        and strict_json.same(given.value, vote.value)
     )

@@ -12,7 +12,7 @@ from django.utils import timezone
 from reviews.models.inbox import Claim
 from runs.actions.audit import audit
 from runs.actions.locks import announce
-from runs.models import Caller, HitlRequest, Project, direct
+from runs.models import Caller, HitlRequest, Project, fast_sql
 from runs.models.access import ANSWERERS
 
 LEASE = timedelta(seconds=60)  # inbox.js renews every 20.
@@ -65,7 +65,7 @@ def release(tab: str, *, by: Caller, keep: HitlRequest | None = None) -> None:
 
 
 def release_request(request: HitlRequest) -> None:
-    if direct.exists(Claim, request=request.id):
+    if fast_sql.exists(Claim, request=request.id):
         _drop(Q(request=request), request.project_id)
 
 

@@ -8,7 +8,7 @@ from runs.actions.rules import lineage
 from runs.models import Caller, HitlRequest, Membership, Via
 from runs.models.access import ANSWERERS
 from runs.models.requests import Risk
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.rules import Demands
 
 
@@ -45,7 +45,7 @@ def approvable_by(by: Caller) -> Q:
     for name in (
         Group.objects.filter(project=by.project).exclude(members=by.user).values_list("name", flat=True)
     ):
-        barred |= Q(approver_groups__contains=exact.dumps(name))
+        barred |= Q(approver_groups__contains=strict_json.dumps(name))
     return ~barred
 
 

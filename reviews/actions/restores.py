@@ -7,8 +7,8 @@ from django.db import transaction
 from runs.actions.control import pause
 from runs.actions.leases import release
 from runs.actions.locks import lock_by_id
-from runs.actions.restores import doubt_run
-from runs.agui.remote.memory import Memory
+from runs.agui.remote.state import Memory
+from runs.hosted.restores import doubt_run
 from runs.models import Caller, Driver, HitlRequest, Invocation, State
 from runs.models.invocations import UNFINISHED
 

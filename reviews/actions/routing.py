@@ -15,10 +15,10 @@ from runs.actions.due_rows import for_each_due
 from runs.actions.locks import lock_request, save_request
 from runs.actions.requests import audit_request, describe_resolution
 from runs.actions.rules import lineage
-from runs.actions.sweep import BATCH
 from runs.models import Caller, HitlRequest
 from runs.models.access import ANSWERERS
 from runs.protocol.errors import Conflict, Invalid, NotFound
+from runs.worker.sweep import BATCH
 
 
 def route(request: HitlRequest) -> None:

@@ -11,11 +11,11 @@ from runs.actions.audit import audit
 from runs.actions.locks import announce
 from runs.models import Caller, HitlRequest, Rule, Session
 from runs.models.access import ADMINS, ANSWERERS
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.conditions import Op, check_condition, check_together
 from runs.protocol.errors import Invalid, NotFound
-from runs.protocol.exact import Json
 from runs.protocol.rules import check_name_glob
+from runs.protocol.strict_json import Json
 
 LONGEST_WAIT = 366 * 86_400
 MOST_CONDITIONS = 50
@@ -67,7 +67,7 @@ def build_rule(draft: RuleDraft, by: Caller) -> Rule:
         if getattr(draft, field) is not None:
             check_name_glob(getattr(draft, field), field)
     if rule.name:
-        exact.check_name(rule.name, "name")
+        strict_json.check_name(rule.name, "name")
     for position, condition in enumerate(rule.when):
         check_condition(condition, f"when[{position}]")
     check_together(rule.when)

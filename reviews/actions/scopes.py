@@ -4,8 +4,8 @@ from runs.actions.rules import lineage
 from runs.models import Caller, HitlRequest, Rule
 from runs.protocol.conditions import ALL_ARGUMENTS
 from runs.protocol.errors import Forbidden, Invalid, Refused
-from runs.protocol.exact import Json
 from runs.protocol.rules import literal_glob
+from runs.protocol.strict_json import Json
 
 
 def scope_refusal(request: HitlRequest, scope: str, by: Caller) -> Refused | None:

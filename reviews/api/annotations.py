@@ -7,13 +7,13 @@ from django.db.models.functions import Coalesce
 from ninja import Field, Query, Router, Schema, Status
 from pydantic import ConfigDict
 
-from reviews.actions import annotations as actions
+from reviews.labelling import annotations as actions
 from reviews.labelling.blindness import visible_to
 from reviews.models.annotations import SETTLED, Annotation, AnnotationChange, Comparison
 from runs.api.base import ApiRequest, Page, Paging, find_invocation, paginate
 from runs.models.access import PEOPLE
 from runs.models.sizes import Bytes, stored_bytes
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 router = Router(tags=["Annotations"])
 

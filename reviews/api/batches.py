@@ -4,7 +4,7 @@ from uuid import UUID
 
 from ninja import Field, Query, Router, Schema, Status
 
-from reviews.actions import batches as actions
+from reviews.labelling import batches as actions
 from reviews.labelling.progress import standings
 from reviews.labelling.quality import Quality
 from reviews.models.batches import Batch, BatchTask
@@ -13,7 +13,7 @@ from runs.api.idempotency import before_write, checks_first
 from runs.models import Caller
 from runs.models.access import ADMINS, PEOPLE
 from runs.protocol.errors import NotFound
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 router = Router(tags=["Annotations"])
 

@@ -4,7 +4,7 @@ from typing import Any
 from django.http import StreamingHttpResponse
 from ninja import Field, Query, Router, Schema, Status
 
-from reviews.actions import exports as actions
+from reviews.datasets import snapshots as actions
 from reviews.datasets.export import Export
 from reviews.datasets.options import Options
 from reviews.views.downloads import download
@@ -12,7 +12,7 @@ from runs.api.base import ApiRequest, Page, Paging, paginate
 from runs.api.idempotency import before_write, checks_first
 from runs.models.access import ADMINS
 from runs.protocol.errors import NotFound
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 router = Router(tags=["Datasets"])
 

@@ -6,14 +6,15 @@ from uuid import UUID
 from ninja import Query, Router, Schema, Status
 from pydantic import BaseModel, ConfigDict
 
-from reviews.actions import rules, teams
+from reviews.actions import groups as teams
+from reviews.actions import rules
 from reviews.actions.rules import Condition, RuleDraft
 from reviews.models.teams import Group
 from runs.api.base import ApiRequest, Page, Paging, paginate
 from runs.models import Caller, Rule
 from runs.models.access import ADMINS, ANSWERERS
 from runs.protocol.errors import NotFound
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 router = Router(tags=["Rules"])
 

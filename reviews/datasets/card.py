@@ -3,13 +3,13 @@
 from reviews.datasets.formats import FORMATS
 from reviews.datasets.report import describe
 from reviews.models.snapshots import Snapshot
-from runs.protocol import exact
+from runs.protocol import strict_json
 
 
 def write_card(snapshot: Snapshot) -> str:
     recipe, format = snapshot.recipe, FORMATS[snapshot.format]
     filled = [split for split, file in snapshot.files.items() if file["rows"]]
-    filters = [f"- {name}: `{exact.dumps(value)}`" for name, value in recipe["filters"].items()]
+    filters = [f"- {name}: `{strict_json.dumps(value)}`" for name, value in recipe["filters"].items()]
     lines = [
         "---",
         "configs:",

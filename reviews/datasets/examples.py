@@ -18,7 +18,7 @@ from reviews.labelling.transcripts import Step, Transcript, is_about_calls
 from reviews.models.annotations import SETTLED, Comparison, Preference
 from runs.models import Driver, Invocation
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from reviews.datasets.options import Options
 from reviews.datasets.report import Report, Unusable
 from reviews.datasets.selection import in_chunks, judged_runs, load_judged, matching_runs
 from runs.models import HitlRequest, Invocation, Message, Project, Status
-from runs.protocol import exact
+from runs.protocol import strict_json
 
 CHUNK_BYTES = 256 * 2**10
 RECENT_DECISIONS = 5_000
@@ -119,7 +119,7 @@ class Export:
     def _trajectories(self) -> Iterator[Row]:
         for chunk in self._runs():
             for run, record in trajectories.records(chunk, self.options):
-                yield Row(exact.dumps(record), Origin(f"{record['run']['driver']} runs", run, ()))
+                yield Row(strict_json.dumps(record), Origin(f"{record['run']['driver']} runs", run, ()))
 
 
 def _as_text(value: object) -> str:

@@ -12,9 +12,9 @@ from reviews.labelling import chat
 from reviews.labelling.pairs import part_at_a_turn
 from reviews.labelling.row_rule import ONLY_MASKED
 from reviews.models.annotations import Label
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.errors import NotFound
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Draft:
 def _completion(turn: Turn, **more: bool) -> Json:
     writer = Writer(for_openai=False)
     prompt, completion = writer.write(turn.prompt), writer.write([turn.message])
-    return {"prompt": prompt, "completion": completion, **more, "tools": exact.dumps(turn.tools)}
+    return {"prompt": prompt, "completion": completion, **more, "tools": strict_json.dumps(turn.tools)}
 
 
 def _sft(examples: Examples) -> Iterator[Draft]:
@@ -53,7 +53,7 @@ def _both_sides(pair: Pair, *, for_openai: bool) -> tuple[list[Json], list[Json]
 
 def _reward_row(pair: Pair) -> Json:
     prompt, chosen, rejected = _both_sides(pair, for_openai=False)
-    return {"prompt": prompt, "chosen": chosen, "rejected": rejected, "tools": exact.dumps(pair.tools)}
+    return {"prompt": prompt, "chosen": chosen, "rejected": rejected, "tools": strict_json.dumps(pair.tools)}
 
 
 def _dpo_row(pair: Pair) -> Json:

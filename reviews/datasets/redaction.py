@@ -6,11 +6,11 @@ import regex
 
 from reviews.datasets.selection import JudgedRun
 from reviews.labelling import chat
-from runs.protocol import exact, limits
+from runs.protocol import limits, strict_json
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
 from runs.protocol.masker import Masker
 from runs.protocol.secrets import MASK, secret_values
+from runs.protocol.strict_json import Json
 
 NAMED_PATTERNS = {
     "email": r"(?<![\w.+-])[\w.+-]++@[\w-]+(?:\.[\w-]+)+",
@@ -70,7 +70,7 @@ class Redactor:
         if parsed is None:
             return self._chosen(arguments)
         masked = self._chosen(parsed)
-        return arguments if masked == parsed else exact.dumps(masked)
+        return arguments if masked == parsed else strict_json.dumps(masked)
 
     def _chosen(self, value: Any) -> Any:
         """`value` with the patterns masked that were chosen for this export."""

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 TRL_MAX_LENGTH = 1024
 CHARACTERS_PER_TOKEN = 3  # On the low side, as suits JSON.

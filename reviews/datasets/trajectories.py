@@ -1,4 +1,4 @@
-"""Whole runs as records. `reviews.actions.trajectories` reads them back."""
+"""Whole runs as records. `reviews.datasets.trajectory_import` reads them back."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -17,9 +17,9 @@ from reviews.labelling import chat
 from reviews.models.annotations import Annotation
 from runs.models import Block, Guidance, HitlRequest, Invocation
 from runs.models.blocks import with_data
-from runs.protocol import exact
-from runs.protocol.exact import Json
+from runs.protocol import strict_json
 from runs.protocol.secrets import mask
+from runs.protocol.strict_json import Json
 
 # The columns that hold what agents and people wrote, as opposed to names, ids and times.
 _FREE_TEXT = {"title", "input", "output", "error", "vars", "metadata", "tools", "system", "data", "text"}
@@ -97,7 +97,7 @@ class _Recorder:
         return {name: given[name] if name in given else column(name) for name in names}
 
     def _position(self, value: Json, pool: list[Json]) -> int:
-        position = self.positions.setdefault(exact.dumps(value), len(pool))
+        position = self.positions.setdefault(strict_json.dumps(value), len(pool))
         if position == len(pool):
             pool.append(value)
         return position

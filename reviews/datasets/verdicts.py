@@ -9,7 +9,7 @@ from reviews.labelling import chat
 from reviews.labelling.row_rule import GOOD, Decision, Mark, Opinion, Verdict, judge_step
 from reviews.models.annotations import Annotation
 from runs.models import Driver, HitlRequest
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 
 def verdicts_on(judged: JudgedRun, options: Options, mask: Callable[[Json], Json]) -> dict[int, Verdict]:

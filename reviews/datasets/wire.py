@@ -4,8 +4,8 @@ from copy import copy
 
 from reviews.datasets.report import Unusable
 from reviews.labelling import chat
-from runs.protocol import exact
-from runs.protocol.exact import Json
+from runs.protocol import strict_json
+from runs.protocol.strict_json import Json
 
 
 class Writer:
@@ -81,4 +81,4 @@ def _said(message: Json) -> str:
 
 
 def tools_as_text(tools: list[Json]) -> str:
-    return f"tools: {exact.dumps(tools)}\n\n" if tools else ""
+    return f"tools: {strict_json.dumps(tools)}\n\n" if tools else ""

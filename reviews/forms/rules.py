@@ -12,10 +12,10 @@ from django.http import QueryDict
 from reviews.actions.rules import MOST_CONDITIONS, ONLY_FOR, RuleDraft, build_rule
 from reviews.forms.base import Duration, spell_duration, suggesting
 from runs.models import Caller, Rule
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.conditions import IN_QUOTES, LOWER_BOUNDS, ON_TEXT, UPPER_BOUNDS, WORDS, values_of
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 from runs.views.form_base import Form, as_sentence
 
 EFFECTS = [("allow", "Allow"), ("ask", "Ask"), ("deny", "Deny")]
@@ -171,7 +171,7 @@ def _read(text: str) -> Any:
 
 def _write(value: Any) -> str:
     is_plain = isinstance(value, str) and value and value.isprintable() and _read(value) == value
-    return value if is_plain and "," not in value else exact.dumps(value)
+    return value if is_plain and "," not in value else strict_json.dumps(value)
 
 
 def _split(text: str, op: str) -> list[str]:
@@ -193,4 +193,4 @@ def _write_texts(items: list[str], op: str) -> str:
     """With commas if that reads back the same, and otherwise as JSON."""
     text = ", ".join(items)
     is_plain = text.isprintable() and not any("," in item for item in items)
-    return text if is_plain and _read_texts(text, op) == items else exact.dumps(items)
+    return text if is_plain and _read_texts(text, op) == items else strict_json.dumps(items)

@@ -7,13 +7,13 @@ from typing import Any
 from django.http import QueryDict
 
 from reviews.inbox.extensions import PLAN_EDITOR
-from reviews.inbox.wording import Wording
+from reviews.inbox.request_text import Wording
 from runs.actions.requests import describe_resolution
-from runs.forms import TypedForm
 from runs.models import Driver, HitlRequest
 from runs.protocol.answers import NOT_ALLOWED_HERE, Answer
 from runs.protocol.errors import Conflict, Invalid, Refused
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
+from runs.schema_forms import TypedForm
 
 QUICK_REASONS = ["wrong arguments", "wrong tool", "not needed", "ask the user first", NOT_ALLOWED_HERE]
 REPLY_TYPES = {"text": "Text", "number": "A number", "json": "JSON"}

@@ -11,14 +11,14 @@ from django.template.loader import render_to_string
 from django.utils.html import format_html
 
 from runs.actions.rules import lineage
-from runs.actions.transcript import arguments_of, text_of
-from runs.forms import summarize_call
 from runs.models import Block, Driver, HitlRequest, Invocation, Status, Via
 from runs.models.blocks import with_data
 from runs.models.masking import unmasked
-from runs.protocol import exact
-from runs.protocol.exact import Json
-from runs.templatetags.text import plain
+from runs.protocol import strict_json
+from runs.protocol.chat import arguments_of, content_text
+from runs.protocol.strict_json import Json
+from runs.schema_forms import summarize_call
+from runs.text import plain
 
 logger = logging.getLogger(__name__)
 
@@ -90,7 +90,9 @@ class Context:
         steps, results = [], {}
         for position, message in enumerate(latest):
             if message.role == "tool":
-                results[message.body.get("tool_call_id")] = {"content": text_of(message.body.get("content"))}
+                results[message.body.get("tool_call_id")] = {
+                    "content": content_text(message.body.get("content"))
+                }
             for call in reversed(message.body.get("tool_calls") or []):
                 name, result = call["function"]["name"], results.pop(call["id"], {})
                 is_unnamed_match = not request.tool_call_id and position == 0 and name == request.tool_name
@@ -158,7 +160,7 @@ def _step(call: Json, result: Json) -> Step:
 
 
 def _edits(before: Json, after: Json) -> list[str]:
-    changed = [key for key in before | after if not exact.same(before.get(key), after.get(key))]
+    changed = [key for key in before | after if not strict_json.same(before.get(key), after.get(key))]
     return [f"{key} {_direction(before.get(key), after.get(key))}" for key in changed]
 
 

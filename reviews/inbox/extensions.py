@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from django.http import QueryDict
 
 from reviews.inbox.plan_editor import read_plan
-from runs.agent.teams.planning import is_team_plan
+from runs.hosted.teams.planning import is_team_plan
 from runs.models import HitlRequest
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 
 @dataclass(frozen=True)

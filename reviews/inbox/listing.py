@@ -10,7 +10,7 @@ from django.db.models import Count
 from reviews.actions.claims import holders
 from reviews.inbox.filters import TYPES, Filters
 from reviews.inbox.receipts import Receipt, recent_receipts
-from reviews.inbox.wording import Wording
+from reviews.inbox.request_text import Wording
 from runs.models import Caller, HitlRequest
 
 PAGE = 50

@@ -4,7 +4,7 @@ from django.http import QueryDict
 
 from runs.models import HitlRequest
 from runs.protocol import plans
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 WIDTH, HEIGHT, ACROSS, DOWN = 190, 48, 236, 62
 ARROW = "h6m-6 -4l6 4l-6 4"

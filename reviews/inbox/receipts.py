@@ -6,10 +6,10 @@ from datetime import timedelta
 from django.utils import timezone
 
 from reviews.actions.quorum import standing_votes
-from reviews.inbox.wording import Wording
+from reviews.inbox.request_text import Wording
 from reviews.models.teams import Vote
-from runs.actions.external import ENDING
 from runs.actions.requests import can_withdraw
+from runs.external.reports import ENDING
 from runs.models import Caller, Driver, HitlRequest, State, Status
 
 # An external agent can vanish without a word. After this long a receipt says that it has not come back.

@@ -4,11 +4,11 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from runs.actions import transcript
 from runs.agui.history import SERVER_CONFIRMATION, is_server_confirmation
-from runs.protocol import exact
+from runs.protocol import strict_json
+from runs.protocol.chat import content_text
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Call:
 
     def as_json(self) -> Json:
         raw = self.raw_arguments or {}
-        function = {"name": self.name, "arguments": raw if isinstance(raw, str) else exact.dumps(raw)}
+        function = {"name": self.name, "arguments": raw if isinstance(raw, str) else strict_json.dumps(raw)}
         return {"id": self.id, "type": "function", "function": function}
 
 
@@ -32,7 +32,7 @@ def parse_object(value: Any) -> Json | None:
     try:
         if isinstance(value, str):
             value = json.loads(value)
-            exact.check_json(value, "")
+            strict_json.check_json(value, "")
     except (ValueError, RecursionError, Invalid):
         return None
     return value if isinstance(value, dict) else None
@@ -57,7 +57,7 @@ def calls_in(message: Json) -> list[Call]:
 
 def calls_in_text(message: Json) -> list[Call]:
     """The calls of a turn that is a JSON object, as react-agent-harness has its models write them."""
-    written = parse_object(text_of(message)) or {}
+    written = parse_object(content_text(message)) or {}
     actions = objects_in(written.get("actions")) or [written | {"tool": written.get("action")}]
     return [Call("", each["tool"], each.get("args")) for each in actions if isinstance(each.get("tool"), str)]
 
@@ -80,7 +80,7 @@ def as_model_saw(messages: list[Json]) -> list[Json]:
             added_ids = [call.get("id") for call in added]
         if added:
             message = message | {"tool_calls": [call for call in calls if call not in added]}
-            if not message["tool_calls"] and not text_of(message):
+            if not message["tool_calls"] and not content_text(message):
                 continue
         if message.get("role") != "tool" or message.get("tool_call_id") not in added_ids:
             kept.append(message)
@@ -88,7 +88,7 @@ def as_model_saw(messages: list[Json]) -> list[Json]:
 
 
 def text_of(message: Json) -> str:
-    return transcript.text_of(message.get("content") or message.get("refusal"))
+    return content_text(message.get("content") or message.get("refusal"))
 
 
 def has_media(message: Json) -> bool:
@@ -115,9 +115,9 @@ def say_the_same(one: Json, other: Json) -> bool:
     def gist(message: Json) -> list[Any]:
         calls = [[call.name, call.arguments or call.raw_arguments or {}] for call in calls_in(message)]
         media = message["content"] if has_media(message) else None
-        return [message.get("role"), text_of(message).strip(), calls, media]
+        return [message.get("role"), content_text(message).strip(), calls, media]
 
-    return exact.same(gist(one), gist(other))
+    return strict_json.same(gist(one), gist(other))
 
 
 def shared_length(one: list[Json], other: list[Json]) -> int:

@@ -7,10 +7,10 @@ from django.http import QueryDict
 from reviews.labelling import chat
 from reviews.labelling.corrections import usable
 from reviews.labelling.transcripts import Step, Transcript
-from runs.forms import TypedForm
-from runs.protocol import exact
-from runs.protocol.exact import Json
+from runs.protocol import strict_json
 from runs.protocol.secrets import MASK
+from runs.protocol.strict_json import Json
+from runs.schema_forms import TypedForm
 
 MOST_CALLS = 100
 
@@ -30,7 +30,7 @@ class CorrectionForm:
         self.transcript, self.schemas, self.data = transcript, transcript.schemas(step), data
         self.step, self.names = step, list(self.schemas)
         start = (data and chat.parse_object(data.get("start"))) or start
-        self.start, self.calls = exact.dumps(start), chat.calls_in(start)
+        self.start, self.calls = strict_json.dumps(start), chat.calls_in(start)
         self.text = data.get("content", "").replace("\r\n", "\n") if data else chat.text_of(start)
         tools = data.getlist("tool")[:MOST_CALLS] if data else [call.name for call in self.calls]
         if self.schemas and (not tools or tools[-1]):
@@ -54,7 +54,9 @@ class CorrectionForm:
             prefix=f"step{self.step.index}-call{number}",
             data=self.data if is_as_shown else None,
         )
-        if MASK in exact.dumps(value):  # No mask fits its schema. Saving checks what the mask stands for.
+        if MASK in strict_json.dumps(
+            value
+        ):  # No mask fits its schema. Saving checks what the mask stands for.
             fields.schema = None
         return Slot(number, tool, fields)
 

@@ -5,11 +5,11 @@ from typing import Any
 from reviews.labelling import chat
 from reviews.labelling.transcripts import Step, Transcript
 from runs.masking.readers import Reader
-from runs.protocol import exact, schemas
+from runs.protocol import schemas, strict_json
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
 from runs.protocol.masker import Masker, restore
 from runs.protocol.secrets import MASK
+from runs.protocol.strict_json import Json
 
 
 def check_correction(
@@ -20,7 +20,7 @@ def check_correction(
     Its rater was shown masks, in the turn or in their `earlier` correction. Where they left one as it was,
     the correction gets the value that it stood for.
     """
-    exact.check_json(correction, "correction")
+    strict_json.check_json(correction, "correction")
     if correction.get("role", "assistant") != "assistant":
         raise Invalid("must be 'assistant'", field="correction.role")
     text, entries = correction.get("content"), correction.get("tool_calls") or []
@@ -54,16 +54,18 @@ def check_correction(
 
 def _with_stored_values(call: chat.Call, starts: list[Json], masker: Masker) -> chat.Call:
     typed = call.arguments
-    if typed is None or MASK not in exact.dumps(typed):
+    if typed is None or MASK not in strict_json.dumps(typed):
         return call
     for start in starts:
         stored = [
             each.arguments for each in chat.calls_in(start) if each.name == call.name and each.arguments
         ]
         shown = [masker.arguments(call.name, each) for each in stored]
-        likeness = [sum(key in each and exact.same(each[key], typed[key]) for key in typed) for each in shown]
+        likeness = [
+            sum(key in each and strict_json.same(each[key], typed[key]) for key in typed) for each in shown
+        ]
         meanings = {
-            exact.dumps(restore(typed, each, original))
+            strict_json.dumps(restore(typed, each, original))
             for each, original, alike in zip(shown, stored, likeness, strict=True)
             if alike == max(likeness)
         }

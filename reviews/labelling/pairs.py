@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from reviews.labelling import chat
 from reviews.labelling.transcripts import Step, Transcript
-from reviews.models.annotations import Unit
+from reviews.models.batches import Unit
 from runs.models import Invocation
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from reviews.labelling.rubric import questions_in
 from reviews.models.annotations import SETTLED, Annotation, Comparison, Label
 from reviews.models.batches import Batch, BatchTask, Progress
 from runs.models import Caller
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 RECENT_ANNOTATIONS = 20_000
 # Ratings are continuous: two that are closer than this are not worth an admin's time.

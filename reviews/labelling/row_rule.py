@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from reviews.labelling import chat
 from reviews.labelling.agreement import majority
 from runs.protocol.answers import NOT_ALLOWED_HERE
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 GOOD, NEUTRAL, BAD = "good", "neutral", "bad"
 

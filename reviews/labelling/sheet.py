@@ -6,10 +6,10 @@ from typing import Any
 from reviews.labelling import chat
 from reviews.labelling.transcripts import Step, Transcript
 from reviews.models.annotations import Annotation
-from runs.forms import summarize_call
 from runs.models import HitlRequest
-from runs.protocol.exact import Json
-from runs.templatetags.text import unmarked
+from runs.protocol.strict_json import Json
+from runs.schema_forms import summarize_call
+from runs.text import unmarked
 
 SHOWN_CHARACTERS = 4_000
 

@@ -8,9 +8,9 @@ from uuid import UUID
 
 from reviews.labelling import chat
 from runs.models import Driver, HitlRequest, Invocation, Message, ModelCall, Prompt, Via
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.answers import NOT_ALLOWED_HERE
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 Bodies = dict[str, list[Json]]  # The messages of runs, by the run's id.
 
@@ -59,7 +59,9 @@ class Step:
             if request.edited and calls:
                 call, before, after = calls[position], request.original_arguments or {}, request.arguments
                 kept = {k: v for k, v in (call.arguments or {}).items() if k in after or k not in before}
-                changed = {k: v for k, v in after.items() if k not in before or not exact.same(v, before[k])}
+                changed = {
+                    k: v for k, v in after.items() if k not in before or not strict_json.same(v, before[k])
+                }
                 calls[position] = chat.Call(call.id, call.name, kept | changed)
         return self.body | {"tool_calls": [call.as_json() for call in calls]}
 
@@ -111,7 +113,7 @@ class Transcript:
                     and (asked := step.asked_calls[position])
                     and (call.id in ("", asked.id) or not step.calls)
                     and (
-                        (fits := exact.same(asked.arguments, call.arguments))
+                        (fits := strict_json.same(asked.arguments, call.arguments))
                         or (call.id and step.calls)
                         or request.message_id
                     )

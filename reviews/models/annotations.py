@@ -1,18 +1,14 @@
 """What people think of runs, of their steps and of pairs."""
 
-from typing import TYPE_CHECKING
-
 from django.db import models
 from django.utils import timezone
 
+from reviews.models.batches import Batch, Unit
 from runs.models import Invocation, Project
 from runs.models.fields import ExactJSON, Name, SafeText
 from runs.models.masking import ANY, MESSAGE, Column, Masked, masks
-from runs.protocol.exact import Json
 from runs.protocol.masker import Masker
-
-if TYPE_CHECKING:
-    from reviews.models.batches import Batch
+from runs.protocol.strict_json import Json
 
 SETTLED = ""  # In place of a rater's name: an admin's ruling, which outranks the raters.
 
@@ -70,7 +66,7 @@ class Annotation(Masked):
     def is_settled(self) -> bool:
         return self.rater == SETTLED
 
-    def answers_to(self, batch: "Batch") -> Json:
+    def answers_to(self, batch: Batch) -> Json:
         return self.batch_scores.get(str(batch.key), {})
 
     @property
@@ -106,11 +102,6 @@ class AnnotationChange(Masked):
     @property
     def run_id(self) -> object:
         return self.annotation.invocation_id
-
-
-class Unit(models.TextChoices):
-    RUN = "run"
-    TURN = "turn"  # The first turns in which the two runs differ.
 
 
 class Preference(models.TextChoices):

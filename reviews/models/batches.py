@@ -5,9 +5,13 @@ import uuid
 from django.db import models
 from django.utils import timezone
 
-from reviews.models.annotations import Unit
 from runs.models import Invocation, Project
 from runs.models.fields import ExactJSON, Name, SafeText
+
+
+class Unit(models.TextChoices):
+    RUN = "run"
+    TURN = "turn"  # The first turns in which the two runs differ.
 
 
 class Kind(models.TextChoices):

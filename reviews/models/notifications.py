@@ -10,7 +10,7 @@ from runs.models.fields import ExactJSON, Name, SafeText
 from runs.models.requests import Risk
 
 
-class News(models.TextChoices):
+class NotificationEvent(models.TextChoices):
     OPENED = "request.opened", "A request opens"
     REMINDED = "request.reminded", "A reminder is due"
     ESCALATED = "request.escalated", "A request escalates"

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 
 from django.conf import settings
 
-from runs.forms import summarize_call
 from runs.masking.readers import masked
 from runs.models import HitlRequest, Invocation
-from runs.protocol import exact
-from runs.protocol.exact import Json
+from runs.protocol import strict_json
+from runs.protocol.strict_json import Json
+from runs.schema_forms import summarize_call
 
 TEST = "test"
 DIGEST_LINES = 20
@@ -98,7 +98,7 @@ def _title(news: list[tuple[str, Json]]) -> str:
 
 def inert(text: str) -> str:
     """One line that no service will format, link or ping from."""
-    printable = "".join(each if each.isprintable() else " " for each in exact.storable(text))
+    printable = "".join(each if each.isprintable() else " " for each in strict_json.storable(text))
     return printable.translate(_INERT).replace("://", "∶//").replace("www.", "www․")
 
 

@@ -12,8 +12,8 @@ from django.db.models import Q, QuerySet
 
 from runs.masking.readers import masked
 from runs.models import AuditEntry, Project
-from runs.protocol import exact
-from runs.protocol.exact import Json
+from runs.protocol import strict_json
+from runs.protocol.strict_json import Json
 
 COLUMNS = ("id", "at", "actor", "role", "action", "subject", "invocation_id", "detail")
 BATCH = 1_000
@@ -58,7 +58,7 @@ def actions_by_kind(project: Project) -> dict[str, list[str]]:
 
 def as_jsonl(entries: QuerySet[AuditEntry]) -> Iterator[str]:
     for batch in _batches(entries):
-        yield "".join(f"{exact.dumps(row)}\n" for row in batch)
+        yield "".join(f"{strict_json.dumps(row)}\n" for row in batch)
 
 
 def as_csv(entries: QuerySet[AuditEntry]) -> Iterator[str]:
@@ -94,5 +94,5 @@ def _csv(rows: Iterable[Iterable[str]]) -> str:
 
 def _cell(value: Any) -> str:
     """A spreadsheet would run a cell that starts like a formula, unless an apostrophe comes first."""
-    text = value if isinstance(value, str) else "" if value is None else exact.dumps(value)
+    text = value if isinstance(value, str) else "" if value is None else strict_json.dumps(value)
     return f"'{text}" if _FORMULA.match(text) else text

@@ -7,8 +7,8 @@ from uuid import UUID
 from django.db.models import QuerySet
 
 from runs.models import HitlRequest, Invocation, Project, Status, Via
-from runs.protocol.exact import Json
 from runs.protocol.rules import Call, Terms
+from runs.protocol.strict_json import Json
 
 LATEST = 2_000
 _READ = (

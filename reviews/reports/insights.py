@@ -14,8 +14,8 @@ from django.utils import timezone
 from reviews.reports import charts
 from runs.models import HitlRequest, Status, Via
 from runs.models.requests import outcome_of
-from runs.protocol.exact import Json
-from runs.templatetags.text import duration
+from runs.protocol.strict_json import Json
+from runs.text import duration
 
 OUTCOMES = ("approved", "edited", "replied", "denied", "expired", "cancelled")
 TIMED_ANSWERS = 5_000

@@ -20,12 +20,12 @@ from reviews.reports.history import PastCall, past_calls, standing_terms
 from reviews.reports.unbounded import left_unbounded
 from runs.models import Project, Rule, Via
 from runs.models.requests import Risk
-from runs.protocol import conditions, exact, secrets
+from runs.protocol import conditions, secrets, strict_json
 from runs.protocol.conditions import ALL_ARGUMENTS
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
 from runs.protocol.rules import ALLOW, Terms, decide, literal_glob, matches
 from runs.protocol.shell import prefixes
+from runs.protocol.strict_json import Json
 
 ENOUGH = 10
 SHOWN = 5
@@ -95,7 +95,7 @@ def _best(project: Project, calls: list[PastCall], rules: list[Terms]) -> Sugges
     # An approval in bulk is nobody's judgement of that call, and what a rule covers needs no other.
     for past in calls:
         is_judged = past.was_approved and past.request.via == Via.PERSON
-        is_short = is_judged and len(exact.dumps(past.call.arguments)) <= LONGEST_ARGUMENTS
+        is_short = is_judged and len(strict_json.dumps(past.call.arguments)) <= LONGEST_ARGUMENTS
         if is_short and not decide(rules, past.call).effect:
             groups[past.call.token, frozenset(_slots(past.call.arguments))].append(past)
     refused = [past for past in calls if past.was_refused]
@@ -105,7 +105,7 @@ def _best(project: Project, calls: list[PastCall], rules: list[Terms]) -> Sugges
 
 def _from_group(project: Project, group: list[PastCall], refused: list[PastCall]) -> Suggestion | None:
     call, schema = group[0].call, group[0].request.schema
-    if not exact.same(secrets.mask(call.arguments, schema), call.arguments):
+    if not strict_json.same(secrets.mask(call.arguments, schema), call.arguments):
         return None  # A secret can be neither shown in a rule nor left unbounded.
     slots = list(_slots(call.arguments))
     for path in (slot.path for slot in slots if slot.kind == Kind.QUANTITY):
@@ -182,7 +182,7 @@ def _bounds(slots: list[Slot], group: list[PastCall]) -> list[Json]:
 def _bounds_of(slot: Slot, values: list[Any]) -> Json:
     if slot.kind == Kind.FIELDS:
         return {"only_keys": [*values[0]]}
-    if all(exact.same(value, values[0]) for value in values):
+    if all(strict_json.same(value, values[0]) for value in values):
         return {"eq": values[0]}
     if slot.kind == Kind.QUANTITY:
         return {"gte": min(values), "lte": max(values)}

@@ -7,11 +7,11 @@ from typing import Any
 from runs.models import Rule
 from runs.protocol import conditions
 from runs.protocol.conditions import LOWER_BOUNDS, UPPER_BOUNDS
-from runs.protocol.exact import Json
 from runs.protocol.paths import Step, format_path
 from runs.protocol.rules import ALLOW
 from runs.protocol.shell import prefixes
 from runs.protocol.shell.programs import INTERPRETERS, WRAPPERS
+from runs.protocol.strict_json import Json
 
 SHOWN = 12
 

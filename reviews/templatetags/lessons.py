@@ -1,6 +1,6 @@
 from django import template
 
-from runs.agent import registry
+from runs.hosted import registry
 from runs.models import Driver, HitlRequest
 
 register = template.Library()

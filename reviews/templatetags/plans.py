@@ -4,7 +4,7 @@ from django.http import QueryDict
 from reviews.inbox import plan_editor
 from runs.models import HitlRequest
 from runs.protocol import plans
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 register = template.Library()
 

@@ -6,11 +6,11 @@ from typing import Any
 from django import template
 
 from reviews.forms.base import spell_duration
-from runs.forms import summarize_call
 from runs.models import HitlRequest
-from runs.protocol import conditions, exact, secrets
-from runs.protocol.exact import Json
-from runs.templatetags.text import plain
+from runs.protocol import conditions, secrets, strict_json
+from runs.protocol.strict_json import Json
+from runs.schema_forms import summarize_call
+from runs.text import plain
 
 _SHOWN_ELSEWHERE = ("tool", "token", "decision", "via", "rule", "rule_id", "when")
 _BRIEF = 60  # Characters.
@@ -44,7 +44,7 @@ def gist(detail: Json) -> str:
         rest = {name: value for name, value in rest.items() if name not in ("before", "after")}
         if not (isinstance(before, dict) and isinstance(after, dict)):
             before, after = {"": before}, {"": after}
-        changed = [key for key in before | after if not exact.same(before.get(key), after.get(key))]
+        changed = [key for key in before | after if not strict_json.same(before.get(key), after.get(key))]
         describe = _rule_change if "rule_id" in detail else _change
         parts = [describe(key, before.get(key), after.get(key)) for key in changed[:5]]
     if isinstance(rest.get("arguments"), dict):
@@ -72,7 +72,7 @@ def _change(key: str, before: Any, after: Any) -> str:
     start = alike - _BRIEF // 3 if alike > _BRIEF * 2 // 3 and max(len(old), len(new)) > _BRIEF else 0
     shown = [("…" if start else "") + _brief(text[start:]) for text in (old, new)]
     if shown[0] == shown[1]:  # They differ in type or in spacing.
-        shown = [exact.dumps(value)[start:][:_BRIEF].replace(" ", "·") for value in (before, after)]
+        shown = [strict_json.dumps(value)[start:][:_BRIEF].replace(" ", "·") for value in (before, after)]
     return f"{key} {shown[0]} → {shown[1]}".strip()
 
 

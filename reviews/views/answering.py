@@ -8,8 +8,8 @@ from reviews.actions.comments import add_comment
 from reviews.actions.routing import reassign
 from reviews.actions.withdrawals import withdraw_approval
 from reviews.inbox.answer_form import AnswerForm, read_revision
-from reviews.inbox.screen import Screen
-from reviews.inbox.standing import Standing
+from reviews.inbox.page import Screen
+from reviews.inbox.request_status import Standing
 from runs.actions.requests import describe_resolution
 from runs.models import HitlRequest
 from runs.models.access import ANSWERERS, PEOPLE

@@ -8,7 +8,7 @@ from reviews.views.downloads import download
 from runs.actions.audit import audit
 from runs.models import AuditEntry, HitlRequest, Invocation
 from runs.models.access import ADMINS
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 from runs.views.form_base import cleaned
 from runs.views.pages import PageRequest, page
 

@@ -9,8 +9,8 @@ from reviews.actions.claims import holders, release
 from reviews.actions.quorum import why_not_approve
 from reviews.inbox.answer_form import QUICK_REASONS, read_denial, read_revision
 from reviews.inbox.listing import PAGE
-from reviews.inbox.screen import Screen
-from reviews.inbox.wording import Wording
+from reviews.inbox.page import Screen
+from reviews.inbox.request_text import Wording
 from runs.actions.requests import describe_resolution
 from runs.models import Caller, HitlRequest, Via
 from runs.models.access import ANSWERERS

@@ -9,7 +9,7 @@ from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 from django.utils.http import urlencode
 
-from reviews.actions import exports as actions
+from reviews.datasets import snapshots as actions
 from reviews.datasets.export import Export, Row, agents_without_messages
 from reviews.datasets.formats import FORMATS
 from reviews.datasets.options import EXTRAS, Options, parse
@@ -21,7 +21,7 @@ from reviews.views.downloads import download
 from runs.models.access import ADMINS
 from runs.models.masking import unmasked
 from runs.protocol.errors import Conflict, Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 from runs.views.confirmation import ask_first
 from runs.views.pages import PageRequest, page
 

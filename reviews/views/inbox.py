@@ -7,7 +7,7 @@ from django.shortcuts import render
 
 from reviews.actions import claims
 from reviews.inbox.listing import PAGE, Listing
-from reviews.inbox.screen import Screen
+from reviews.inbox.page import Screen
 from runs.models import HitlRequest
 from runs.models.access import ANSWERERS
 from runs.protocol.errors import Invalid

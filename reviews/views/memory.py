@@ -7,14 +7,14 @@ from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from runs.actions import memories
-from runs.forms import summarize_call
+from runs.hosted import memory as memories
 from runs.masking.readers import masked
 from runs.models import HitlRequest
 from runs.models.access import ANSWERERS
 from runs.models.memory import Memory, search_memories
 from runs.protocol.errors import Invalid
-from runs.templatetags.text import plain
+from runs.schema_forms import summarize_call
+from runs.text import plain
 from runs.views.confirmation import ask_first
 from runs.views.pages import PageRequest, page
 

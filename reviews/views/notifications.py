@@ -3,9 +3,9 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from reviews.actions import targets
-from reviews.models.notifications import Delivery, News, Target
+from reviews.models.notifications import Delivery, NotificationEvent, Target
 from reviews.models.teams import Group
+from reviews.notifications import targets
 from runs.models.access import ADMINS
 from runs.models.requests import Risk
 from runs.protocol import limits
@@ -21,9 +21,9 @@ class TargetForm(forms.Form):
     kind = forms.ChoiceField(choices=Target.Kind.choices)
     address = forms.CharField(max_length=4000, widget=forms.TextInput({"autocomplete": "off"}))
     events = forms.MultipleChoiceField(
-        choices=News.choices,
+        choices=NotificationEvent.choices,
         widget=forms.CheckboxSelectMultiple,
-        initial=[News.OPENED, News.REMINDED, News.ESCALATED],
+        initial=[NotificationEvent.OPENED, NotificationEvent.REMINDED, NotificationEvent.ESCALATED],
         error_messages={"required": "Choose at least one."},
     )
     min_risk = forms.TypedChoiceField(

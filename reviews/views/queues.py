@@ -5,7 +5,7 @@ from django.db.models import Count
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from reviews.actions import teams
+from reviews.actions import groups
 from reviews.actions.quorum import answerers
 from reviews.actions.staffing import Staff, find_gaps, new_gaps
 from reviews.forms.queues import GroupMembersForm, NewGroupForm, QueueForm
@@ -28,7 +28,7 @@ def groups_and_queues(request: PageRequest) -> HttpResponse:
     if form.is_valid():
         name = form.cleaned_data["name"]
         try:
-            teams.set_group(name, form.usernames, by=request.caller, must_be_new=True)
+            groups.set_group(name, form.usernames, by=request.caller, must_be_new=True)
             messages.success(request, f"The group “{name}” is ready for queues and rules.")
             return redirect(HOME)
         except Invalid as refused:
@@ -50,14 +50,14 @@ def groups_and_queues(request: PageRequest) -> HttpResponse:
 @page(ADMINS, model=Group, methods=("POST",))
 def change_group(request: PageRequest, group: Group) -> HttpResponse:
     if "delete" in request.POST:
-        teams.check_unused(group)
+        groups.check_unused(group)
         is_assigned = group.assignments.filter(request__status=Status.PENDING).exists()
         effects = [
             "Its members stay in the project.",
             "The waiting requests that are assigned to it become anyone’s." if is_assigned else "",
         ]
         ask_first(request, f"Delete the group “{group}”?", effects, button="Delete the group", back=HOME)
-        teams.delete_group(group, by=request.caller)
+        groups.delete_group(group, by=request.caller)
         messages.success(request, f"The group “{group}” is deleted.")
     else:
         _set_members(request, group)
@@ -69,7 +69,7 @@ def _set_members(request: PageRequest, group: Group) -> None:
     members, staff = cleaned(form)["members"], Staff.of(group.project_id)
     if gaps := new_gaps(group.project, staff, staff.with_group(group.name, members)):
         ask_first(request, f"Leave “{group}” short of reviewers?", gaps, button="Save anyway", back=HOME)
-    teams.set_group(group.name, form.usernames, by=request.caller)
+    groups.set_group(group.name, form.usernames, by=request.caller)
     messages.success(request, f"The members of “{group}” are saved.")
 
 
@@ -86,10 +86,10 @@ def change_queue(request: PageRequest, queue: Queue) -> HttpResponse:
             "Its waiting requests stay in the inbox, and keep their group, reminder, escalation and expiry.",
         ]
         ask_first(request, f"Delete the queue “{queue}”?", effects, button="Delete the queue", back=HOME)
-        teams.delete_queue(queue, by=request.caller)
+        groups.delete_queue(queue, by=request.caller)
         messages.success(request, f"The queue “{queue}” is deleted. Its requests still wait in the inbox.")
     elif "up" in request.POST:
-        teams.move_queue_up(queue, by=request.caller)
+        groups.move_queue_up(queue, by=request.caller)
     else:
         return _edit_queue(request, queue)
     return redirect(HOME)
@@ -100,7 +100,7 @@ def _edit_queue(request: PageRequest, queue: Queue) -> HttpResponse:
     form = QueueForm(project, request.POST or None, initial=initial)
     if form.is_valid():
         try:
-            teams.save_queue(Queue(pk=queue.pk, **form.cleaned_data), by=request.caller)
+            groups.save_queue(Queue(pk=queue.pk, **form.cleaned_data), by=request.caller)
             messages.success(request, "The queue is saved. It takes requests that open from now on.")
             return redirect(HOME)
         except Invalid as refused:

@@ -23,7 +23,7 @@ from runs.models.access import ADMINS, ANSWERERS
 from runs.protocol import secrets
 from runs.protocol.conditions import ALL_ARGUMENTS, WORDS
 from runs.protocol.errors import NotFound
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 from runs.views.confirmation import ask_first
 from runs.views.pages import PageRequest, page
 

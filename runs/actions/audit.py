@@ -2,7 +2,7 @@ from typing import Any
 from uuid import UUID
 
 from runs.masking.readers import Reader
-from runs.models import AuditEntry, Caller, direct
+from runs.models import AuditEntry, Caller, fast_sql
 from runs.protocol.masker import Masker
 
 
@@ -20,4 +20,4 @@ def audit(action: str, subject: object, /, *, by: Caller, run: UUID | None = Non
         invocation_id=run,
         detail=masker.value(detail),
     )
-    direct.insert([entry])
+    fast_sql.insert([entry])

@@ -8,15 +8,15 @@ from django.utils import timezone
 
 from runs.actions.audit import audit
 from runs.actions.events import emit
-from runs.actions.invocations import check_session_is_free, end_run
 from runs.actions.locks import lock, save_run
-from runs.actions.scheduling import enqueue, go_on
+from runs.actions.runs import check_session_is_free, end_run
+from runs.actions.scheduling import continue_run, enqueue
 from runs.models import Caller, Guidance, Invocation, Session, State
 from runs.models.access import ANSWERERS, OPERATORS
 from runs.models.invocations import UNFINISHED
 from runs.protocol.errors import Conflict, Invalid
 from runs.protocol.events import BlockEvent
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 EVERY_AGENT = "*"
 
@@ -112,7 +112,7 @@ def resume(invocation: Invocation, *, by: Caller) -> Invocation:
         run.pause_requested = False
         save_run(run, "pause_requested")
         if run.state == State.PAUSED:
-            go_on(run)
+            continue_run(run)
     audit("run.resumed", invocation.agent, by=by, run=invocation.id)
     return invocation
 

@@ -2,10 +2,10 @@
 
 from runs import hooks
 from runs.models import HitlRequest
-from runs.protocol import exact, schemas
+from runs.protocol import schemas, strict_json
 from runs.protocol.answers import Answer
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 
 class CheckedAnswer(Answer):
@@ -36,7 +36,7 @@ def check_ahead(request: HitlRequest, given: Answer) -> CheckedAnswer:
             _check_value(request, given.value)
         elif given.decision == "approve" and given.arguments is not None:
             # Arguments change only with the revision, which is compared again under the lock.
-            is_unchanged = given.revision == request.revision and exact.same(
+            is_unchanged = given.revision == request.revision and strict_json.same(
                 given.arguments, request.arguments
             )
             checked._edit = None if is_unchanged else _checked_edit(request, given.arguments)
@@ -48,7 +48,7 @@ def check_ahead(request: HitlRequest, given: Answer) -> CheckedAnswer:
 def _check_value(request: HitlRequest, value: object) -> None:
     if value is None or (isinstance(value, str) and not value.strip()):
         raise Invalid("a reply cannot be blank", field="value")
-    exact.check_json(value, "value")
+    strict_json.check_json(value, "value")
     if request.schema and request.arguments is None:
         schemas.check_value(request.schema, value, "value")
 
@@ -56,7 +56,7 @@ def _check_value(request: HitlRequest, value: object) -> None:
 def _checked_edit(request: HitlRequest, arguments: Json) -> Json:
     if not request.editable:
         raise Invalid("this agent cannot take an edit; deny or reply instead", field="arguments")
-    exact.check_json(arguments, "arguments")
+    strict_json.check_json(arguments, "arguments")
     if request.schema:
         schemas.check_value(request.schema, arguments, "arguments")
     for check in hooks.check_edit.functions:

@@ -1,6 +1,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import datetime
 from itertools import groupby
 
@@ -8,15 +8,15 @@ from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from django.utils import timezone
 
 from runs.actions.locks import announce_run, lock
-from runs.models import Block, Event, Invocation, direct
+from runs.models import Block, Event, Invocation, fast_sql
 from runs.models.blocks import with_data
 from runs.models.masking import unmasked
-from runs.protocol import exact, kinds, limits
+from runs.protocol import kinds, limits, strict_json
 from runs.protocol.errors import Invalid, TooLarge
 from runs.protocol.events import BlockEvent
-from runs.protocol.exact import Json
 from runs.protocol.merge import fold, merge_custom
 from runs.protocol.paths import limited_padding
+from runs.protocol.strict_json import Json
 
 # Each event with its position in the batch and its seq.
 Numbered = list[tuple[int, int, BlockEvent]]
@@ -34,11 +34,11 @@ def emit(invocation: Invocation, events: Sequence[BlockEvent]) -> int:
     for each in numbered:
         by_block[each[2].block_id].append(each)
 
-    stored = direct.rows(Block, invocation=invocation.id, block_id=list(by_block), defer="snapshot")
+    stored = fast_sql.rows(Block, invocation=invocation.id, block_id=list(by_block), defer="snapshot")
     blocks = {block.block_id: block for block in stored}
     for block_id, own in by_block.items():
         block = blocks[block_id] = blocks.get(block_id) or _new_block(invocation, *own[0][1:])
-        block.tail_size += len(exact.dumps([event.data for _, _, event in own]))
+        block.tail_size += len(strict_json.dumps([event.data for _, _, event in own]))
         block.last_seq, block.updated_at = own[-1][1], now
     rewritten = {key: block for key, block in blocks.items() if _needs_snapshot(block, by_block[key])}
     if rewritten:
@@ -48,9 +48,9 @@ def emit(invocation: Invocation, events: Sequence[BlockEvent]) -> int:
             cause = f"the block '{block_id}' would pass {limits.BLOCK_BYTES // 2**20} MiB"
             raise TooLarge(cause, field=f"events[{by_block[block_id][-1][0]}].data")
 
-    direct.update([block for block in rewritten.values() if block.pk], _SNAPSHOT + _PROGRESS)
-    direct.update([block for key, block in blocks.items() if block.pk and key not in rewritten], _PROGRESS)
-    direct.insert([block for block in blocks.values() if not block.pk])
+    fast_sql.update([block for block in rewritten.values() if block.pk], _SNAPSHOT + _PROGRESS)
+    fast_sql.update([block for key, block in blocks.items() if block.pk and key not in rewritten], _PROGRESS)
+    fast_sql.insert([block for block in blocks.values() if not block.pk])
     _insert(invocation, numbered, now)
     invocation.seq += len(numbered)
     invocation.active_at = now
@@ -66,7 +66,7 @@ def check_custom_merges(invocation: Invocation, events: Sequence[BlockEvent]) ->
     """Refuse a batch that a kind's own merge cannot take. Call it before locking the run."""
     if not kinds.merges or not events:
         return
-    stored = direct.rows(Block, invocation=invocation.id, block_id=list({each.block_id for each in events}))
+    stored = fast_sql.rows(Block, invocation=invocation.id, block_id=list({each.block_id for each in events}))
     kind_of = {block.block_id: block.kind for block in stored}
     data = {each.block_id: each.data for each in with_data(b for b in stored if b.kind in kinds.merges)}
     for position, event in enumerate(events):
@@ -81,8 +81,8 @@ def check_custom_merges(invocation: Invocation, events: Sequence[BlockEvent]) ->
 @unmasked()
 def _snapshot_custom_blocks(invocation: Invocation, block_ids: list[str]) -> None:
     """A kind's own merge is the user's code, so it runs after the commit, with no lock held."""
-    blocks = with_data(direct.rows(Block, invocation=invocation.id, block_id=block_ids))
-    sizes = [len(exact.dumps(block.data)) for block in blocks]
+    blocks = with_data(fast_sql.rows(Block, invocation=invocation.id, block_id=block_ids))
+    sizes = [len(strict_json.dumps(block.data)) for block in blocks]
     with transaction.atomic():
         lock(invocation)
         for block, size in zip(blocks, sizes, strict=True):
@@ -116,13 +116,13 @@ def _needs_snapshot(block: Block, own: Numbered) -> bool:
 
 
 def _rewrite(blocks: dict[str, Block], by_block: dict[str, Numbered]) -> None:
-    stored = direct.rows(Block, id=[block.pk for block in blocks.values() if block.pk])
+    stored = fast_sql.rows(Block, id=[block.pk for block in blocks.values() if block.pk])
     before = {block.block_id: block.data for block in with_data(stored)}
     with limited_padding():
         for block_id, block in blocks.items():
             block.snapshot = _merged(block.kind, before.get(block_id, {}), by_block[block_id])
             block.snapshot_seq, block.tail_size = block.last_seq, 0
-            block.snapshot_size = len(exact.dumps(block.snapshot))
+            block.snapshot_size = len(strict_json.dumps(block.snapshot))
 
 
 def _merged(kind: str, data: Json, own: Numbered) -> Json:
@@ -145,9 +145,9 @@ def _insert(invocation: Invocation, numbered: Numbered, now: datetime) -> None:
         (
             run,
             seq,
-            exact.storable(event.block_id)[: limits.NAME_LENGTH],
+            strict_json.storable(event.block_id)[: limits.NAME_LENGTH],
             event.op,
-            exact.dumps(event.data),
+            strict_json.dumps(event.data),
             at,
         )
         for _, seq, event in numbered
@@ -156,3 +156,10 @@ def _insert(invocation: Invocation, numbered: Numbered, now: datetime) -> None:
     if rows:
         with connection.cursor() as cursor:
             cursor.executemany(f"INSERT INTO {Event._meta.db_table} {columns}", rows)
+
+
+def show(invocation: Invocation, *events: BlockEvent) -> None:
+    """Emit on a locked run, in its agent's name. A sub-agent's blocks are on a branch of their own."""
+    actor = {"id": invocation.agent, "role": "assistant", "name": invocation.agent}
+    branch = f"{invocation.agent[:100]}-{invocation.id.hex[:8]}" if invocation.parent_id else None
+    emit(invocation, [replace(e, actor=e.actor or actor, branch=e.branch or branch) for e in events])

@@ -6,16 +6,17 @@ from django.db import transaction
 
 from runs.actions.audit import audit
 from runs.actions.events import emit
-from runs.actions.invocations import start_run, title_of
 from runs.actions.locks import save_run
-from runs.actions.transcript import add_transcript, text_of
+from runs.actions.messages import add_transcript
+from runs.actions.runs import start_run, title_of
 from runs.models import Block, Caller, Driver, Invocation
 from runs.models.access import ANSWERERS
 from runs.models.blocks import with_data
+from runs.protocol.chat import content_text
 from runs.protocol.errors import Conflict, Invalid
 from runs.protocol.events import BlockEvent
-from runs.protocol.exact import Json
-from runs.protocol.trajectory import Turn
+from runs.protocol.strict_json import Json
+from runs.protocol.trajectory import ImportedMessage
 
 
 def check_forkable(run: Invocation) -> None:
@@ -60,13 +61,13 @@ def fork(
         driver_state=state | (driver_state or {}),
     )
     if bodies[0]["role"] == "user":
-        run.input = text_of(bodies[0].get("content"))
+        run.input = content_text(bodies[0].get("content"))
         run.title = title_of(run.input)
         save_run(run, "input", "title")
     statuses = _call_statuses(source)
     for position in edited:
         statuses.pop(bodies[position].get("tool_call_id", ""), None)
-    messages = add_transcript(run, [Turn(body, is_context=True) for body in bodies])
+    messages = add_transcript(run, [ImportedMessage(body, is_context=True) for body in bodies])
     marks = [BlockEvent(id, "patch", {"is_edited": True}) for at in edited if (id := messages[at].block_id)]
     for copied in with_data(run.blocks.filter(kind="tool_use")):
         if (status := statuses.get(copied.data["call_id"], "success")) != "success":

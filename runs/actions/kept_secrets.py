@@ -10,7 +10,7 @@ from runs.masking.sessions import SecretFinder
 from runs.models import Block, Event, Invocation, Session
 from runs.models.blocks import with_data
 from runs.models.masking import Masked
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.masker import Masker
 
 
@@ -39,7 +39,7 @@ def _texts_of(runs: QuerySet[Invocation]) -> Iterator[str]:
         if issubclass(model, Masked) and model is not Event and (path := _path_to_run(model)):
             rows: Any = model._default_manager.filter(**{f"{path}__in": runs})
             for row in with_data(rows) if model is Block else rows:
-                yield exact.dumps([getattr(row, name) for name in model.masked_columns])
+                yield strict_json.dumps([getattr(row, name) for name in model.masked_columns])
 
 
 def _path_to_run(model: type[Masked]) -> str | None:

@@ -13,10 +13,10 @@ from django.db import transaction
 from django.utils import timezone
 
 from runs.actions.audit import audit
-from runs.actions.invocations import end_run
 from runs.actions.locks import lock, save_run
+from runs.actions.runs import end_run
 from runs.actions.scheduling import enqueue
-from runs.models import Caller, Invocation, State, direct
+from runs.models import Caller, Invocation, State, fast_sql
 from runs.protocol import limits
 from runs.protocol.errors import NotFound
 
@@ -41,7 +41,7 @@ def lease_end() -> datetime:
 @transaction.atomic
 def claim(invocation_id: UUID | str) -> Lease | None:
     """Of any number of wake-ups for a queued run, one gets the lease."""
-    queued = direct.row(Invocation, id=invocation_id, state=State.QUEUED)
+    queued = fast_sql.row(Invocation, id=invocation_id, state=State.QUEUED)
     if queued is None or (invocation := lock(queued)).state != State.QUEUED:
         return None
     invocation.state, invocation.lease_until, invocation.woken = State.RUNNING, lease_end(), False

@@ -6,9 +6,9 @@ from django.db import connection
 from django.utils import timezone
 
 from runs.live import bus
-from runs.models import HitlRequest, Invocation, direct
+from runs.models import HitlRequest, Invocation, fast_sql
 from runs.protocol.errors import NotFound
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 
 def lock(invocation: Invocation) -> Invocation:
@@ -21,7 +21,7 @@ def lock(invocation: Invocation) -> Invocation:
 def lock_by_id(invocation_id: UUID) -> Invocation:
     # The lock leaves the key free, or inserting a row that refers to the run would wait for it too.
     assert connection.in_atomic_block, "a lock lasts only as long as its transaction"
-    if invocation := direct.row(Invocation, id=invocation_id, lock=True):
+    if invocation := fast_sql.row(Invocation, id=invocation_id, lock=True):
         return invocation
     raise NotFound("The run has been deleted.")
 
@@ -33,7 +33,7 @@ def lock_request(request: HitlRequest) -> HitlRequest:
     leave the run asleep.
     """
     invocation = lock(request.invocation)
-    (fresh,) = direct.rows(HitlRequest, id=request.id)
+    (fresh,) = fast_sql.rows(HitlRequest, id=request.id)
     fresh.invocation = invocation
     return fresh
 

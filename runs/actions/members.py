@@ -15,7 +15,7 @@ from runs.actions.audit import audit
 from runs.live import bus
 from runs.models import Caller, Membership, Project, Role, Token
 from runs.models.access import ADMINS, ANSWERERS, projects_of
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.errors import Conflict, Forbidden, Invalid, NotFound
 
 DEFAULT_PROJECT = "default"
@@ -277,11 +277,11 @@ def create_token(name: str, *, by: Caller, user: User | None = None, owner: User
         project=by.project,
         user=user,
         owner=owner,
-        name=exact.check_name(name, "name"),
+        name=strict_json.check_name(name, "name"),
         digest=Token.digest_of(secret),
         hint=secret[-4:],
     )
-    owned: exact.Json = {"owner": owner.username} if owner else {}
+    owned: strict_json.Json = {"owner": owner.username} if owner else {}
     audit("token.created", token, by=by, kind="user" if user else "agent", **owned)
     return secret
 

@@ -3,9 +3,13 @@ from collections.abc import Sequence
 
 from django.db.models import Max
 
+from runs.actions.events import emit
 from runs.models import Invocation, Message, Prompt
-from runs.protocol import exact
-from runs.protocol.exact import Json
+from runs.protocol import limits, strict_json
+from runs.protocol.events import BlockEvent
+from runs.protocol.strict_json import Json
+from runs.protocol.trajectory import ImportedMessage
+from runs.protocol.transcript import blocks_of_turn, delegation_block_id, input_position
 
 
 def append_messages(
@@ -28,6 +32,40 @@ def append_messages(
 
 
 def store_prompt(project_id: int, system: str, tools: list[Json]) -> Prompt:
-    digest = hashlib.sha256(exact.dumps([system, tools]).encode()).hexdigest()
+    digest = hashlib.sha256(strict_json.dumps([system, tools]).encode()).hexdigest()
     defaults = {"system": system, "tools": tools}
     return Prompt.objects.get_or_create(project_id=project_id, digest=digest, defaults=defaults)[0]
+
+
+def add_transcript(invocation: Invocation, turns: Sequence[ImportedMessage]) -> list[Message]:
+    """Append messages, with their blocks, to a locked run. The message that is its input gets no block."""
+    last = invocation.messages.aggregate(last=Max("index"))["last"]
+    start = 0 if last is None else last + 1
+    shown_as_input = input_position(turns, invocation.input)
+    calls: dict[str, BlockEvent] = {}
+    events: list[BlockEvent] = []
+    messages = []
+    for position, turn in enumerate(turns):
+        index = start + position
+        drawn = [] if position == shown_as_input else blocks_of_turn(turn, f"m{index}", calls)
+        for event in drawn if turn.is_context else ():
+            event.data["is_context"] = True
+        if drawn and turn.source:
+            drawn[0].data["source"] = turn.source
+        for number, child in enumerate(turn.delegated):
+            data = {"agent": child.agent, "name": child.agent, "status": "completed"}
+            drawn.append(BlockEvent(delegation_block_id(index, number), data=data, kind="sub_agent"))
+        events += drawn
+        messages.append(
+            Message(
+                invocation_id=invocation.id,
+                index=index,
+                role=turn.body["role"],
+                body=turn.body,
+                block_id=drawn[0].block_id if drawn else "",
+                is_context=turn.is_context,
+            )
+        )
+    for first in range(0, len(events), limits.EVENTS_PER_BATCH):
+        emit(invocation, events[first : first + limits.EVENTS_PER_BATCH])
+    return Message.objects.bulk_create(messages)

@@ -14,15 +14,15 @@ from runs import hooks
 from runs.actions.audit import audit
 from runs.actions.locks import lock_request, save_request, save_run
 from runs.actions.rules import judge
-from runs.actions.scheduling import is_waiting_for_people, wake
+from runs.actions.scheduling import is_waiting_for_people, wake_run
 from runs.models import Caller, Driver, HitlRequest, Invocation, Message, Rule, State, Status, Via
 from runs.models.access import OPERATORS
 from runs.models.requests import Risk
-from runs.protocol import exact, guidance, secrets
+from runs.protocol import guidance, secrets, strict_json
 from runs.protocol.answers import Answer, decisions_for
 from runs.protocol.errors import Conflict, Invalid
-from runs.protocol.exact import Json
 from runs.protocol.rules import ASK, DENY, Demands, Verdict
+from runs.protocol.strict_json import Json
 
 AUDITED_CHARACTERS = 4_000  # Longer arguments that nobody edited are left out of the audit entry.
 UNKNOWN_OUTCOME = "tool_outcome"
@@ -194,11 +194,11 @@ def settle(request: HitlRequest, answer: Answer, *, by: Caller, via: Via = Via.P
     """Make a checked answer final on a locked, pending request. `detail` is for the audit entry."""
     if answer.arguments is not None:
         request.arguments = answer.arguments
-    request.edited = not exact.same(request.arguments, request.original_arguments)
+    request.edited = not strict_json.same(request.arguments, request.original_arguments)
     request.decision, request.value, request.via = answer.decision, answer.value, via
     if request.edited:
         detail |= {"before": request.original_arguments, "after": request.arguments}
-    elif len(exact.dumps(request.arguments)) <= AUDITED_CHARACTERS:
+    elif len(strict_json.dumps(request.arguments)) <= AUDITED_CHARACTERS:
         detail["arguments"] = request.arguments
     if via != Via.CALLBACK:  # A callback brings credentials.
         detail["value"] = answer.value
@@ -274,4 +274,31 @@ def _resolve(request: HitlRequest, status: Status, reason: str, by: Caller, **de
     # A rule answers while the driver is still asking, so there is nobody to wake.
     is_news = not (request.via == Via.RULE and status == Status.ANSWERED)
     if is_news and (request.wakes_alone or not is_waiting_for_people(request.invocation)):
-        wake(request.invocation)
+        wake_run(request.invocation)
+
+
+def mark_delivered(request: HitlRequest) -> None:
+    if request.delivered_at is None and not request.is_pending:
+        request.delivered_at = timezone.now()
+        save_request(request)
+
+
+def spend_approval(request: HitlRequest) -> None:
+    """Record that the approved call starts now. It succeeds once, and shuts out a withdrawal."""
+    invocation = request.invocation
+    if request.started_at:
+        raise Conflict("This approval has already been spent.", code="already_started")
+    if not request.is_approved:
+        raise Conflict(f"The request is {request.outcome}, not approved.", code="not_approved")
+    if invocation.has_ended:
+        raise Conflict(f"The run has ended ({invocation.state}).", code="ended")
+    if invocation.pause_requested:
+        raise Conflict("The run is paused.", code="paused")
+    request.started_at = timezone.now()
+    request.delivered_at = request.delivered_at or request.started_at
+    save_request(request)
+
+
+def record_result(request: HitlRequest, output: Any, *, is_error: bool) -> None:
+    request.result, request.result_is_error, request.finished_at = output, is_error, timezone.now()
+    save_request(request)

@@ -8,9 +8,9 @@ from django.db.models import Q
 from runs.models import Invocation, Rule
 from runs.models.rules import terms_of
 from runs.protocol.conditions import value_at
-from runs.protocol.exact import Json
 from runs.protocol.rules import Call, Verdict, decide
 from runs.protocol.shell.prefixes import read_command
+from runs.protocol.strict_json import Json
 
 _LONG_TEXT = 500  # A shorter command is parsed sooner than the rules are read.
 _COLUMNS = [

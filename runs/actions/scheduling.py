@@ -7,7 +7,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from runs.actions.locks import save_run
-from runs.models import HitlRequest, Invocation, State, Status, direct
+from runs.models import HitlRequest, Invocation, State, Status, fast_sql
 
 logger = logging.getLogger(__name__)
 
@@ -31,19 +31,19 @@ def enqueue(invocation: Invocation) -> None:
 
 
 def is_waiting_for_people(invocation: Invocation) -> bool:
-    return direct.exists(HitlRequest, invocation=invocation.id, status=Status.PENDING)
+    return fast_sql.exists(HitlRequest, invocation=invocation.id, status=Status.PENDING)
 
 
-def wake(invocation: Invocation) -> None:
+def wake_run(invocation: Invocation) -> None:
     """There is news for the run: have its driver look."""
     if invocation.state == State.RUNNING and invocation.runs_in_worker:
         invocation.woken = True
         invocation.save(update_fields=["woken"])
     elif invocation.state == State.SUSPENDED:
-        go_on(invocation)
+        continue_run(invocation)
 
 
-def go_on(invocation: Invocation) -> None:
+def continue_run(invocation: Invocation) -> None:
     if invocation.runs_in_worker:
         enqueue(invocation)
     else:

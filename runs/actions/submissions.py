@@ -9,9 +9,9 @@ import hashlib
 from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
 
+from runs.encryption import seal, unseal
 from runs.models.replies import StoredReply
-from runs.protocol.exact import Json
-from runs.sealing import seal, unseal
+from runs.protocol.strict_json import Json
 
 UNFINISHED = 0  # In place of an HTTP status.
 

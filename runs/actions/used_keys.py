@@ -9,9 +9,9 @@ from django.utils.crypto import salted_hmac
 from runs.actions.requests import Question
 from runs.models import Driver, HitlRequest, Invocation, State, Status
 from runs.models.keys import UsedKey
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.errors import Conflict
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 Outcome = UsedKey.Outcome
 DELETED = "This key was used before, by a run that has since been deleted."
@@ -83,7 +83,7 @@ def _outcome(request: HitlRequest) -> str:
 
 def _fingerprint(hitl_type: str, tool_name: str, arguments: Json | None) -> str:
     """Equal where `exact.same` is. It is keyed, so that deleted arguments cannot be guessed from it."""
-    call = json.loads(exact.dumps([hitl_type, tool_name, arguments]), parse_float=_number)
+    call = json.loads(strict_json.dumps([hitl_type, tool_name, arguments]), parse_float=_number)
     return salted_hmac("sayso.used_keys", json.dumps(call, sort_keys=True), algorithm="sha256").hexdigest()
 
 

@@ -1,3 +1,1 @@
-from runs.admin import history, projects, runs
-
 __all__ = ["history", "projects", "runs"]

@@ -15,7 +15,7 @@ from runs.admin.site import site
 from runs.models import Caller
 from runs.models.fields import ExactJSON
 from runs.protocol.errors import Refused
-from runs.templatetags.text import plain, pretty
+from runs.text import plain, pretty
 
 COUNTED_ROWS = 10_000
 ROWS_PER_ACTION = 500

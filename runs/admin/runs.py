@@ -8,12 +8,12 @@ from django.utils.html import format_html_join
 from django.utils.text import Truncator
 
 from runs.actions import control, requests
-from runs.actions.indexing import catch_up
 from runs.admin.base import ReadOnlyAdmin, link
 from runs.admin.site import site
 from runs.models import HitlRequest, Invocation, Session
 from runs.protocol.errors import Invalid
 from runs.search.filters import holding_words
+from runs.search.index import catch_up
 
 
 @admin.register(Session, site=site)

@@ -2,7 +2,7 @@
 
 from runs.agent.agents import Agent, Budget, Context, Step
 from runs.agent.context import ToolContext
-from runs.agent.teams.declaration import Task, Team
+from runs.agent.team import Task, Team
 from runs.agent.tools import ToolResult, tool
 
 __all__ = ["Agent", "Budget", "Context", "Step", "Task", "Team", "ToolContext", "ToolResult", "tool"]

@@ -3,14 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from runs.agent.tools import Tool, as_tools, check_number
-from runs.protocol import exact, limits
-from runs.protocol.exact import Json
-
-if TYPE_CHECKING:
-    from runs.actions.leases import Lease
+from runs.protocol import limits, strict_json
+from runs.protocol.strict_json import Json
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +72,7 @@ class Agent:
     confirm: bool = True
 
     def __post_init__(self) -> None:
-        exact.check_name(self.name, "An agent's name")
+        strict_json.check_name(self.name, "An agent's name")
         who = f"Agent '{self.name}':"
         for option, kind in (("instructions", str), ("sampling", Mapping), ("budget", Budget)):
             if not isinstance(getattr(self, option), kind):
@@ -100,9 +97,3 @@ class Agent:
     @property
     def sub_agent_names(self) -> list[str]:
         return [each if isinstance(each, str) else each.name for each in self.sub_agents]
-
-    def advance(self, lease: "Lease") -> None:
-        """Carry a claimed run until it suspends or ends. A subclass may have a way of its own."""
-        from runs.agent.loop import converse  # It needs Django's models, which this module must not.
-
-        converse(self, lease)

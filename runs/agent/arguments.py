@@ -23,10 +23,10 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
 from runs.agent.context import ToolContext
-from runs.protocol import exact, schemas
+from runs.protocol import schemas, strict_json
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
 from runs.protocol.paths import Step, format_path
+from runs.protocol.strict_json import Json
 
 _SECRETS = (Secret, SecretBytes, SecretStr)
 
@@ -43,7 +43,7 @@ def parse_arguments(text: str) -> Json:
         raise Invalid(f"are not valid JSON ({error})", field="arguments") from None
     if not isinstance(arguments, dict):
         raise Invalid("must be a JSON object", field="arguments")
-    exact.check_json(arguments, "arguments")
+    strict_json.check_json(arguments, "arguments")
     return arguments
 
 
@@ -92,7 +92,7 @@ class Signature(Parameters):
 
     def coerce(self, given: Json) -> Json:
         coerced = _as_json(self._dump(self._validate(given)))
-        exact.check_json(coerced, "arguments")
+        strict_json.check_json(coerced, "arguments")
         return coerced
 
     def bind(self, approved: Json, written: Json | None = None) -> dict[str, Any]:
@@ -103,7 +103,7 @@ class Signature(Parameters):
 
     def _validate(self, given: Json) -> BaseModel:
         try:
-            return self._model.model_validate_json(exact.dumps(given))
+            return self._model.model_validate_json(strict_json.dumps(given))
         except ValidationError as error:
             first, *others = error.errors(include_input=False)[:10]
             causes = [first["msg"], *(f"{format_path(each['loc'])}: {each['msg']}" for each in others)]
@@ -135,7 +135,7 @@ def _as_key(key: Any) -> str:
 def _differences(approved: Any, actual: Any, path: list[Step]) -> Iterator[tuple[list[Step], str]]:
     """Where validation dropped or changed a value. Parsing a date, or adding a default, changes none."""
     if isinstance(actual, _SECRETS):
-        if not exact.same(approved, _as_json(actual)):
+        if not strict_json.same(approved, _as_json(actual)):
             yield path, "the tool would change this value"
     elif isinstance(approved, dict) and isinstance(actual, dict):
         items = {_as_key(key): item for key, item in actual.items()}
@@ -148,18 +148,20 @@ def _differences(approved: Any, actual: Any, path: list[Step]) -> Iterator[tuple
         for position, pair in enumerate(zip(approved, actual, strict=True)):
             yield from _differences(*pair, [*path, position])
     elif not _is_spelling_of(approved, actual):
-        yield path, f"the tool would change this to {exact.dumps(_as_json(actual))[:200]}"
+        yield path, f"the tool would change this to {strict_json.dumps(_as_json(actual))[:200]}"
 
 
 def _is_spelling_of(approved: Any, actual: Any) -> bool:
     """Read by its type alone, without the tool's validators, does `approved` give `actual`?"""
-    if isinstance(actual, Iterator) or exact.same(approved, _as_json(actual)):  # Reading would use one up.
+    if isinstance(actual, Iterator) or strict_json.same(
+        approved, _as_json(actual)
+    ):  # Reading would use one up.
         return True
     if isinstance(actual, set | frozenset):
         return isinstance(approved, list) and _is_same_set(approved, _as_json(actual))
     if actual is not None and not isinstance(actual, str | int | float | list | tuple | dict | Enum):
         with suppress(ValidationError, PydanticUserError):
-            return bool(TypeAdapter(type(actual)).validate_json(exact.dumps(approved)) == actual)
+            return bool(TypeAdapter(type(actual)).validate_json(strict_json.dumps(approved)) == actual)
     return False
 
 

@@ -9,11 +9,11 @@ from typing import Any, NoReturn
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from runs.protocol import exact, schemas
+from runs.protocol import schemas, strict_json
 from runs.protocol.events import BlockEvent
-from runs.protocol.exact import Json
 from runs.protocol.merge import merge
 from runs.protocol.paths import parse_path
+from runs.protocol.strict_json import Json
 
 CHECKPOINT_SECONDS = 600
 LONGEST_WAIT_SECONDS = 10 * 365 * 86400
@@ -104,10 +104,10 @@ class ToolContext:
 
     def emit(self, kind: str = "text", /, **data: Any) -> BlockHandle:
         """Show a new block below the call's."""
-        kind, data = exact.check_name(kind, "kind"), _json(data)
+        kind, data = strict_json.check_name(kind, "kind"), _json(data)
         event = BlockEvent(f"{kind[:20]}-{uuid.uuid4().hex[:16]}", "apply", data, kind, self._block_id)
         self._add(event)
-        return BlockHandle(event.block_id, self._add, exact.clone(data))
+        return BlockHandle(event.block_id, self._add, strict_json.clone(data))
 
     def artifact(self, title: str, content: str, *, summary: str = "") -> BlockHandle:
         """Show a document that the tool made."""
@@ -152,7 +152,7 @@ class ToolContext:
         expires_in: float | None = CHECKPOINT_SECONDS,
     ) -> NoReturn:
         """Stop with a request of any type. `template` names the Django template that displays `data`."""
-        if exact.check_name(hitl_type, "hitl_type") == "permission":
+        if strict_json.check_name(hitl_type, "hitl_type") == "permission":
             raise ValueError("Use @tool(requires_permission=True) for a permission, or the type 'confirm'.")
         if expires_in is not None and not 0 < expires_in <= LONGEST_WAIT_SECONDS:
             raise ValueError(f"expires_in must be None, or seconds up to ten years, not {expires_in!r}.")
@@ -165,5 +165,5 @@ class ToolContext:
 
 def _json(value: Any, field: str = "data") -> Any:
     converted = to_jsonable_python(value)
-    exact.check_json(converted, field)
+    strict_json.check_json(converted, field)
     return converted

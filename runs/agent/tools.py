@@ -9,8 +9,8 @@ from functools import cached_property, partial
 from typing import Any, Literal, overload
 
 from runs.agent.arguments import Parameters, Signature
-from runs.protocol import exact
-from runs.protocol.exact import Json
+from runs.protocol import strict_json
+from runs.protocol.strict_json import Json
 
 RiskLevel = Literal["low", "medium", "high", "critical"]
 
@@ -84,7 +84,7 @@ class Tool:
 
     @cached_property
     def takes_secrets(self) -> bool:
-        schema = exact.dumps(self.schema)
+        schema = strict_json.dumps(self.schema)
         return '"writeOnly":true' in schema or '"format":"password"' in schema
 
     @property

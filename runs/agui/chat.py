@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 CHAT_ROLES = ("system", "developer", "user", "assistant", "tool")
 
@@ -31,7 +31,7 @@ def arguments_of(call: Json) -> Json | None:
     """A tool call's arguments, unless they are not a JSON object."""
     try:
         arguments = json.loads(call["function"]["arguments"] or "{}")
-        exact.check_json(arguments, "arguments")
+        strict_json.check_json(arguments, "arguments")
     except (ValueError, RecursionError, Invalid):
         return None
     return arguments if isinstance(arguments, dict) else None
@@ -78,7 +78,7 @@ def _part_from_chat(part: Json) -> Json:
 def _plain_call(call: Json) -> Json:
     function = call.get("function", {})
     arguments = function.get("arguments", "")
-    text = arguments if isinstance(arguments, str) else exact.dumps(arguments)
+    text = arguments if isinstance(arguments, str) else strict_json.dumps(arguments)
     return {
         "id": call.get("id", ""),
         "type": "function",

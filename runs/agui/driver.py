@@ -3,7 +3,6 @@
 from itertools import count
 
 from runs.actions.events import emit
-from runs.actions.invocations import close_open_blocks, end_run
 from runs.actions.leases import (
     Lease,
     LeaseLost,
@@ -14,19 +13,20 @@ from runs.actions.leases import (
     stop_at_boundary,
     suspend,
 )
-from runs.actions.outbox import release_connection
+from runs.actions.runs import close_open_blocks, end_run
 from runs.agui.history import whole_steps, without_confirmations
-from runs.agui.remote import asking, threads
+from runs.agui.remote import requests, threads
 from runs.agui.remote.errors import AgentError, NotAccepted, RemoteFailure, Unreachable
 from runs.agui.remote.exchange import Exchange
-from runs.agui.remote.memory import Memory
 from runs.agui.remote.shared_interrupts import subgraph_calls
+from runs.agui.remote.state import Memory
 from runs.agui.remote.transport import Endpoint
+from runs.encryption import unseal
 from runs.models import Invocation, State
 from runs.models.remote import RemoteAgent
 from runs.protocol.errors import Refused
 from runs.protocol.events import BlockEvent
-from runs.sealing import unseal
+from runs.worker.event_buffer import release_connection
 
 # Seconds between attempts to connect. Answers that people have given are worth waiting out a restart for.
 START_DELAYS = (0.5, 1.0, 2.0)
@@ -75,9 +75,9 @@ def _prepare(run: Invocation, lease: Lease) -> Exchange | None:
             raise NotAccepted(f"No remote agent named '{run.agent}' is registered any more.")
         endpoint = Endpoint(agent.url, unseal(agent.sealed_headers), agent.timeout)
         thread = threads.thread_of(run)
-        if memory.doubt and not asking.may_send_again(run, memory):
+        if memory.doubt and not requests.may_send_again(run, memory):
             return None
-        if memory.waiting and not memory.resume and not asking.collect_answers(run, memory):
+        if memory.waiting and not memory.resume and not requests.collect_answers(run, memory):
             return None
     except (RemoteFailure, Refused) as failure:
         end_run(run, State.FAILED, error=str(failure))
@@ -89,7 +89,9 @@ def _prepare(run: Invocation, lease: Lease) -> Exchange | None:
     # Sent back, the server's own calls fail its run, unless one is itself the interrupt that is answered.
     thread.messages = without_confirmations(thread.messages, [each["id"] for each in memory.waiting])
     body = threads.run_input(run, thread) | (memory.resume or {})
-    return Exchange(lease, endpoint, agent.dialect, thread, body, memory, asking.refused_blocks(run, memory))
+    return Exchange(
+        lease, endpoint, agent.dialect, thread, body, memory, requests.refused_blocks(run, memory)
+    )
 
 
 def _conclude(exchange: Exchange, lease: Lease) -> bool:
@@ -98,14 +100,14 @@ def _conclude(exchange: Exchange, lease: Lease) -> bool:
         subgraph_calls(exchange.transcript, exchange.earlier_subgraph_calls) if exchange.interrupts else []
     )
     messages = without_confirmations(exchange.thread.messages)
-    asks = asking.plan(exchange.interrupts, exchange.dialect, messages, unlisted)
+    asks = requests.plan(exchange.interrupts, exchange.dialect, messages, unlisted)
     with held(lease) as run:
         memory, thread = Memory.of(run), exchange.thread
         note_progress(run)
         thread.settled = not asks and not exchange.was_cancelled
         threads.store(run, thread, exchange.transcript.new_messages(), exchange.usage)
-        asking.record_receipts(run, thread, memory, finished=True)
-        stuck = asking.why_stuck(run, memory, exchange.interrupts)
+        requests.record_receipts(run, thread, memory, finished=True)
+        stuck = requests.why_stuck(run, memory, exchange.interrupts)
         if exchange.transcript.streamed_calls:
             memory.shared_decision = None  # The model has taken another turn.
         memory.update(run, doubt="", waiting=[], resume=None, subgraph_calls=unlisted)
@@ -118,7 +120,7 @@ def _conclude(exchange: Exchange, lease: Lease) -> bool:
         if stuck:
             end_run(run, State.FAILED, error=stuck)
             return True
-        asking.ask(run, thread, memory, asks)
+        requests.ask(run, thread, memory, asks)
         return False
 
 
@@ -145,12 +147,12 @@ def _handle(failure: RemoteFailure, exchange: Exchange, lease: Lease) -> bool:
 def _keep_whole_steps(run: Invocation, memory: Memory, exchange: Exchange, agent_failed: bool) -> None:
     """Store the calls of a broken exchange that got their results, so that a retry does not repeat them."""
     thread = exchange.thread
-    asking.record_receipts(run, thread, memory, finished=agent_failed)
+    requests.record_receipts(run, thread, memory, finished=agent_failed)
     thread.messages, thread.settled = whole_steps(without_confirmations(thread.messages)), False
     if any(body["role"] == "tool" for body, _ in exchange.transcript.new_messages()):
         # The agent has gone past its interrupts, so their answers are not to be sent again.
         threads.store(run, thread, exchange.transcript.new_messages(), exchange.usage)
-        asking.record_receipts(run, thread, memory, finished=True)
+        requests.record_receipts(run, thread, memory, finished=True)
         memory.update(run, waiting=[], resume=None)
     else:
         threads.unsettle(run)

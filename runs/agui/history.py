@@ -4,8 +4,8 @@ from collections.abc import Collection
 from typing import Any
 
 from runs.agui.chat import arguments_of
-from runs.protocol import exact
-from runs.protocol.exact import Json
+from runs.protocol import strict_json
+from runs.protocol.strict_json import Json
 
 SERVER_CONFIRMATION = "confirm_changes"
 
@@ -63,7 +63,7 @@ def find_call(calls: list[Json], name: str | None, arguments: Json | None) -> Js
 def has_arguments(call: Json, stated: Json | None) -> bool:
     """Whether an interrupt that states these arguments is about this call as the model wrote it."""
     arguments = arguments_of(call)
-    return exact.same(arguments, stated) or exact.same(_as_langgraph_reports(arguments), stated)
+    return strict_json.same(arguments, stated) or strict_json.same(_as_langgraph_reports(arguments), stated)
 
 
 def _as_langgraph_reports(value: Any) -> Any:

@@ -5,12 +5,12 @@ from datetime import datetime
 from ninja import Field, Query, Router, Schema, Status
 from pydantic import ConfigDict
 
-from runs.actions import remote_agents
+from runs.agui import registration
 from runs.api.base import ApiRequest, Page, Paging, paginate
 from runs.models.access import ADMINS
 from runs.models.remote import Dialect, RemoteAgent
 from runs.protocol.errors import NotFound
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 from runs.starting import register_remote
 
 router = Router(tags=["AG-UI"])
@@ -22,7 +22,7 @@ class AgentAddress(Schema):
     url: str = Field(description="Its AG-UI endpoint: http or https. Redirects are not followed.")
     dialect: Dialect | None = Field(None, description="By default it is detected from each interrupt.")
     headers: dict[str, str] | None = Field(None, description="Stored encrypted, and never shown again.")
-    timeout: float = Field(remote_agents.DEFAULT_TIMEOUT, description="Seconds of silence that fail a run.")
+    timeout: float = Field(registration.DEFAULT_TIMEOUT, description="Seconds of silence that fail a run.")
     system_prompt: str | None = Field(None, description="What its model is told, for exports. Needs `tools`.")
     tools: list[Json] | None = Field(
         None, description="Its model's tools in OpenAI's chat form, for exports."
@@ -35,7 +35,7 @@ class AgentAddress(Schema):
             "timeout": self.timeout,
         }
         if self.model_fields_set & {"system_prompt", "tools"}:
-            options["model_input"] = remote_agents.ModelInput(self.system_prompt or "", self.tools)
+            options["model_input"] = registration.ModelInput(self.system_prompt or "", self.tools)
         return options
 
 
@@ -72,13 +72,13 @@ def change_agent(request: ApiRequest, name: str, body: AgentAddress) -> RemoteAg
 
     `system_prompt` and `tools` are replaced together, and stay if neither is given.
     """
-    return remote_agents.change(_find(request, name), body.url, by=request.auth, **body.options())
+    return registration.change(_find(request, name), body.url, by=request.auth, **body.options())
 
 
 @router.delete("/agents/{name}", response={204: None}, summary="Remove a remote agent")
 def remove_agent(request: ApiRequest, name: str) -> Status[None]:
     """Its runs stay. Refused while one is unfinished."""
-    remote_agents.remove(_find(request, name), by=request.auth)
+    registration.remove(_find(request, name), by=request.auth)
     return Status(204, None)
 
 

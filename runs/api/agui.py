@@ -12,7 +12,7 @@ from runs.api.bodies import Body, Name
 from runs.api.idempotency import checks_first
 from runs.api.shapes import show_request
 from runs.masking.readers import api_reader
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 router = Router(tags=["AG-UI"])
 

@@ -18,11 +18,11 @@ from ninja.renderers import BaseRenderer
 from ninja.responses import NinjaJSONEncoder
 from ninja.security import HttpBearer
 
-from runs.models import Caller, HitlRequest, Invocation, direct
+from runs.models import Caller, HitlRequest, Invocation, fast_sql
 from runs.models.sizes import stored_bytes
 from runs.protocol import limits
 from runs.protocol.errors import Invalid, NotFound, Refused, Unauthenticated
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 M = TypeVar("M", bound=Model)
 T = TypeVar("T")
@@ -66,14 +66,14 @@ def error_response(error: Refused) -> HttpResponse:
 
 def find_invocation(caller: Caller, invocation_id: UUID | str) -> Invocation:
     with suppress(ValidationError):
-        if invocation := direct.row(Invocation, id=invocation_id, **caller.reach()):
+        if invocation := fast_sql.row(Invocation, id=invocation_id, **caller.reach()):
             return invocation
     raise _not_found("invocation", caller)
 
 
 def find_request(caller: Caller, hitl_id: str) -> HitlRequest:
-    request = direct.row(HitlRequest, project=caller.project.pk, hitl_id=hitl_id)
-    run = direct.row(Invocation, id=request.invocation_id, **caller.reach()) if request else None
+    request = fast_sql.row(HitlRequest, project=caller.project.pk, hitl_id=hitl_id)
+    run = fast_sql.row(Invocation, id=request.invocation_id, **caller.reach()) if request else None
     if request is None or run is None:
         raise _not_found("request", caller)
     request.invocation = run

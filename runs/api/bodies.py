@@ -5,9 +5,9 @@ from uuid import UUID
 
 from pydantic import BaseModel, Field, StrictBool, WithJsonSchema, model_validator
 
-from runs.protocol import exact, limits
+from runs.protocol import limits, strict_json
 from runs.protocol.answers import Decision
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH)]
 Count = Annotated[int, Field(ge=0, le=2**53, strict=True)]
@@ -49,7 +49,7 @@ class Body(BaseModel):
         for name, field in type(self).model_fields.items():
             value = getattr(self, name)
             if not isinstance(value, UUID | BaseModel):
-                exact.check_json(value, field.alias or name)
+                strict_json.check_json(value, field.alias or name)
         return self
 
 

@@ -4,10 +4,10 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from ninja import Router, Schema
 
-from runs.actions.checkpoints import complete_callback
+from runs.actions.callbacks import complete_callback
 from runs.api.base import ExactParser
 from runs.protocol.errors import Invalid, Refused, TooLarge
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 router = Router(tags=["Callbacks"], auth=None)
 

@@ -20,9 +20,9 @@ from ninja import Status
 
 from runs.actions.replies import BeforeWrite, nothing
 from runs.api.base import BearerToken, error_response
-from runs.models import Caller, direct
+from runs.models import Caller, fast_sql
 from runs.models.replies import ReplyTransaction, StoredReply
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.errors import Conflict
 
 Operation = Callable[..., Any]
@@ -62,7 +62,7 @@ class _Attempt:
         self.reply.status = status
         with self.transaction:
             self.begin()
-            direct.insert([self.reply])
+            fast_sql.insert([self.reply])
 
 
 def checks_first(route: F) -> F:
@@ -142,7 +142,7 @@ def _new_reply(request: HttpRequest) -> StoredReply | None:
     reply = StoredReply(key=_digest(scope.encode(), key.encode()), fingerprint=fingerprint)
     # Homes of the first release hold agents' replies under each token's own digest.
     own_key = caller and caller.token_name and _digest(caller.token.digest.encode(), key.encode())
-    if own_key and direct.exists(StoredReply, key=own_key):
+    if own_key and fast_sql.exists(StoredReply, key=own_key):
         reply.key = own_key
     return reply
 
@@ -151,7 +151,9 @@ def _scope(caller: Caller) -> str:
     """Agent tokens of one name share their keys, so that a retry with a replaced token repeats nothing."""
     assert caller.token
     return (
-        f"{caller.project.pk} {exact.dumps(caller.token_name)}" if caller.token_name else caller.token.digest
+        f"{caller.project.pk} {strict_json.dumps(caller.token_name)}"
+        if caller.token_name
+        else caller.token.digest
     )
 
 
@@ -160,7 +162,7 @@ def _digest(first: bytes, second: bytes) -> str:
 
 
 def _replay(request: HttpRequest, wanted: StoredReply) -> HttpResponse | None:
-    if (stored := direct.row(StoredReply, key=wanted.key)) is None:
+    if (stored := fast_sql.row(StoredReply, key=wanted.key)) is None:
         return None
     if stored.fingerprint != wanted.fingerprint:
         cause = "was already used for another path or body"

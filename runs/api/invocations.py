@@ -7,15 +7,15 @@ from django.db.models import F
 from ninja import Query, Router, Status
 
 from runs.actions import control
-from runs.actions.external import start_external
 from runs.api.base import ApiRequest, Page, Paging, find_invocation, paginate
 from runs.api.bodies import NewGuidance, NewInvocation
 from runs.api.shapes import BlockOut, InvocationOut, show_block, show_invocation
+from runs.external.reports import start_external
 from runs.models import Block, Driver, Invocation, State
 from runs.models.blocks import with_data
 from runs.models.sizes import stored_bytes
 from runs.protocol.chat import check_tools
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 from runs.starting import check_outside_name, start_agent
 
 router = Router(tags=["Runs"])

@@ -3,10 +3,10 @@
 from ninja import Query, Router
 from pydantic import BaseModel, Field
 
-from runs.actions import external
 from runs.api.base import ApiRequest, Page, Paging, find_invocation, paginate
 from runs.api.bodies import ChatMessage, NewMessages
-from runs.protocol.exact import Json
+from runs.external import reports
+from runs.protocol.strict_json import Json
 
 router = Router(tags=["Messages"])
 
@@ -29,7 +29,7 @@ def list_messages(request: ApiRequest, invocation_id: str, paging: Query[Paging]
 @router.post("/invocations/{invocation_id}/messages", response=MessagesStored, summary="Append messages")
 def post_messages(request: ApiRequest, invocation_id: str, body: NewMessages) -> Json:
     """For external runs. A request is linked to the turn that has its `tool_call_id` or `block_id`."""
-    count = external.report_messages(
+    count = reports.report_messages(
         find_invocation(request.auth, invocation_id),
         body.messages,
         by=request.auth,

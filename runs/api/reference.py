@@ -9,7 +9,7 @@ from django.shortcuts import render
 from ninja import NinjaAPI
 from ninja.openapi.docs import DocsBase
 
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 FIRST_SECTIONS = ["Runs", "External runs", "Messages", "Requests"]
 

@@ -3,14 +3,14 @@
 from ninja import Router
 from pydantic import BaseModel, Field
 
-from runs.actions import external
 from runs.api.base import ApiRequest, find_invocation
 from runs.api.bodies import Ending, NewEvents
 from runs.api.idempotency import before_write, checks_first
 from runs.api.shapes import InvocationOut, show_invocation
+from runs.external import reports
 from runs.models import Guidance, State
 from runs.protocol.events import parse_events
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 router = Router(tags=["External runs"])
 
@@ -37,13 +37,13 @@ def post_events(request: ApiRequest, invocation_id: str, body: NewEvents) -> Jso
     """All are stored, or none. An empty batch is a sign of life. 409 once the run has ended."""
     run = find_invocation(request.auth, invocation_id)
     events = parse_events(body.events)
-    return {"seq": external.report_events(run, events, by=request.auth, before_write=before_write(request))}
+    return {"seq": reports.report_events(run, events, by=request.auth, before_write=before_write(request))}
 
 
 @router.post("/invocations/{invocation_id}/guidance", response=GuidanceTaken, summary="Collect guidance")
 def take_guidance(request: ApiRequest, invocation_id: str) -> Json:
     """Each piece is handed out once. Send an `Idempotency-Key`, so that a lost reply can be had again."""
-    run, taken = external.take_guidance(find_invocation(request.auth, invocation_id), by=request.auth)
+    run, taken = reports.take_guidance(find_invocation(request.auth, invocation_id), by=request.auth)
     return {"state": run.state, "guidance": [_show_guidance(each) for each in taken]}
 
 
@@ -59,7 +59,7 @@ def _show_guidance(guidance: Guidance) -> Json:
 @router.post("/invocations/{invocation_id}/finish", response=InvocationOut, summary="End a run")
 def finish(request: ApiRequest, invocation_id: str, body: Ending) -> Json:
     """Cancels its pending requests, unless `when_settled` is set."""
-    run = external.finish(
+    run = reports.finish(
         find_invocation(request.auth, invocation_id),
         {"state": body.state, "output": body.output, "error": body.error},
         by=request.auth,

@@ -6,17 +6,18 @@ from ninja import Body, Query, Router, Schema, Status
 from pydantic import Field
 
 from runs import hooks, models
-from runs.actions import external_requests, requests
+from runs.actions import requests
 from runs.api.base import ApiRequest, Page, Paging, find_invocation, find_request, paginate
 from runs.api.bodies import CallResult, Cancellation, NewRequest
 from runs.api.idempotency import before_write, checks_first
 from runs.api.shapes import RequestOut, show_request
+from runs.external import requests as external_requests
 from runs.models import Caller, HitlRequest
 from runs.models.requests import UNRESOLVED
 from runs.models.sizes import stored_bytes
 from runs.protocol import limits
 from runs.protocol.answers import Answer
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 from runs.starting import check_outside_name
 
 router = Router(tags=["Requests"], by_alias=True)

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from runs.models import Block, Caller, Driver, HitlRequest, Invocation, State, Status, Via
 from runs.models.access import AGENT
 from runs.protocol.answers import RESTORE_WARNING
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 
 class InvocationOut(BaseModel):

@@ -7,9 +7,9 @@ from typing import Any
 from urllib.parse import parse_qs
 
 from runs.consumers.base import TRY_AGAIN, PageSocket
-from runs.display.feed import Stalled, watch
 from runs.models import Invocation, Project
 from runs.protocol.errors import NotFound
+from runs.run_page.feed import Stalled, watch
 
 
 class RunSocket(PageSocket):

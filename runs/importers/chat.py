@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from runs.protocol.chat import check_tools
 from runs.protocol.dialects import is_bookkeeping, read_message, role_of
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
-from runs.protocol.trajectory import Trajectory, Turn
+from runs.protocol.strict_json import Json
+from runs.protocol.trajectory import ImportedMessage, Trajectory
 from runs.protocol.values import (
     as_name,
     as_number,
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 class Conversation:
     def __init__(self) -> None:
-        self.turns: list[Turn] = []
+        self.turns: list[ImportedMessage] = []
         self.warnings: list[str] = []
         self._bookkeeping: list[tuple[Json, str]] = []
         self._ids: set[str] = set()
@@ -37,7 +37,7 @@ class Conversation:
         self._latest: dict[str, str] = {}
         self._answered: set[str] = set()
 
-    def add(self, message: Json, where: str, *, tags: bool = True) -> list[Turn]:
+    def add(self, message: Json, where: str, *, tags: bool = True) -> list[ImportedMessage]:
         """Add a message in any provider's form. With `tags`, Hermes's tags in text are calls and results."""
         if is_bookkeeping(message):
             self._bookkeeping.append((message, where))
@@ -106,13 +106,13 @@ class Conversation:
         if not any(turn.body.get(key) for turn in self.turns for key in said):
             raise Invalid("every message is empty", field=where)
 
-    def _read_weight(self, turn: Turn, message: Json, where: str) -> None:
+    def _read_weight(self, turn: ImportedMessage, message: Json, where: str) -> None:
         given = first_of(message, "weight", *["loss_weight"] if turn.body["role"] == "assistant" else [])
         if (weight := self.optional(as_number, given, f"{where}.weight")) is not None:
             turn.body["weight"] = int(bool(weight))
             turn.source = others(turn.source, "weight")
 
-    def _untagged(self, turn: Turn, where: str) -> list[Turn]:
+    def _untagged(self, turn: ImportedMessage, where: str) -> list[ImportedMessage]:
         body = turn.body
         if body["role"] == "assistant" and "tool_calls" not in body:
             text, held = _split_tags("tool_call", body["content"])
@@ -125,12 +125,12 @@ class Conversation:
             if held and not text:
                 result = body | {"role": "tool", "tool_call_id": body.get("tool_call_id", "")}
                 return [
-                    Turn(result | {"content": each}, is_error=turn.is_error, source=turn.source)
+                    ImportedMessage(result | {"content": each}, is_error=turn.is_error, source=turn.source)
                     for each in held
                 ]
         return [turn]
 
-    def _append(self, turn: Turn) -> None:
+    def _append(self, turn: ImportedMessage) -> None:
         body = turn.body
         if body["role"] == "assistant":
             self._latest = {}

@@ -11,16 +11,16 @@ from typing import IO, Any, Literal
 from uuid import UUID
 
 from runs.actions.audit import audit
-from runs.actions.indexing import index_now
 from runs.importers.format import Format
 from runs.importers.records import Record, is_message, read_records
 from runs.importers.registry import detect_format, known_formats
 from runs.models import Caller
 from runs.protocol.errors import Invalid, Refused
-from runs.protocol.exact import Json, check_json, storable
 from runs.protocol.limits import JSON_DEPTH
 from runs.protocol.parts import ARGUMENT_KEYS
+from runs.protocol.strict_json import Json, check_json, storable
 from runs.protocol.values import wrong
+from runs.search.index import index_now
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from runs.actions.imports import import_run
+from runs.importers.storing import import_run
 from runs.models import Caller, Invocation
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 from runs.protocol.trajectory import Trajectory
 
 Store = Callable[[Json, Json, Caller], Invocation | None]

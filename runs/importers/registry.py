@@ -11,7 +11,7 @@ from runs.importers.formats import (
     training_rows,
 )
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 # A record gets the first format that detects it, so those that others build on stand last.
 BUILT_IN = (

@@ -10,9 +10,9 @@ from django.db import InterfaceError, OperationalError
 from django.db.models import Sum
 from django.db.models.functions import Length
 
-from runs.actions.uploads import claim_upload, finish_upload, link_run, save_progress
 from runs.importers.files import Outcome, import_file
 from runs.importers.registry import format_named
+from runs.importers.upload_state import claim_upload, finish_upload, link_run, save_progress
 from runs.models import Caller
 from runs.models.uploads import Upload
 

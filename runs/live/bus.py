@@ -16,8 +16,8 @@ from typing import Any
 from channels.layers import get_channel_layer
 from django.db import transaction
 
-from runs.protocol import exact
-from runs.protocol.exact import Json
+from runs.protocol import strict_json
+from runs.protocol.strict_json import Json
 
 logger = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ async def _send(topic: str, notice: Json) -> None:
     try:
         async with asyncio.timeout(_LAYER_SECONDS):
             # As text, because the layer's own encoding refuses large integers and lone surrogates.
-            await get_channel_layer().group_send(topic, {"type": "notice", "json": exact.dumps(notice)})
+            await get_channel_layer().group_send(topic, {"type": "notice", "json": strict_json.dumps(notice)})
     except Exception as error:
         logger.debug("A notice on %s was dropped: %r", topic, error)
 

@@ -13,10 +13,10 @@ from django.db.models import Case, F, Max, Q, QuerySet, When
 from runs.models import Block, HitlRequest, Invocation, Message, ModelCall, Prompt
 from runs.models.blocks import with_data
 from runs.models.masking import unmasked
-from runs.protocol import exact
-from runs.protocol.exact import Json
+from runs.protocol import strict_json
 from runs.protocol.masker import ARGUMENT_KEYS, Masker
 from runs.protocol.secrets import credentials_in, marks_secrets, parse_arguments, secret_values
+from runs.protocol.strict_json import Json
 
 _RUNS_AT_A_TIME = 500
 
@@ -218,7 +218,7 @@ def _mentions(column: str, tools: set[str]) -> Q:
     """Narrows a query by the text of a JSON column, which saves parsing the rest."""
     if len(tools) > 50:
         return Q()
-    return reduce(or_, (Q(**{f"{column}__contains": exact.dumps(tool)}) for tool in tools))
+    return reduce(or_, (Q(**{f"{column}__contains": strict_json.dumps(tool)}) for tool in tools))
 
 
 def _functions_in(entries: Any) -> list[Json]:

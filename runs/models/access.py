@@ -8,7 +8,7 @@ from django.contrib.auth.models import User
 from django.db import models
 from django.utils import timezone
 
-from runs.models import direct
+from runs.models import fast_sql
 from runs.models.fields import Name
 from runs.protocol.errors import Forbidden
 
@@ -94,18 +94,18 @@ class Caller:
         if user.is_superuser:
             role: str | None = Role.ADMIN
         else:
-            membership = direct.row(Membership, project=project.pk, user=user.pk)
+            membership = fast_sql.row(Membership, project=project.pk, user=user.pk)
             role = membership.role if membership else None
         return cls(project, user.username, role, user, token) if role and user.is_active else None
 
     @classmethod
     def for_token(cls, secret: str) -> "Caller | None":
-        token = direct.row(Token, digest=Token.digest_of(secret))
+        token = fast_sql.row(Token, digest=Token.digest_of(secret))
         if token is None:
             return None
-        (token.project,) = direct.rows(Project, id=token.project_id)
+        (token.project,) = fast_sql.rows(Project, id=token.project_id)
         if token.user_id:
-            (token.user,) = direct.rows(User, id=token.user_id)
+            (token.user,) = fast_sql.rows(User, id=token.user_id)
         if token.user is None:
             return cls(token.project, token.name, AGENT, token=token)
         return cls.for_user(token.user, token.project, token)

@@ -12,9 +12,9 @@ from runs.models.fields import ExactJSON, Name
 from runs.models.invocations import Invocation
 from runs.models.masking import Column, Masked, masks, unmasked
 from runs.protocol import kinds
-from runs.protocol.exact import Json, clone
 from runs.protocol.masker import Masker
 from runs.protocol.merge import fold
+from runs.protocol.strict_json import Json, clone
 
 _BLOCK_DATA = Column(lambda masker, block, data: masker.block(block.kind, data))
 _EVENTS_AT_A_TIME = 250

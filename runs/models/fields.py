@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.db import models
 
-from runs.protocol import exact, limits
+from runs.protocol import limits, strict_json
 
 if TYPE_CHECKING:
     _AnyField = models.Field[Any, Any]
@@ -27,7 +27,7 @@ class ExactJSON(_AnyField):
         return "TextField"
 
     def get_prep_value(self, value: Any) -> str | None:
-        return None if value is None else exact.dumps(value)
+        return None if value is None else strict_json.dumps(value)
 
     def from_db_value(self, value: str | None, expression: Any, connection: Any) -> Any:
         return None if value is None else json.loads(value)
@@ -44,7 +44,7 @@ class SafeText(_TextField):
 
     def get_prep_value(self, value: Any) -> Any:
         value = super().get_prep_value(value)
-        return value and exact.storable(value)
+        return value and strict_json.storable(value)
 
 
 class Name(_CharField):
@@ -55,7 +55,7 @@ class Name(_CharField):
 
     def get_prep_value(self, value: Any) -> Any:
         value = super().get_prep_value(value)
-        return value and exact.storable(value)
+        return value and strict_json.storable(value)
 
     def get_db_prep_save(self, value: Any, connection: Any) -> Any:
         return super().get_db_prep_save(

@@ -6,7 +6,7 @@ from django.db import models
 from django.utils import timezone
 
 from runs.models.access import Project
-from runs.models.direct import SavedDirectly
+from runs.models.fast_sql import SavedDirectly
 from runs.models.fields import ExactJSON, Name, SafeText
 from runs.models.masking import ANY, Column, Masked, masks
 from runs.protocol.guidance import for_model

@@ -7,8 +7,8 @@ from runs.models.access import Project
 from runs.models.fields import ExactJSON, Name, SafeText
 from runs.models.invocations import Invocation
 from runs.models.masking import ANY, MESSAGE, Column, Masked, masks
-from runs.protocol.exact import Json
 from runs.protocol.masker import Masker
+from runs.protocol.strict_json import Json
 
 
 @masks(body=MESSAGE)

@@ -8,8 +8,8 @@ from runs.models.access import Project
 from runs.models.fields import ExactJSON, Name, SafeText
 from runs.models.invocations import Session
 from runs.protocol import conditions, secrets
-from runs.protocol.exact import Json
 from runs.protocol.rules import Demands, Terms
+from runs.protocol.strict_json import Json
 
 
 class Rule(models.Model):

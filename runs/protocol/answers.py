@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 Decision = Literal["approve", "deny", "respond"]
 

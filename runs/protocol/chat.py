@@ -1,9 +1,10 @@
 """Checks on messages and tools in OpenAI's chat form, so that pages and exports can rely on their shape."""
 
+import json
 from typing import Any
 
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json, check_json
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
 
@@ -45,3 +46,33 @@ def call_ids(message: Json) -> list[str]:
 def _expect(value: Any, kind: Any, described: str, field: str) -> None:
     if not isinstance(value, kind):
         raise Invalid(f"must be {described}", field=field)
+
+
+def content_text(content: Any) -> str:
+    """A message's content as text. An image or a file is named, never fetched."""
+    if not isinstance(content, list):
+        return content if isinstance(content, str) else "" if content is None else json.dumps(content)
+    return "\n\n".join(map(_part_text, content))
+
+
+def _part_text(part: Any) -> str:
+    if not isinstance(part, dict):
+        return str(part)
+    if isinstance(part.get("text"), str):
+        return part["text"]
+    if part.get("type") != "image_url":
+        return f"[{part.get('type', 'attachment')}]"
+    image = part.get("image_url")
+    url = str(image.get("url") if isinstance(image, dict) else image)
+    return "[image]" if url.startswith("data:") else f"[image: {url}]"
+
+
+def arguments_of(call: Json) -> Any:
+    """A call's arguments as a value, or as the model wrote them if that is not JSON."""
+    written = call["function"].get("arguments")
+    try:
+        value = json.loads(written)
+        check_json(value, "")
+    except (TypeError, ValueError, RecursionError, Invalid):
+        return written
+    return value

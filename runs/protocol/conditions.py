@@ -6,11 +6,11 @@ from collections.abc import Callable
 from itertools import product
 from typing import Any, Literal
 
-from runs.protocol import exact, shell, texts
+from runs.protocol import shell, strict_json, texts
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
 from runs.protocol.paths import Step, parse_path
 from runs.protocol.shell import prefixes
+from runs.protocol.strict_json import Json
 
 Op = Literal["eq", "in", "lt", "lte", "gt", "gte", "glob", "command_prefix", "path_under", "only_keys"]
 
@@ -92,10 +92,10 @@ def is_number(value: Any) -> bool:
 def check_condition(condition: Json, field: str) -> None:
     path, op, value = condition["path"], condition["op"], condition["value"]
     try:
-        parse_path(exact.check_name(path, ""))
+        parse_path(strict_json.check_name(path, ""))
     except Invalid as error:
         raise Invalid(error.cause, field=f"{field}.path") from None
-    exact.check_json(value, f"{field}.value")
+    strict_json.check_json(value, f"{field}.value")
     if problem := _problem_with(op, value):
         raise Invalid(problem, field=f"{field}.value")
 
@@ -130,9 +130,9 @@ def _exclude_each_other(first: Json, second: Json) -> bool:
 
 def describe(condition: Json) -> str:
     path, op = condition["path"], condition["op"]
-    value = exact.dumps(condition["value"])
+    value = strict_json.dumps(condition["value"])
     if op in ON_TEXT:
-        value = " or ".join(map(exact.dumps, values_of(condition)))
+        value = " or ".join(map(strict_json.dumps, values_of(condition)))
     elif op == "only_keys":
         value = ", ".join(values_of(condition))
     if path == ALL_ARGUMENTS and op == "eq":
@@ -162,7 +162,7 @@ def _problem_with(op: str, value: Any) -> str:
 
 
 def _problem_with_text(op: str, text: str) -> str:
-    shown = exact.dumps(text[:80])
+    shown = strict_json.dumps(text[:80])
     if text != text.strip() or not text.isprintable():
         return f"{shown} starts or ends with a space or has an invisible character, so it would not match"
     if IN_QUOTES.fullmatch(text):
@@ -187,7 +187,7 @@ def _problem_with_text(op: str, text: str) -> str:
 
 
 def _is_among(found: Any, values: list[Any]) -> bool | None:
-    if any(exact.same(found, value) for value in values):
+    if any(strict_json.same(found, value) for value in values):
         return True
     # "50" is not 50, but a tool may well read it so.
     comparable = any(value is None or _type_of(value) is _type_of(found) for value in values)

@@ -6,7 +6,6 @@ from typing import Any
 
 from runs.protocol.chat import check_message
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
 from runs.protocol.parts import (
     Call,
     Part,
@@ -19,7 +18,8 @@ from runs.protocol.parts import (
     read_output,
     read_parts,
 )
-from runs.protocol.trajectory import Turn
+from runs.protocol.strict_json import Json
+from runs.protocol.trajectory import ImportedMessage
 from runs.protocol.values import (
     as_name,
     as_text,
@@ -102,7 +102,7 @@ def as_chat_messages(given: Any, where: str) -> list[Json]:
     return [turn.source | turn.body | ({"is_error": True} if turn.is_error else {}) for turn in turns]
 
 
-def read_message(given: Json, where: str) -> list[Turn]:
+def read_message(given: Json, where: str) -> list[ImportedMessage]:
     """One message gives several where it holds results. A call or a result with no id gets an empty one."""
     message = snake_case(given)
     role = role_of(message.get("role"), f"{where}.role")
@@ -124,7 +124,7 @@ def read_message(given: Json, where: str) -> list[Turn]:
     if unread := _unread_key(snake_case(source), has_calls=has_calls, has_content=bool(held)):
         raise Invalid("is not understood, and may hold text or a call", field=f"{where}.{unread[:40]}")
 
-    turns: list[Turn] = []
+    turns: list[ImportedMessage] = []
     # A result can stand inside the assistant's turn, and then splits it in two.
     for are_results, group in groupby(parts, key=lambda part: isinstance(part, Result)):
         alike = list(group)
@@ -190,14 +190,14 @@ def _unread_key(fields: Json, *, has_calls: bool, has_content: bool) -> str | No
     return None
 
 
-def _result_turn(result: Any) -> Turn:
+def _result_turn(result: Any) -> ImportedMessage:
     body = {"role": "tool", "tool_call_id": result.call_id, "content": result.content}
     # Without an id, only the tool's name can pair it with its call.
     named = {"name": result.name} if result.name and not result.call_id else {}
-    return Turn(body | named, is_error=result.is_error)
+    return ImportedMessage(body | named, is_error=result.is_error)
 
 
-def _spoken_turn(role: str, parts: list[Part]) -> Turn:
+def _spoken_turn(role: str, parts: list[Part]) -> ImportedMessage:
     body: Json = {"role": role, "content": join_content(parts)}
     if calls := [part for part in parts if isinstance(part, Call)]:
         body["tool_calls"] = [
@@ -210,4 +210,4 @@ def _spoken_turn(role: str, parts: list[Part]) -> Turn:
         ]
     if thoughts := [part.text for part in parts if isinstance(part, Reasoning)]:
         body["reasoning_content"] = "\n\n".join(thoughts)
-    return Turn(body)
+    return ImportedMessage(body)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from runs.protocol import limits
 from runs.protocol.errors import Invalid, TooLarge
-from runs.protocol.exact import Json, check_json, check_name
+from runs.protocol.strict_json import Json, check_json, check_name
 
 Op = Literal["apply", "delta", "patch"]
 

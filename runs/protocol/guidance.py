@@ -2,7 +2,7 @@
 
 import re
 
-from runs.protocol import exact
+from runs.protocol import strict_json
 
 HUMAN_PREFIX = "Human guidance: "
 TOKEN_PREFIX = "Automated guidance, not from a person "
@@ -26,11 +26,11 @@ def relabel(text: str, token_name: str) -> str:
     return _HUMAN_LABEL.sub(lambda _: _token_label(token_name), text) if token_name else text
 
 
-def heading(block_id: str, data: exact.Json) -> str:
+def heading(block_id: str, data: strict_json.Json) -> str:
     """Who a guidance block is from, for pages. Of a block that an agent reported, nobody knows."""
     if not BLOCK_ID.fullmatch(block_id):
         return "Guidance, as the agent reports it"
-    author = exact.storable(str(data.get("by")))[:60]
+    author = strict_json.storable(str(data.get("by")))[:60]
     return (
         f"Automated guidance from the token “{author}”"
         if data.get("is_from_token")
@@ -39,4 +39,4 @@ def heading(block_id: str, data: exact.Json) -> str:
 
 
 def _token_label(token_name: str) -> str:
-    return f"{TOKEN_PREFIX}(token {exact.dumps(token_name)}):"
+    return f"{TOKEN_PREFIX}(token {strict_json.dumps(token_name)}):"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 # A block with one of these is still being written.
 OPEN_STATUSES = ("pending", "receiving", "streaming", "ready", "waiting", "running")

@@ -8,11 +8,11 @@ from functools import cached_property, partial
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.credentials import Span, credential_spans, start_of_unfinished_credential
-from runs.protocol.exact import Json
 from runs.protocol.kinds import OPEN_STATUSES
 from runs.protocol.secrets import MASK, SHORTEST_REDACTED, mask, parse_arguments
+from runs.protocol.strict_json import Json
 
 # A shorter secret, such as "password", may well be the name of a field, which masking would break.
 _SHORTEST_IN_KEYS = 10
@@ -130,7 +130,7 @@ class Masker:
         masked = self.value(masked)
         if not isinstance(arguments, str):
             return masked
-        return self.text(arguments) if masked == parsed else exact.dumps(masked)
+        return self.text(arguments) if masked == parsed else strict_json.dumps(masked)
 
     def described(self, value: Any, schema: Json | None) -> Any:
         """A value that has a schema of its own, such as the answer to a form."""
@@ -241,7 +241,7 @@ def _strings_in(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, 
 
 def _spellings_of(secret: str) -> set[str]:
     """As it is, and as JSON, JSON inside JSON, a Python traceback or a URL would quote it."""
-    in_json = {exact.dumps(secret)[1:-1], json.dumps(secret)[1:-1]}
+    in_json = {strict_json.dumps(secret)[1:-1], json.dumps(secret)[1:-1]}
     encoded = secret.encode(errors="replace")
     return {
         secret,
@@ -269,7 +269,7 @@ def restore(typed: Any, shown: Any, stored: Any) -> Any:
 
     Each part that they left as shown gets its stored value back.
     """
-    if exact.same(typed, shown):
+    if strict_json.same(typed, shown):
         return stored
     if isinstance(typed, dict) and isinstance(shown, dict) and isinstance(stored, dict):
         return {

@@ -7,8 +7,8 @@ from itertools import groupby
 
 from runs.protocol import kinds
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json, check_json, clone
 from runs.protocol.paths import parse_path, set_path
+from runs.protocol.strict_json import Json, check_json, clone
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 from runs.protocol.values import as_name, as_object, as_text, first_of, is_true, snake_case, snake_name, wrong
 
 _TEXT_KEYS = ("text", "value", "content")

@@ -8,7 +8,7 @@ from typing import Any
 
 from runs.protocol import limits
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 Step = str | int
 

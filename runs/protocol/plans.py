@@ -6,7 +6,7 @@ from typing import Any
 
 from runs.protocol import schemas
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 HITL_TYPE = "plan"
 HUMAN = "human"  # In place of an agent: the task is a question to a person.

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from runs.protocol import conditions, exact
+from runs.protocol import conditions, strict_json
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 ALLOW, ASK, DENY = "allow", "ask", "deny"
 
@@ -89,7 +89,7 @@ def literal_glob(name: str) -> str:
 
 def check_name_glob(pattern: str, field: str) -> None:
     """Refuse a glob on a tool's, an agent's or a token's name that would not match what it seems to."""
-    if exact.check_name(pattern, field) != pattern.strip():
+    if strict_json.check_name(pattern, field) != pattern.strip():
         raise Invalid("starts or ends with a space, so it would match nothing", field=field)
     if set(re.sub(r"\[[^\]]+\]", "", pattern)) & set(",|"):
         raise Invalid("takes one name or glob, not a list; write a rule for each", field=field)

@@ -11,8 +11,8 @@ import regex
 
 from runs.protocol import limits
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
 from runs.protocol.paths import format_path
+from runs.protocol.strict_json import Json
 
 _deadline: ContextVar[float] = ContextVar("deadline")
 

@@ -7,8 +7,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json, check_json
 from runs.protocol.paths import Step
+from runs.protocol.strict_json import Json, check_json
 
 MASK = "********"
 # A shorter value turns up by chance in other text, and masking it there would garble that text.

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 
 @dataclass(slots=True)
-class Turn:
+class ImportedMessage:
     """A message in OpenAI's chat form, with what that form cannot say."""
 
     body: Json
@@ -19,7 +19,7 @@ class Turn:
 
 @dataclass(slots=True)
 class Trajectory:
-    turns: list[Turn]
+    turns: list[ImportedMessage]
     agent: str = ""
     model: str = ""
     title: str = ""

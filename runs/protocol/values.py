@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json, check_json
+from runs.protocol.strict_json import Json, check_json
 
 _TYPES = {dict: "an object", list: "a list", str: "a string", bool: "a boolean", type(None): "nothing"}
 

@@ -8,12 +8,12 @@ from uuid import UUID
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from runs.actions.indexing import catch_up, facet_value
 from runs.models import Caller, Driver, HitlRequest, Invocation, Project, State, Status
 from runs.models.fulltext import Term, matching, parse_terms
 from runs.models.invocations import with_working_members
 from runs.models.search import Facet, Passage
 from runs.protocol.errors import Invalid
+from runs.search.index import catch_up, facet_value
 
 NAMES = (
     "q",

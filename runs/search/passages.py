@@ -8,7 +8,7 @@ from typing import Any
 
 from runs.models import Block, HitlRequest, Invocation, Message
 from runs.models.fulltext import break_words
-from runs.protocol import exact
+from runs.protocol import strict_json
 
 PASSAGE_CHARACTERS = 8_000
 PART_CHARACTERS = 1_000_000
@@ -92,10 +92,10 @@ def flatten(value: Any, may_hold_json: bool = True) -> str:
     if may_hold_json and value.startswith(("{", "[")) and "\\" in value:
         with suppress(ValueError, RecursionError):
             return flatten(json.loads(value), False)
-    return "" if value.startswith("data:") and ";base64," in value[:100] else exact.storable(value)
+    return "" if value.startswith("data:") and ";base64," in value[:100] else strict_json.storable(value)
 
 
-def _content(data: exact.Json) -> str:
+def _content(data: strict_json.Json) -> str:
     return flatten([value for key, value in data.items() if key not in UNSEARCHED])
 
 

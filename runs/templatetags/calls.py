@@ -2,8 +2,8 @@
 
 from django import template
 
-from runs.forms import show_arguments, summarize_call
 from runs.protocol.answers import RESTORE_WARNING
+from runs.schema_forms import show_arguments, summarize_call
 
 register = template.Library()
 register.simple_tag(show_arguments)

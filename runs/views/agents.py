@@ -6,11 +6,11 @@ from django.contrib import messages
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 
-from runs.actions import remote_agents
+from runs.agui import registration
 from runs.models.access import ADMINS
 from runs.models.remote import Dialect, RemoteAgent
 from runs.protocol.errors import Conflict, Invalid, Refused
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 from runs.starting import register_remote
 from runs.views.confirmation import ask_first
 from runs.views.pages import PageRequest, page
@@ -30,7 +30,7 @@ def agents(request: PageRequest) -> HttpResponse:
         except (Invalid, Conflict) as refused:
             error = refused
     listed = request.caller.project.remote_agents.order_by("name")
-    typed = request.POST or {"timeout": int(remote_agents.DEFAULT_TIMEOUT)}
+    typed = request.POST or {"timeout": int(registration.DEFAULT_TIMEOUT)}
     return _show(request, "agents/list.html", error, agents=listed, typed=typed)
 
 
@@ -47,10 +47,10 @@ def change_agent(request: PageRequest, agent: RemoteAgent) -> HttpResponse:
                 ask_first(
                     request, f"Remove {agent.name}?", effects, button="Remove the agent", back=request.path
                 )
-                remote_agents.remove(agent, by=request.caller)
+                registration.remove(agent, by=request.caller)
                 messages.success(request, f"{agent.name} was removed. Its runs are kept.")
             else:
-                remote_agents.change(agent, by=request.caller, **_read_form(request.POST))
+                registration.change(agent, by=request.caller, **_read_form(request.POST))
                 messages.success(request, f"{agent.name} was changed.")
             return redirect(HOME)
         except (Invalid, Conflict) as refused:
@@ -70,7 +70,7 @@ def _show(request: PageRequest, template: str, error: Refused | None, **context:
 
 def _read_form(form: QueryDict) -> Json:
     try:
-        timeout = float(form.get("timeout") or remote_agents.DEFAULT_TIMEOUT)
+        timeout = float(form.get("timeout") or registration.DEFAULT_TIMEOUT)
     except ValueError:
         raise Invalid("must be a number of seconds", field="timeout") from None
     headers = {}
@@ -89,9 +89,9 @@ def _read_form(form: QueryDict) -> Json:
     }
 
 
-def _read_model_input(form: QueryDict) -> remote_agents.ModelInput:
+def _read_model_input(form: QueryDict) -> registration.ModelInput:
     try:
         tools = json.loads(form.get("tools", "").strip() or "null")
     except (ValueError, RecursionError) as error:
         raise Invalid(f"is not valid JSON: {error}", field="tools") from None
-    return remote_agents.ModelInput(form.get("system_prompt", "").replace("\r\n", "\n"), tools)
+    return registration.ModelInput(form.get("system_prompt", "").replace("\r\n", "\n"), tools)

@@ -12,7 +12,7 @@ from runs.actions import members as actions
 from runs.models import Caller, Membership, Project, Role, Token
 from runs.models.access import ADMINS, ANSWERERS, PEOPLE
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 from runs.views.account_forms import NewMemberForm, ProjectForm, RoleForm, SuperuserForm, TokenForm
 from runs.views.confirmation import ask_first
 from runs.views.form_base import cleaned

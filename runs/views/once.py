@@ -16,7 +16,7 @@ from django.middleware.csrf import CSRF_TOKEN_LENGTH
 
 from runs.actions import submissions
 from runs.protocol.errors import Conflict, Refused
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 NONCE_FIELD, CSRF_FIELD = "_once", "csrfmiddlewaretoken"
 WAIT_SECONDS = 45  # Less than htmx and nginx wait for a reply.

@@ -18,7 +18,7 @@ from runs.masking.readers import reading_page
 from runs.models import Caller, HitlRequest, Project, Role, Status
 from runs.models.access import ADMINS, ANSWERERS, PEOPLE, projects_of
 from runs.protocol.errors import Forbidden, NotFound, Refused, Unauthenticated
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 from runs.views.confirmation import Unconfirmed
 from runs.views.errors import refusal
 from runs.views.once import respond_once

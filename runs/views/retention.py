@@ -17,7 +17,7 @@ from runs.models import Invocation, Session
 from runs.models.access import ADMINS
 from runs.models.invocations import UNFINISHED
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 from runs.views.pages import PageRequest, page
 
 SECONDS_PER_REQUEST = 3

@@ -15,7 +15,7 @@ from runs.models.access import ANSWERERS, PEOPLE
 from runs.models.invocations import note_working_members
 from runs.models.search import Facet
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json, storable
+from runs.protocol.strict_json import Json, storable
 from runs.search import filters
 from runs.search.hits import find_hits
 from runs.starting import start_agent, startable

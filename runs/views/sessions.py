@@ -8,15 +8,15 @@ from django.db.models.functions import RowNumber
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from runs.actions.transcript import text_of
 from runs.api.base import Paging, paginate
-from runs.forms import summarize_call
 from runs.models import Block, HitlRequest, Invocation, Session
 from runs.models.access import PEOPLE
 from runs.models.blocks import with_data
 from runs.models.invocations import note_working_members
 from runs.protocol import guidance
-from runs.protocol.exact import Json
+from runs.protocol.chat import content_text
+from runs.protocol.strict_json import Json
+from runs.schema_forms import summarize_call
 from runs.views.pages import PageRequest, page
 
 RUNS_PER_PAGE = 20
@@ -62,11 +62,11 @@ def _exchange(run: Invocation, blocks: list[Block], requests: list[HitlRequest])
     shown = sorted(
         (step for step in placed if step.get("call") or step.get("text")), key=lambda step: step["at"]
     )
-    output = text_of(run.output)
+    output = content_text(run.output)
     is_said = any(step.get("text", "").strip() == output.strip() for step in shown)
     return {
         "run": run,
-        "input": text_of(run.input),
+        "input": content_text(run.input),
         "steps": shown[:STEPS_PER_RUN],
         "is_cut": is_cut or len(shown) > STEPS_PER_RUN,
         "output": "" if is_said else output,
@@ -79,24 +79,26 @@ def _block_step(block: Block, data: Json) -> Json:
     if data.get("is_context") or role in ("system", "environment"):
         return step
     if block.kind == "tool_use":
-        call = summarize_call(text_of(data.get("name")) or "tool", data.get("arguments", data.get("args")))
+        call = summarize_call(
+            content_text(data.get("name")) or "tool", data.get("arguments", data.get("args"))
+        )
         return step | {
             "call": call,
-            "call_id": text_of(data.get("call_id")),
+            "call_id": content_text(data.get("call_id")),
             "failed": data.get("status") == "failed",
         }
     if block.kind == "sub_agent":
-        return step | {"call": f"Sub-agent {text_of(data.get('name') or data.get('agent'))}"}
+        return step | {"call": f"Sub-agent {content_text(data.get('name') or data.get('agent'))}"}
     speaker = "User" if role == "user" else "" if block.kind == "text" else block.kind.capitalize()
     if block.kind == "guidance":
         speaker = guidance.heading(block.block_id, data)
     return step | {
         "speaker": speaker,
-        "text": text_of(data.get("content") or data.get("delta") or data.get("message")),
+        "text": content_text(data.get("content") or data.get("delta") or data.get("message")),
     }
 
 
 def _request_step(request: HitlRequest) -> Json:
-    question = text_of(request.data.get("message") or request.data.get("action")) or request.hitl_type
+    question = content_text(request.data.get("message") or request.data.get("action")) or request.hitl_type
     call = request.tool_name and summarize_call(request.tool_name, request.arguments)
     return {"at": request.after_seq + 0.5, "query": f"request={request.pk}", "call": call or question[:200]}

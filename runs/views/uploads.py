@@ -3,9 +3,9 @@
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from runs.actions.uploads import stop_upload, store_upload
 from runs.importers.files import reading_order
 from runs.importers.registry import format_named, formats
+from runs.importers.upload_state import stop_upload, store_upload
 from runs.models.access import PEOPLE
 from runs.models.uploads import Upload
 from runs.views.confirmation import ask_first

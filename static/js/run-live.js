@@ -1,4 +1,4 @@
-// Keeps a run's page equal to a fresh one. runs/display/frames.py makes the frames.
+// Keeps a run's page equal to a fresh one. runs/run_page/frames.py makes the frames.
 "use strict";
 
 (() => {

@@ -5,9 +5,9 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from agentsite import logs
+from agentsite.monitoring import logs
 from reviews.actions.answers import answer
-from runs.actions.receipts import mark_delivered
+from runs.actions.requests import mark_delivered
 from runs.protocol.answers import Answer
 from tests.support.processes import until
 from tests.support.runs import ask, external_run

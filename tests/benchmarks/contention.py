@@ -12,7 +12,7 @@ from contextlib import contextmanager
 
 import psutil
 
-from sayso_client.asking import POLL_SECONDS
+from sayso_client.requests import POLL_SECONDS
 from tests.benchmarks.bench import running, timed
 from tests.support.processes import ROOT, until
 

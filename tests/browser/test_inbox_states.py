@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from reviews.models.inbox import Claim
-from runs.actions.external import report_messages
+from runs.external.reports import report_messages
 from tests.support.browser import assert_accessible, wait_until_live
 from tests.support.inbox import expect_open, ready
 from tests.support.processes import until

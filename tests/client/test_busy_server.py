@@ -8,7 +8,7 @@ import pytest
 
 from runs.models import HitlRequest, Invocation
 from runs.models.blocks import with_data
-from sayso_client import Sayso, connection, outbox
+from sayso_client import Sayso, connection, reporter
 from tests.support.processes import until
 from tests.support.runs import ask, external_run, fresh
 
@@ -29,7 +29,7 @@ def intercept(monkeypatch):
 def test_a_busy_server_slows_the_agent_down_and_loses_nothing(
     live_server, sayso, agent, intercept, monkeypatch
 ):
-    monkeypatch.setattr(outbox, "BUFFER_BYTES", 500)
+    monkeypatch.setattr(reporter, "BUFFER_BYTES", 500)
     attempts, pauses, pause = {}, [], connection.Busy.pause.fget
     monkeypatch.setattr(connection.Busy, "pause", property(lambda busy: pauses.append(pause(busy)) or 0.01))
 
@@ -39,7 +39,7 @@ def test_a_busy_server_slows_the_agent_down_and_loses_nothing(
         return httpx.Response(429, headers={"Retry-After": "7"}) if attempts[key] <= 2 else None
 
     intercept(refuse_twice)
-    monkeypatch.setattr(outbox, "STALL_SECONDS", 600)
+    monkeypatch.setattr(reporter, "STALL_SECONDS", 600)
     with Sayso(live_server.url, agent.token, retry_for=0).run("billing") as run, run.text() as text:
         assert run.id
         for number in range(30):
@@ -65,7 +65,7 @@ def test_a_gate_outlasts_a_busy_server(live_server, transactional_db, agent, adm
 
 
 def test_no_heartbeat_is_sent_during_a_poll(sayso, reviewer, background, intercept, monkeypatch):
-    monkeypatch.setattr(outbox, "HEARTBEAT_SECONDS", 0.01)
+    monkeypatch.setattr(reporter, "HEARTBEAT_SECONDS", 0.01)
     calls, may_leave = [], threading.Event()
 
     def note(call):

@@ -36,7 +36,7 @@ with sayso.run("billing") as run:
 
 KEYED_AGENT = """
 from sayso_client import AlreadyStarted, Sayso
-from sayso_client.asking import Request
+from sayso_client.requests import Request
 
 call = Request._call
 Request._call = lambda self, *arguments: print(arguments[0].path) or call(self, *arguments)

@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from runs.models import HitlRequest, Invocation
-from sayso_client import Denied, outbox
+from sayso_client import Denied, reporter
 from sayso_client.responses import to_chat
 from tests.support.inbox_by_api import data_of
 from tests.support.model import Turn
@@ -96,8 +96,8 @@ def test_the_buffer_is_bounded_and_says_what_it_dropped(sayso, desk, monkeypatch
         return send(client, request, **options)
 
     monkeypatch.setattr(httpx.Client, "send", unless_away)
-    monkeypatch.setattr(outbox, "BUFFER_BYTES", 2000)
-    monkeypatch.setattr(outbox, "STALL_SECONDS", 3600)  # So that only news of the outage ends a wait.
+    monkeypatch.setattr(reporter, "BUFFER_BYTES", 2000)
+    monkeypatch.setattr(reporter, "STALL_SECONDS", 3600)  # So that only news of the outage ends a wait.
     with sayso.run("billing") as run:
         for block in (run.text(), run.text()):
             for _ in range(100):
@@ -112,7 +112,7 @@ def test_the_buffer_is_bounded_and_says_what_it_dropped(sayso, desk, monkeypatch
 
 
 def test_heartbeats_show_life_and_bring_news_of_an_abort(sayso, desk, monkeypatch):
-    monkeypatch.setattr(outbox, "HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr(reporter, "HEARTBEAT_SECONDS", 0.05)
     with sayso.run("billing") as run:
         began = Invocation.objects.get().active_at
         until(lambda: Invocation.objects.get().active_at > began)

@@ -19,25 +19,25 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.urls import URLResolver, get_resolver
 
-from agentsite import logs
-from reviews.actions.exports import SNAPSHOT_FILES
-from reviews.actions.targets import add_target
+from agentsite.monitoring import logs
 from reviews.datasets.formats import FORMATS
 from reviews.datasets.options import EXTRAS
+from reviews.datasets.snapshots import SNAPSHOT_FILES
 from reviews.models.annotations import Annotation
-from reviews.models.notifications import Delivery, News
-from runs.actions.indexing import catch_up
+from reviews.models.notifications import Delivery, NotificationEvent
+from reviews.notifications.targets import add_target
 from runs.actions.retention import delete_run
 from runs.agent import Agent
 from runs.discovery import collect
-from runs.display.frames import Frames
-from runs.display.scene import Scene
 from runs.masking.readers import masked
 from runs.models import AuditEntry, HitlRequest, Invocation, ModelCall, Session
 from runs.models.fields import ExactJSON, SafeText
 from runs.models.masking import UnmaskedRead
 from runs.models.search import Facet, Passage
 from runs.protocol.secrets import MASK
+from runs.run_page.frames import Frames
+from runs.run_page.window import Window
+from runs.search.index import catch_up
 from tests.runs.agui.client import Thread, of_type
 from tests.runs.agui.support import Playback
 from tests.support import agents, secrets
@@ -164,7 +164,7 @@ def planted(monkeypatch, tmp_path, caplog, model, admin, reviewer, annotator, ag
 
     server = Playback()
     with Receiver() as receiver:
-        add_target("ledger", "webhook", receiver.url, News.values, by=admin.caller)
+        add_target("ledger", "webhook", receiver.url, NotificationEvent.values, by=admin.caller)
         runs = secrets.plant_hosted(monkeypatch, model, agent, reviewer)
         runs += secrets.plant_external(agent, reviewer)
         runs += secrets.plant_remote(admin, server)
@@ -239,7 +239,7 @@ def test_no_route_page_socket_export_or_log_shows_a_secret(planted, agent, caplo
     # A project's socket sends only counts and the names of regions.
     assert sorted(sockets) == ["ws/projects/<slug>/", "ws/runs/<uuid:id>/"], "Read the new socket here."
     for run in planted.runs:
-        check(f"socket {run.driver} {run.id}", json.dumps(Frames(Scene(run)).next([])))
+        check(f"socket {run.driver} {run.id}", json.dumps(Frames(Window(run)).next([])))
 
     catch_up()
     stored = {
@@ -316,7 +316,7 @@ def test_a_view_can_neither_read_around_the_mask_nor_save_it(agent):
 def test_an_open_page_loses_a_secret_once_it_is_known_and_never_shows_half_of_one(agent):
     run = external_run(agent)
     report(run, block("early", content=f"Using {secret('late')}", status="success"))
-    frames = Frames(Scene(run))
+    frames = Frames(Window(run))
     assert leaks_in(json.dumps(frames.next([])))
     ask(run, arguments={"password": secret("late")}, schema=SCHEMA)
     assert f"Using {MASK}" in (sent := json.dumps(frames.next([]))) and not leaks_in(sent)

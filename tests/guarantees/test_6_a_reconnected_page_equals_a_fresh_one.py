@@ -12,9 +12,9 @@ from websockets.sync.client import connect
 
 from reviews.actions.answers import answer
 from runs.actions import control
-from runs.display.scene import WINDOW
 from runs.protocol.answers import Answer
 from runs.protocol.events import BlockEvent
+from runs.run_page.window import WINDOW
 from tests.support.processes import until
 from tests.support.run_page import block, call, child_of, delta, finish, patch, report
 from tests.support.runs import ask, external_run, fresh

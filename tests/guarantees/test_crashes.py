@@ -8,7 +8,7 @@ from collections import Counter
 import httpx
 import pytest
 
-from runs.actions.invocations import OPEN_STATUSES
+from runs.actions.runs import OPEN_STATUSES
 from runs.models import HitlRequest, Invocation
 from runs.models.blocks import with_data
 from tests.support.bank import PAY, SEND_LETTER, SET_LIMIT, Bank, script_of

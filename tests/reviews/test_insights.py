@@ -4,8 +4,8 @@ import pytest
 from django.utils import timezone
 
 from reviews.reports.charts import columns
-from runs.actions.sweep import expire_requests
 from runs.models import HitlRequest
+from runs.worker.sweep import expire_requests
 from tests.support.runs import ask, external_run
 from tests.support.teams import add_rule, refund, say
 

@@ -9,12 +9,12 @@ from aiosmtpd.controller import Controller
 from django.utils import timezone
 from standardwebhooks.webhooks import Webhook
 
-from reviews.actions import outbox
 from reviews.actions.answers import answer
-from reviews.actions.targets import add_target
-from reviews.models.notifications import Delivery, News, Target
+from reviews.models.notifications import Delivery, NotificationEvent, Target
 from reviews.models.teams import Group
+from reviews.notifications import deliveries
 from reviews.notifications.content import inert
+from reviews.notifications.targets import add_target
 from runs.actions.control import abort
 from runs.protocol.answers import Answer
 from tests.support.processes import free_port, until
@@ -54,11 +54,11 @@ def mailbox():
 def deliver_now(target):
     Target.objects.update(rests_until=timezone.now())
     Delivery.objects.update(due_at=timezone.now())
-    outbox.deliver(target.pk)
+    deliveries.deliver(target.pk)
 
 
 def test_webhooks_are_signed_masked_and_never_hold_up_an_answer(site, admin, agent, receiver):
-    _, secret = add_target("ledger", "webhook", receiver.url, News.values, by=admin.caller)
+    _, secret = add_target("ledger", "webhook", receiver.url, NotificationEvent.values, by=admin.caller)
     receiver.is_open.clear()
     site.start()
     run = external_run(agent)
@@ -82,34 +82,34 @@ def test_webhooks_are_signed_masked_and_never_hold_up_an_answer(site, admin, age
 
 
 def test_a_failing_webhook_is_retried_under_one_id_then_given_up(admin, agent, receiver):
-    target, _ = add_target("ledger", "webhook", receiver.url, [News.OPENED], by=admin.caller)
+    target, _ = add_target("ledger", "webhook", receiver.url, [NotificationEvent.OPENED], by=admin.caller)
     receiver.status = 500
     ask(external_run(agent))
-    outbox.deliver(target.pk)
-    outbox.deliver(target.pk)
+    deliveries.deliver(target.pk)
+    deliveries.deliver(target.pk)
     assert len(receiver.posts) == 1
     for _ in range(10):
         deliver_now(target)
-    assert len(receiver.posts) == len(outbox.RETRY_SECONDS) + 1
+    assert len(receiver.posts) == len(deliveries.RETRY_SECONDS) + 1
     assert "It answered 500." in admin.pages.get("/settings/notifications/").content.decode()
 
     receiver.status = 204
     admin.pages.post(f"/settings/notifications/deliveries/{Delivery.objects.get(status='failed').pk}/")
-    outbox.deliver(target.pk)
+    deliveries.deliver(target.pk)
     assert Delivery.objects.get().status == "sent"
     assert len({headers["webhook-id"] for headers, _ in receiver.posts}) == 1
 
 
 def test_a_burst_becomes_one_email_in_which_agents_text_is_text(admin, agent, mailbox):
-    target, _ = add_target("team", "apprise", mailbox.address, [News.OPENED], by=admin.caller)
+    target, _ = add_target("team", "apprise", mailbox.address, [NotificationEvent.OPENED], by=admin.caller)
     first = ask(external_run(agent))
-    outbox.deliver(target.pk)
+    deliveries.deliver(target.pk)
     assert first.get_absolute_url() in mailbox.mail[0].get_body(["plain"]).get_content()
 
     burst = [ask(external_run(agent)) for _ in range(3)]
     ask(external_run(agent), "ask_user", data={"message": '<a href="https://evil.example">Pay</a>\r\nBcc: x'})
     answer(burst[0], Answer(decision="deny"), by=admin.caller)
-    outbox.deliver(target.pk)
+    deliveries.deliver(target.pk)
     assert len(mailbox.mail) == 1
     deliver_now(target)
     (digest,) = mailbox.mail[1:]
@@ -141,13 +141,13 @@ def test_a_message_fits_its_service_and_accounts_for_every_request(
         return Mock(status_code=200, headers={}, content=b"{}")
 
     monkeypatch.setattr("requests.post", post)  # These services have one fixed address.
-    target, _ = add_target("chat", "apprise", address, [News.OPENED], by=admin.caller)
+    target, _ = add_target("chat", "apprise", address, [NotificationEvent.OPENED], by=admin.caller)
     run = external_run(agent)
     links = [
         ask(run, tool_name="refund", arguments={"why": "broken " * 30}).get_absolute_url()
         for _ in range(count)
     ]
-    outbox.deliver(target.pk)
+    deliveries.deliver(target.pk)
     (text,) = sent
     assert len(text) <= limit and not Delivery.objects.exclude(status="sent").exists()
     shown = sum(link in text for link in links)
@@ -167,16 +167,16 @@ def test_chat_markup_is_made_inert():
 
 def test_a_target_hears_only_what_it_asked_for(admin, agent, outsider, receiver):
     leads = Group.objects.create(project=admin.project, name="leads")
-    add_target("risky", "webhook", receiver.url, [News.OPENED], min_risk=3, by=admin.caller)
-    add_target("leads", "webhook", receiver.url, [News.OPENED], group=leads, by=admin.caller)
-    add_target("theirs", "webhook", receiver.url, [News.OPENED], by=outsider.caller)
+    add_target("risky", "webhook", receiver.url, [NotificationEvent.OPENED], min_risk=3, by=admin.caller)
+    add_target("leads", "webhook", receiver.url, [NotificationEvent.OPENED], group=leads, by=admin.caller)
+    add_target("theirs", "webhook", receiver.url, [NotificationEvent.OPENED], by=outsider.caller)
     for risk in ("low", "high"):
         ask(external_run(agent), data={"risk_level": risk})
     assert [(each.target.name, each.data["risk"]) for each in Delivery.objects.all()] == [("risky", "high")]
 
 
 def test_only_admins_set_targets_and_an_address_is_never_shown_again(admin, reviewer):
-    form = {"name": "ledger", "kind": "webhook", "events": [News.OPENED], "min_risk": 0}
+    form = {"name": "ledger", "kind": "webhook", "events": [NotificationEvent.OPENED], "min_risk": 0}
     good = form | {"address": "http://127.0.0.1:1/private-path"}
     assert reviewer.pages.post("/settings/notifications/", good).status_code == 403
     for kind in Target.Kind.values:

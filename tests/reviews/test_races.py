@@ -9,9 +9,9 @@ from django.utils import timezone
 from reviews.actions.quorum import standing_votes
 from reviews.actions.routing import remind_and_escalate
 from reviews.models.teams import Assignment, Queue
-from runs.actions.sweep import expire_requests
 from runs.models import AuditEntry, HitlRequest
 from runs.protocol.errors import Conflict
+from runs.worker.sweep import expire_requests
 from tests.support.runs import ask, at_once, external_run, fresh
 from tests.support.teams import add_rule, refund, say
 

@@ -6,13 +6,13 @@ from django.apps import apps
 from django.utils import timezone
 
 from reviews import hooks
+from reviews.actions.groups import move_queue_up, save_queue
 from reviews.actions.routing import assigned_to, reassign, remind_and_escalate
-from reviews.actions.teams import move_queue_up, save_queue
 from reviews.models.teams import Assignment, Group, Queue
 from runs.actions.members import remove_member
-from runs.actions.sweep import expire_requests
 from runs.models import AuditEntry, HitlRequest
 from runs.protocol.errors import Conflict, Forbidden, Invalid, NotFound
+from runs.worker.sweep import expire_requests
 from tests.support.forms import confirmed
 from tests.support.runs import ask, external_run, fresh
 from tests.support.teams import add_group, add_rule, say

@@ -1,5 +1,5 @@
-from reviews.actions.targets import add_target
 from reviews.models.teams import Group
+from reviews.notifications.targets import add_target
 from tests.support.forms import confirmed
 from tests.support.runs import ask, external_run, fresh
 from tests.support.teams import add_group, add_rule, say

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from runs.templatetags.text import duration, highlight, markdown, unmarked, visible
+from runs.text import duration, highlight, markdown, unmarked, visible
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,11 @@
 from django.utils import timezone
 
 from reviews.actions.answers import answer
-from runs.actions.sweep import expire_requests
-from runs.agent import registry
+from runs.hosted import registry
 from runs.models.blocks import with_data
 from runs.protocol.answers import Answer
 from runs.starting import start_agent
+from runs.worker.sweep import expire_requests
 from tests.support.runs import fresh, work
 
 

@@ -12,9 +12,9 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from runs.agent import Agent, Budget, ToolContext, tool
-from runs.agent.calling import Calling
-from runs.agent.execution import Execution
-from runs.agent.streaming import ReplyBlocks
+from runs.hosted.streaming import ReplyBlocks
+from runs.hosted.tool_scheduler import ToolScheduler
+from runs.hosted.tool_thread import Execution
 
 counting = threading.Lock()
 
@@ -44,8 +44,8 @@ def crashing(owner, method, *, before=None, after=None):
 
 
 crashing(ReplyBlocks, "add", after="mid_stream")
-crashing(Calling, "finish_turn", before="on_resume")
-crashing(Calling, "_start", after="before_start_is_stored")
+crashing(ToolScheduler, "finish_turn", before="on_resume")
+crashing(ToolScheduler, "_start", after="before_start_is_stored")
 crashing(Execution, "begin", before="before_tool")
 crashing(Execution, "_store", before="before_result_is_stored", after="after_tool")
 

@@ -6,8 +6,8 @@ import re
 from django.db import transaction
 
 from runs.actions.events import emit
-from runs.actions.invocations import end_run
 from runs.actions.locks import lock
+from runs.actions.runs import end_run
 from runs.models import Invocation, State
 from runs.protocol.events import BlockEvent
 

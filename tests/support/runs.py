@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from django.db import connection, transaction
 
-from runs.actions.invocations import start_run
 from runs.actions.locks import lock
 from runs.actions.requests import Question, open_request
+from runs.actions.runs import start_run
 from runs.models import Driver, Invocation, State
 from runs.tasks import advance
 

@@ -4,9 +4,9 @@ import json
 
 from pydantic import BaseModel, SecretStr
 
-from runs.actions.indexing import catch_up
 from runs.agent import Agent, ToolContext, tool
 from runs.models import HitlRequest, Invocation
+from runs.search.index import catch_up
 from tests.runs.agui import support as agui
 from tests.support import agents
 from tests.support.model import Turn

@@ -6,10 +6,10 @@ from typing import Any
 from django.conf import settings
 from django.core.management import BaseCommand
 
-from agentsite import server
 from agentsite.demo import script, stage
 from agentsite.demo.model_server import SCRIPTED, ModelServer
-from runs.agent import registry
+from agentsite.server import serving
+from runs.hosted import registry
 from runs.views.signin import demo_link
 
 
@@ -25,7 +25,7 @@ class Command(BaseCommand):
             settings.SAYSO_MODEL, settings.SAYSO_SCRIPTED = SCRIPTED, True
             os.environ.update(OPENAI_BASE_URL=ModelServer(script.reply).url, OPENAI_API_KEY="none")
         registry.load()
-        server.serve("127.0.0.1", port, self.greet)
+        serving.serve("127.0.0.1", port, self.greet)
 
     def greet(self) -> None:
         visitor = stage.prepare()

@@ -7,7 +7,7 @@ from django.core.management import BaseCommand, CommandError
 
 from agentsite.backups import restore_backup
 from agentsite.home import SECRET_KEY_FILE
-from agentsite.server import only_server
+from agentsite.server.serving import only_server
 from reviews.actions.restores import Held, hold_unfinished
 
 

@@ -5,8 +5,8 @@ from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.management import BaseCommand
 
-from agentsite import server
-from runs.agent import registry
+from agentsite.server import serving
+from runs.hosted import registry
 from runs.views.signin import setup_link
 
 
@@ -20,7 +20,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, host: str, port: int, **options: Any) -> None:
         registry.load()
-        server.serve(host, port, self.greet)
+        serving.serve(host, port, self.greet)
 
     def greet(self) -> None:
         mode = "scaled" if settings.SAYSO_SCALED else f"embedded, home {settings.SAYSO_HOME}"

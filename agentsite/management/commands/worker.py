@@ -7,9 +7,9 @@ from django.conf import settings
 from django.core.management import BaseCommand, CommandError
 from django.db import connection
 
-from agentsite import server, worker
-from agentsite.observing.health import warn_of_differing_keys
-from runs.agent import registry
+from agentsite.monitoring.health import warn_of_differing_keys
+from agentsite.server import serving, worker
+from runs.hosted import registry
 
 
 class Command(BaseCommand):
@@ -33,4 +33,4 @@ class Command(BaseCommand):
         self.stdout.write(f"Worker ready. Agents: {', '.join(agents) or 'none'}")
         self.stdout.flush()
         stopping.wait()
-        server.stop()
+        serving.stop()

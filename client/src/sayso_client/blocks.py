@@ -11,7 +11,7 @@ from typing_extensions import Self
 
 from sayso_client.encoding import Json, as_text, describe, stated
 from sayso_client.errors import Denied
-from sayso_client.outbox import EVENTS, Outbox
+from sayso_client.reporter import EVENTS, Outbox
 
 _enclosing: ContextVar["tuple[Block, ...]"] = ContextVar("sayso_enclosing", default=())
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal, TypeVar, overload
 from urllib.parse import urlsplit
 
-from sayso_client import asking, recording
+from sayso_client import recording, requests
 from sayso_client.connection import Connection
 from sayso_client.decisions import Decision
 from sayso_client.encoding import Json, as_text, plain, stated
@@ -64,7 +64,7 @@ class _Client:
     @property
     def last_decision(self) -> Decision | None:
         """What came of the latest request of this thread or task."""
-        return asking.last_decision.get()
+        return requests.last_decision.get()
 
     def record(self, openai_client: C) -> C:
         """From now on, this `OpenAI` or `AsyncOpenAI` client's calls inside a run are shown and stored."""

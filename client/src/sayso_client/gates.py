@@ -11,11 +11,11 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from sayso_client.asking import Permit
 from sayso_client.connection import Connection, Flow
 from sayso_client.decisions import Decision
 from sayso_client.encoding import Json, stated
 from sayso_client.parameters import Arguments, Parameters, UnusableEdit
+from sayso_client.requests import Permit
 from sayso_client.runs import current_run
 
 RISKS = ("low", "medium", "high", "critical")

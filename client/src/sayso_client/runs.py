@@ -8,14 +8,14 @@ from typing import Any
 
 from typing_extensions import Self
 
-from sayso_client.asking import PAUSE_SECONDS, Request
 from sayso_client.blocks import Block, ToolCall
 from sayso_client.connection import Call, Connection, Flow, pause_after
 from sayso_client.decisions import Decision
 from sayso_client.encoding import Json, describe, logger, only_logged, plain, stated
 from sayso_client.errors import Aborted, Pending, Refused, SaysoError, Unreachable, denial
 from sayso_client.guidance import Guidance
-from sayso_client.outbox import EVENTS, Outbox
+from sayso_client.reporter import EVENTS, Outbox
+from sayso_client.requests import PAUSE_SECONDS, Request
 from sayso_client.transcript import Transcript
 
 current_run: ContextVar["BaseRun | None"] = ContextVar("sayso_run", default=None)

@@ -6,10 +6,10 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
-from reviews.actions.exports import Recipe, create_snapshot, read_snapshot, start_export
 from reviews.datasets.formats import FORMATS
 from reviews.datasets.options import Options, parse
 from reviews.datasets.report import describe
+from reviews.datasets.snapshots import Recipe, create_snapshot, read_snapshot, start_export
 from reviews.datasets.splits import SPLITS
 from reviews.models.snapshots import Snapshot
 from runs.actions.members import DEFAULT_PROJECT, find_project

@@ -9,8 +9,8 @@ from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 from django.utils.http import urlencode
 
-from reviews.actions import batches as actions
 from reviews.datasets.options import parse
+from reviews.labelling import batches as actions
 from reviews.labelling.candidates import forecast
 from reviews.labelling.progress import standings
 from reviews.labelling.quality import Quality, Subject
@@ -18,7 +18,7 @@ from reviews.models.batches import Batch, BatchItem, Kind
 from reviews.views.annotate.saving import next_url
 from runs.models.access import ADMINS, PEOPLE
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 from runs.search.filters import chosen_filters, filter_runs
 from runs.views.confirmation import ask_first
 from runs.views.pages import PageRequest, page

@@ -9,23 +9,22 @@ from django.contrib import messages
 from django.http import HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 
-from reviews.actions import batches
-from reviews.actions.annotations import Change, annotate, changes_of_save, compare, undo_save
 from reviews.datasets.options import validate
 from reviews.datasets.selection import load_judged
 from reviews.datasets.step_outcomes import step_outcomes
-from reviews.labelling import chat
+from reviews.labelling import batches, chat
+from reviews.labelling.annotations import Change, annotate, changes_of_save, compare, undo_save
 from reviews.labelling.blindness import task_on
 from reviews.labelling.correction_form import CorrectionForm
 from reviews.labelling.sheet import entry_of
 from reviews.labelling.transcripts import load_transcript
-from reviews.models.annotations import SETTLED, Annotation, Unit
-from reviews.models.batches import Batch, BatchTask, Progress
+from reviews.models.annotations import SETTLED, Annotation
+from reviews.models.batches import Batch, BatchTask, Progress, Unit
 from runs.api.base import find_invocation
 from runs.models import Invocation
 from runs.models.access import ADMINS, PEOPLE
 from runs.protocol.errors import Conflict, Invalid, NotFound, Unauthenticated
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 from runs.views.pages import PageRequest, page
 
 

@@ -6,25 +6,25 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.utils.crypto import salted_hmac
 
-from reviews.actions.batches import check_holder
 from reviews.datasets.selection import grouped, load_judged
 from reviews.datasets.step_outcomes import step_outcomes
 from reviews.labelling import chat
+from reviews.labelling.batches import check_holder
 from reviews.labelling.blindness import visible_to
 from reviews.labelling.pairs import in_order, limit_of, sides_of
 from reviews.labelling.progress import standings
 from reviews.labelling.rubric import questions_in
 from reviews.labelling.sheet import entries_of, entry_of
 from reviews.labelling.transcripts import Transcript, load_transcripts
-from reviews.models.annotations import SETTLED, Annotation, AnnotationChange, Comparison, Unit
-from reviews.models.batches import Batch, BatchTask, Kind, Progress
+from reviews.models.annotations import SETTLED, Annotation, AnnotationChange, Comparison
+from reviews.models.batches import Batch, BatchTask, Kind, Progress, Unit
 from reviews.views.annotate.saving import StillRating, is_settling, unit_of
 from runs.api.base import find_invocation
 from runs.models import Invocation
 from runs.models.access import PEOPLE
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.errors import Invalid, NotFound
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 from runs.views.pages import PageRequest, page
 
 STEPS_PER_PAGE = 200
@@ -123,7 +123,7 @@ def _label(request: PageRequest, run: Invocation, task: BatchTask | None) -> Htt
         "next_page": later and first + STEPS_PER_PAGE,
         "rubrics": [_rubric(batch, others_by_step[None]) for batch in batches if batch.rubric],
         "ratings": RATINGS,
-        "whole": exact.dumps(
+        "whole": strict_json.dumps(
             [{"rating": whole.rating, "note": whole.note}]
             + [{"batch_id": batch.pk, "scores": whole.answers_to(batch)} for batch in batches]
         ),
@@ -137,7 +137,7 @@ def _rubric(batch: Batch, others: list[Annotation]) -> Json:
     questions = [
         {
             "question": question,
-            "answers": [(str(answer), exact.dumps(answer)) for answer in question.answers],
+            "answers": [(str(answer), strict_json.dumps(answer)) for answer in question.answers],
             "others": [
                 (each.rater, each.answers_to(batch)[question.name])
                 for each in others

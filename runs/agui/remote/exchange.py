@@ -7,18 +7,18 @@ from typing import Any
 from ag_ui import core as ag
 
 from runs.actions.leases import Lease, LeaseLost, held
-from runs.actions.outbox import Outbox, release_connection
 from runs.agui.chat import text_of
-from runs.agui.remote.canvas import Canvas
+from runs.agui.remote.blocks import Canvas
 from runs.agui.remote.errors import AgentError, RemoteFailure
 from runs.agui.remote.interrupts import Interrupt, interrupts_of
-from runs.agui.remote.memory import Memory
 from runs.agui.remote.progress import Progress
+from runs.agui.remote.state import Memory
 from runs.agui.remote.transcript import Transcript
 from runs.agui.remote.transport import Endpoint, post
 from runs.agui.remote.wire import EventReader
 from runs.models.remote import RemoteThread
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
+from runs.worker.event_buffer import EventBuffer, release_connection
 
 # How long a server may keep its stream open after RUN_FINISHED. An error or another run may still follow.
 LINGER_SECONDS = 2.0
@@ -46,7 +46,7 @@ class Exchange:
         )
         self.is_resume = bool(memory.resume)
         self.earlier_subgraph_calls = memory.subgraph_calls
-        self.outbox = Outbox(lease)
+        self.outbox = EventBuffer(lease)
         self.canvas = Canvas(memory.exchanges, self.outbox.add, refused_blocks)
         self.transcript, self.progress = Transcript(thread, self.canvas), Progress(thread, self.canvas)
         self.interrupts: list[Interrupt] = []

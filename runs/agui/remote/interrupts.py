@@ -8,9 +8,9 @@ from typing import Any
 from ag_ui import core as ag
 
 from runs.agui.remote.errors import AgentError
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +88,7 @@ def _decoded(value: Any) -> Any:
     """The event's value is JSON text, unless the node passed a string."""
     try:
         decoded = json.loads(value)
-        exact.check_json(decoded, "value")
+        strict_json.check_json(decoded, "value")
     except (TypeError, ValueError, RecursionError, Invalid):
         return value
     return decoded

@@ -9,11 +9,11 @@ from ag_ui import core as ag
 from jsonpointer import JsonPointerException
 from pydantic import BaseModel
 
-from runs.agui.remote.canvas import Canvas
+from runs.agui.remote.blocks import Canvas
 from runs.models.remote import RemoteThread
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 REDRAW_SECONDS = 1.0
 # LangGraph's adapter keeps the conversation and its own input in the state. The page shows them already.
@@ -102,7 +102,7 @@ class Progress:
     def _set_state(self, state: Any) -> None:
         self.thread.state = state
         shown = _worth_showing(state)
-        if exact.same(shown, self._state_drawn):
+        if strict_json.same(shown, self._state_drawn):
             return
         if self._state_block:
             self._stale[self._state_block] = shown
@@ -114,7 +114,7 @@ class Progress:
         """As the protocol says, a patch that does not apply is reported and changes nothing."""
         try:
             patched = jsonpatch.apply_patch(value, [each.model_dump(by_alias=True) for each in operations])
-            exact.check_json(patched, what)
+            strict_json.check_json(patched, what)
             return patched
         except (
             jsonpatch.JsonPatchException,

@@ -11,9 +11,9 @@ from runs.agui.history import find_call, has_arguments, latest_call, open_calls,
 from runs.agui.remote.interrupts import Interrupt, first
 from runs.agui.remote.resumes import Shape
 from runs.models.remote import Dialect
-from runs.protocol import exact, schemas
+from runs.protocol import schemas, strict_json
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 LONGEST_WAIT = 10 * 365 * 86400.0
 _ABOUT_CALLS = ("tool_call", "tool_approval")
@@ -168,7 +168,7 @@ def _form(interrupt: Interrupt, action: Question) -> Question:
         interrupt.value, "context", "options"
     )
     if action.tool_name:
-        data["context"] = f"About {action.tool_name}({exact.dumps(action.arguments)})"
+        data["context"] = f"About {action.tool_name}({strict_json.dumps(action.arguments)})"
     options = first(interrupt.schema, list, "enum") or first(interrupt.value, list, "options")
     if options and all(isinstance(option, str | int | float) for option in options):
         data["options"] = options
@@ -280,7 +280,9 @@ def _part(root: Json | None, part: Any) -> Json | None:
     part, definitions = _resolve(root, part), first(root, dict, "$defs")
     if not _properties(part):
         return None
-    return _usable(part | ({"$defs": definitions} if definitions and '"$ref"' in exact.dumps(part) else {}))
+    return _usable(
+        part | ({"$defs": definitions} if definitions and '"$ref"' in strict_json.dumps(part) else {})
+    )
 
 
 def _usable(schema: Json | None) -> Json | None:

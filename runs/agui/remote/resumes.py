@@ -6,8 +6,8 @@ from typing import Any, Literal, TypedDict
 from runs.agui.remote.errors import NotAccepted
 from runs.models import HitlRequest, Status
 from runs.models.remote import Dialect
-from runs.protocol import exact
-from runs.protocol.exact import Json
+from runs.protocol import strict_json
+from runs.protocol.strict_json import Json
 
 # approval: {approved, editedArgs?, reason?}   verdict: the same, with no room for a reason
 # boolean: true or false                       value: what was typed into a form
@@ -114,5 +114,5 @@ def _said(request: HitlRequest) -> str:
     if request.status == Status.CANCELLED:
         return request.reason or "The request was cancelled."
     if request.outcome == "replied":
-        return request.value if isinstance(request.value, str) else exact.dumps(request.value)
+        return request.value if isinstance(request.value, str) else strict_json.dumps(request.value)
     return request.reason

@@ -17,14 +17,14 @@ from runs.actions.rules import judge
 from runs.agui.chat import arguments_of
 from runs.agui.history import find_call, is_server_confirmation, latest_call, since_last_user_message
 from runs.agui.remote.interrupts import Interrupt
-from runs.agui.remote.memory import Memory
 from runs.agui.remote.questions import Ask, Plan, Shared
+from runs.agui.remote.state import Memory
 from runs.agui.remote.transcript import Transcript
 from runs.models import HitlRequest, Invocation, Message, Rule, Via
 from runs.models.remote import Dialect
-from runs.protocol import exact
-from runs.protocol.exact import Json
+from runs.protocol import strict_json
 from runs.protocol.rules import ALLOW, ASK, DENY, Verdict
+from runs.protocol.strict_json import Json
 
 # The key of a request's metadata that marks it as one over the calls in its `data["calls"]`.
 COVERS_CALLS = "covers_calls"
@@ -137,8 +137,8 @@ def _arguments_or_text(call: Json) -> Any:
 
 def _wording(interrupt: Interrupt, calls: list[Json]) -> str:
     """A digest of the question less the calls' own words: "Delete a?" and "Delete b?" share one."""
-    text = exact.dumps([interrupt.message, interrupt.value])
-    words = {exact.dumps(each).strip('"') for each in _scalars(calls)} - {""}
+    text = strict_json.dumps([interrupt.message, interrupt.value])
+    words = {strict_json.dumps(each).strip('"') for each in _scalars(calls)} - {""}
     for word in sorted(words, key=lambda each: (-len(each), each)):
         text = text.replace(word, "")
     return hashlib.sha256(text.encode()).hexdigest()

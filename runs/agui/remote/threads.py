@@ -13,13 +13,13 @@ from runs.actions.locks import save_run
 from runs.actions.messages import append_messages, store_prompt
 from runs.agui.chat import from_chat
 from runs.agui.history import unanswered_calls, without_confirmations
-from runs.agui.remote.memory import Memory
+from runs.agui.remote.state import Memory
 from runs.models import HitlRequest, Invocation, Message, ModelCall
 from runs.models.blocks import with_data
 from runs.models.remote import RemoteAgent, RemoteThread
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.events import BlockEvent
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 
 def thread_of(run: Invocation) -> RemoteThread:
@@ -73,7 +73,7 @@ def add_guidance(run: Invocation, thread: RemoteThread) -> None:
 def run_input(run: Invocation, thread: RemoteThread) -> Json:
     # `vars` never go into `forwardedProps`: through those, whoever starts a run could answer its interrupts.
     context = [
-        {"description": name, "value": value if isinstance(value, str) else exact.dumps(value)}
+        {"description": name, "value": value if isinstance(value, str) else strict_json.dumps(value)}
         for name, value in (run.vars or {}).items()
     ]
     return {

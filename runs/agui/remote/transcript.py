@@ -9,11 +9,11 @@ from ag_ui import core as ag
 
 from runs.agui.chat import CHAT_ROLES, arguments_of, as_json, text_of, to_chat
 from runs.agui.history import SERVER_CONFIRMATION, is_server_confirmation, latest_call, without_confirmations
-from runs.agui.remote.canvas import Canvas
+from runs.agui.remote.blocks import Canvas
 from runs.models.remote import RemoteThread
-from runs.protocol import exact
-from runs.protocol.exact import Json
+from runs.protocol import strict_json
 from runs.protocol.merge import merge
+from runs.protocol.strict_json import Json
 
 
 @dataclass
@@ -271,7 +271,9 @@ class Transcript:
             if call["id"] in self._drawn_calls:
                 self._first_blocks.setdefault(message["id"], self.thread.call_blocks[call["id"]])
                 # LangGraph streams no arguments that came in a call's first chunk.
-                is_stale = not exact.same(self._drawn_calls[call["id"]], _shown_arguments(call)["arguments"])
+                is_stale = not strict_json.same(
+                    self._drawn_calls[call["id"]], _shown_arguments(call)["arguments"]
+                )
                 is_latest = latest_call(self.thread.messages, call["id"])[0] is call
                 if is_stale and is_latest:
                     self._draw_arguments(call)
@@ -288,4 +290,4 @@ def _essence(message: Json) -> str:
     """What two copies of a message share, whatever their ids."""
     calls = [call["id"] for call in message.get("toolCalls", ())]
     content = None if message["role"] == "tool" else message.get("content") or ""
-    return exact.dumps([message["role"], content, calls, message.get("toolCallId")])
+    return strict_json.dumps([message["role"], content, calls, message.get("toolCallId")])

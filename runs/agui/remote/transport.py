@@ -13,8 +13,8 @@ from functools import cache
 import httpx2
 
 from runs.agui.remote.errors import NotAccepted, RemoteFailure, Unreachable
-from runs.protocol import exact
-from runs.protocol.exact import Json
+from runs.protocol import strict_json
+from runs.protocol.strict_json import Json
 
 CONNECT_SECONDS = 10.0
 EXCHANGE_SECONDS = 3600.0
@@ -46,7 +46,7 @@ def post(endpoint: Endpoint, body: Json) -> Generator[str | None, None, None]:
     """
     arrived: queue.SimpleQueue[str | Exception] = queue.SimpleQueue()
     hang_up = threading.Event()
-    content = exact.dumps(body).encode()
+    content = strict_json.dumps(body).encode()
 
     async def relay() -> None:
         try:

@@ -12,10 +12,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from runs.agui.chat import CHAT_ROLES
 from runs.agui.remote.errors import RemoteFailure
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
 from runs.protocol.paths import format_path
+from runs.protocol.strict_json import Json
 
 _EVENT: TypeAdapter[BaseEvent] = TypeAdapter(Event)
 _READ = {kind.value for kind in EventType} - {"RAW", "REASONING_START", "REASONING_END"}
@@ -62,7 +62,7 @@ class EventReader:
             if wire["type"] != "CUSTOM":
                 wire.pop("rawEvent", None)
             if wire["type"] in _READ:
-                exact.check_json(wire, "")
+                strict_json.check_json(wire, "")
         except (ValueError, RecursionError, Invalid) as error:
             cause = f"The agent's event {self._count} is malformed JSON ({error}): {data[:100]!r}"
             raise RemoteFailure(cause) from None

@@ -11,22 +11,22 @@ from django.db import transaction
 from pydantic import ValidationError
 
 from runs.actions.edits import CheckedAnswer
-from runs.actions.invocations import start_run, title_of
 from runs.actions.locks import lock, save_run
 from runs.actions.messages import append_messages
-from runs.agent import registry
+from runs.actions.runs import start_run, title_of
 from runs.agui.chat import CHAT_ROLES, as_json, text_of, to_chat
 from runs.agui.history import unanswered_calls
 from runs.agui.serving.conversation import conversation
 from runs.agui.serving.interrupts import read_interrupt_id
 from runs.agui.serving.resuming import apply_entries, check_entries, match_entries
+from runs.hosted import registry
 from runs.models import Caller, Driver, HitlRequest, Invocation, Session, State
 from runs.models.access import OPERATORS
-from runs.protocol import exact, guidance, schemas
+from runs.protocol import guidance, schemas, strict_json
 from runs.protocol.chat import call_ids
 from runs.protocol.errors import Conflict, Invalid, NotFound
-from runs.protocol.exact import Json
 from runs.protocol.paths import format_path
+from runs.protocol.strict_json import Json
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def _lock_session(thread_id: str, by: Caller) -> Session:
         _check_reach(session.token_name, by)
         return session
     keyed = sessions.exclude(key="")  # The index holds only those.
-    key = exact.check_name(thread_id, "threadId")
+    key = strict_json.check_name(thread_id, "threadId")
     return keyed.get_or_create(project=by.project, key=key, token_name=by.token_name)[0]
 
 

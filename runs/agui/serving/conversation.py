@@ -9,7 +9,7 @@ from uuid import UUID
 from runs.agui.chat import from_chat
 from runs.models import Block, Invocation, Message
 from runs.models.masking import unmasked
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from runs.agui.serving.interrupts import as_interrupt
 from runs.masking.readers import Reader
 from runs.models import Block, Event, HitlRequest, Invocation, State, Status
 from runs.models.masking import unmasked
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.chat import call_ids
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 _STREAMED = {"text": "TEXT_MESSAGE", "thinking": "REASONING_MESSAGE"}
 
@@ -155,7 +155,7 @@ class Follower:
     def _ending(self, run: Invocation) -> list[Json]:
         if run.state == State.FAILED:
             return self.failure(
-                "run_failed", run.error if isinstance(run.error, str) else exact.dumps(run.error)
+                "run_failed", run.error if isinstance(run.error, str) else strict_json.dumps(run.error)
             )
         interrupts = [] if run.has_ended else self._interrupts(run)
         if not run.has_ended and not interrupts:

@@ -5,7 +5,7 @@ from typing import Any
 from runs.models import HitlRequest
 from runs.protocol.answers import Answer
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 _REASONS = {"permission": "tool_call", "confirm": "confirmation", "ask_user": "input_required"}
 

@@ -12,7 +12,7 @@ from runs.actions.requests import cancel, describe_resolution, expire
 from runs.agui.serving.interrupts import as_answer, interrupt_id, read_interrupt_id
 from runs.models import Caller, HitlRequest, Session, Status
 from runs.protocol.errors import Forbidden, Invalid, Refused
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from runs.agui.serving.follower import Follower
 from runs.live import bus
 from runs.live.database import in_thread
 from runs.models import Caller, Token
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import re
 from runs.importers.chat import Conversation, tools_of
 from runs.importers.format import Format, storing
 from runs.protocol.dialects import role_of
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 from runs.protocol.trajectory import Trajectory
 from runs.protocol.values import as_name, as_object, is_true, objects_in, others
 

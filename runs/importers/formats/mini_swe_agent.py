@@ -3,7 +3,7 @@
 from runs.importers.chat import Conversation
 from runs.importers.format import Format, storing
 from runs.importers.formats.swe_agent import with_outcome
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 from runs.protocol.trajectory import Trajectory
 from runs.protocol.values import as_name, objects_in
 

@@ -4,8 +4,8 @@ import re
 
 from runs.importers.chat import Conversation
 from runs.importers.format import Format, storing
-from runs.protocol.exact import Json
-from runs.protocol.trajectory import Trajectory, Turn
+from runs.protocol.strict_json import Json
+from runs.protocol.trajectory import ImportedMessage, Trajectory
 from runs.protocol.values import as_name, decoded, is_true, objects_in, others
 
 # Both agents wrap the task in a template, whose first words are the same in every run.
@@ -49,7 +49,7 @@ def with_outcome(conversation: Conversation, trajectory: Trajectory, info: Json)
     return trajectory
 
 
-def mark_observations(turns: list[Turn]) -> None:
+def mark_observations(turns: list[ImportedMessage]) -> None:
     """Once the model has acted, in a demonstration or for real, the user's role carries output."""
     acted = set()
     for turn in turns:

@@ -2,7 +2,7 @@
 
 from runs.importers.chat import Conversation
 from runs.importers.format import Format, storing
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 from runs.protocol.trajectory import Trajectory
 from runs.protocol.values import as_object, decoded, others
 

@@ -7,7 +7,7 @@ from django.core.exceptions import ValidationError
 from django.core.management import BaseCommand, CommandError
 
 from runs.actions.control import EVERY_AGENT, steer
-from runs.agent import registry
+from runs.hosted import registry
 from runs.models import Caller, Invocation
 from runs.protocol.errors import Invalid
 

@@ -7,18 +7,18 @@ from typing import Any
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from runs.display.calls import arguments_of
-from runs.display.replay import rewind
-from runs.display.spoken import blocks_of_messages
-from runs.display.values import content_of, first_of, image_of, text_of
-from runs.forms import show_arguments
+from runs.conversation.values import content_of, first_of, image_of, value_text
 from runs.models import Block, Invocation
 from runs.models.access import PEOPLE
 from runs.models.blocks import with_data
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.errors import NotFound
-from runs.protocol.exact import Json
-from runs.templatetags.text import pretty
+from runs.protocol.strict_json import Json
+from runs.run_page.calls import arguments_of
+from runs.run_page.replay import rewind
+from runs.run_page.spoken import blocks_of_messages
+from runs.schema_forms import show_arguments
+from runs.text import pretty
 from runs.views.pages import PageRequest, page
 from runs.views.run.query import whole_number
 
@@ -40,21 +40,21 @@ def _main_text(block: Block) -> str:
     value: Any = first_of(block.data, "content", "delta")
     if block.kind == "tool_use":
         value = first_of(block.data, "result", "output")
-    text = text_of(value)
-    return pretty(value) if isinstance(value, dict | list) and text == exact.dumps(value) else text
+    text = value_text(value)
+    return pretty(value) if isinstance(value, dict | list) and text == strict_json.dumps(value) else text
 
 
 def _call(request: PageRequest, run: Invocation, block: Block) -> Json:
-    call_id = text_of(block.data.get("call_id")) or block.block_id
+    call_id = value_text(block.data.get("call_id")) or block.block_id
     asked = run.requests.filter(block_id=block.block_id) | run.requests.filter(tool_call_id=call_id)
     requests = [] if "seq" in request.GET else list(asked.order_by("created_at"))
     arguments, before = arguments_of(block.data, requests)
     context = {
         "is_call": True,
         "purpose": block.data.get("purpose"),
-        "error": text_of(block.data.get("error")),
+        "error": value_text(block.data.get("error")),
     }
-    if len(exact.dumps([arguments, before])) > ARGUMENT_CHARACTERS:
+    if len(strict_json.dumps([arguments, before])) > ARGUMENT_CHARACTERS:
         return context | {"has_long_arguments": True}
     edit = {} if before is None else {"original": before}
     return context | {"arguments": arguments not in (None, {}) and show_arguments(arguments, None, **edit)}
@@ -93,7 +93,7 @@ def block_page(request: PageRequest, run: Invocation) -> HttpResponse:
     text = pretty(block.data) if is_raw else _main_text(block)
     if "download" in request.GET:
         disposition = f'attachment; filename="block.{"json" if is_raw else "txt"}"'
-        body = exact.dumps(block.data) if is_raw else exact.storable(text)
+        body = strict_json.dumps(block.data) if is_raw else strict_json.storable(text)
         return HttpResponse(body, "text/plain; charset=utf-8", headers={"Content-Disposition": disposition})
     offset, sought = whole_number(request.GET, "offset") or 0, request.GET.get("find", "")
     found = text.find(sought, offset) if sought else -1

@@ -4,8 +4,8 @@ from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from runs.display.comparison import line_up
-from runs.display.conversation import Said, conversation
+from runs.conversation.comparison import line_up
+from runs.conversation.messages import Said, conversation
 from runs.models import Invocation
 from runs.models.access import PEOPLE
 from runs.models.invocations import note_working_members

@@ -4,16 +4,17 @@ from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 
 from runs.actions.forks import check_forkable, fork, overrides_of
-from runs.agent import Team, registry
-from runs.agent.history import Exchange, bodies, entries_of
-from runs.agent.teams.leading import is_cut_before_plan, state_after_plan
-from runs.display.conversation import exchanges_of, said_in
+from runs.agent import Team
+from runs.conversation.history import Exchange, bodies, entries_of
+from runs.conversation.messages import exchanges_of, said_in
+from runs.hosted import registry
+from runs.hosted.teams.leading import is_cut_before_plan, state_after_plan
 from runs.models import Invocation
 from runs.models.access import ANSWERERS
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.chat import call_ids
 from runs.protocol.errors import Conflict, Invalid, NotFound
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
 from runs.views.pages import PageRequest, page
 from runs.views.run.query import whole_number
 
@@ -91,7 +92,7 @@ def _cut(run: Invocation, exchanges: list[Exchange], query: QueryDict) -> int:
 
 def _lines(text: str) -> str:
     """Text as it comes back from a browser's text box."""
-    return exact.storable(text).replace("\r\n", "\n").replace("\r", "\n")
+    return strict_json.storable(text).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _edits(exchanges: list[Exchange], posted: QueryDict) -> dict[int, str]:

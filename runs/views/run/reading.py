@@ -4,24 +4,24 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from runs.display import finding
-from runs.display.frames import show_cursor
-from runs.display.items import block_url
-from runs.display.page import Page
-from runs.display.parts import fill_slots
-from runs.display.replay import Replay
-from runs.display.scene import Scene, last_window
+from runs.conversation.links import block_url
 from runs.models import HitlRequest, Invocation, State
 from runs.models.access import PEOPLE
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import Json
+from runs.protocol.strict_json import Json
+from runs.run_page import finding
+from runs.run_page.frames import show_cursor
+from runs.run_page.page import Page
+from runs.run_page.parts import fill_slots
+from runs.run_page.replay import Replay
+from runs.run_page.window import Window, last_window
 from runs.views.pages import PageRequest, page
 from runs.views.run.query import an_id, whole_number
 
 
 @page(PEOPLE, model=Invocation)
 def run_page(request: PageRequest, run: Invocation) -> HttpResponse:
-    scene = Scene(run)
+    scene = Window(run)
     scene.read_runs()
     focus = _open_window(request, scene, scene.read_order())
     cursor = ",".join(f"{id}.{seq}.{version}" for id, (seq, version) in show_cursor(scene.cursor).items())
@@ -34,7 +34,7 @@ def run_page(request: PageRequest, run: Invocation) -> HttpResponse:
     return render(request, "runs/run.html", context | {"cursor": cursor, "focus": focus, "follows": follows})
 
 
-def _open_window(request: PageRequest, scene: Scene, order: list[int]) -> str:
+def _open_window(request: PageRequest, scene: Window, order: list[int]) -> str:
     """Read the window that the address asks for, and name the element that it points at."""
     if block_id := request.GET.get("block"):
         run_id = an_id(request.GET, "of") or scene.run.id
@@ -64,7 +64,7 @@ def jump(request: PageRequest, run: Invocation) -> HttpResponse:
     wanted = request.GET.get("to")
     if wanted not in ("error", "decision"):
         raise Invalid("must be error or decision", field="to")
-    scene = Scene(run)
+    scene = Window(run)
     scene.read_runs()
     order = scene.read_order()
     later = order[whole_number(request.GET, "from") or 0 :]

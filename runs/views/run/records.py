@@ -4,15 +4,15 @@ from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from runs.display.conversation import said_in, said_of
-from runs.display.markdown import as_markdown
-from runs.display.scene import Scene
-from runs.display.values import clip
+from runs.conversation.messages import said_in, said_of
+from runs.conversation.values import clip
 from runs.models import Invocation, ModelCall
 from runs.models.access import PEOPLE
-from runs.protocol import exact
+from runs.protocol import strict_json
 from runs.protocol.errors import NotFound
-from runs.templatetags.text import pretty
+from runs.run_page.markdown import as_markdown
+from runs.run_page.window import Window
+from runs.text import pretty
 from runs.views.pages import PageRequest, page
 from runs.views.run.query import whole_number
 
@@ -22,7 +22,7 @@ DETAIL_CHARACTERS = 500_000
 
 @page(PEOPLE, model=Invocation)
 def steps(request: PageRequest, run: Invocation) -> HttpResponse:
-    scene = Scene(run)
+    scene = Window(run)
     scene.read_runs()
     calls = ModelCall.objects.filter(invocation_id__in=scene.runs).select_related("reply").defer("context")
     shown = Paginator(calls.order_by("started_at", "pk"), PAGE_ROWS).get_page(request.GET.get("page"))
@@ -51,7 +51,7 @@ def step(request: PageRequest, run: Invocation, call_id: int) -> HttpResponse:
     given, reply = call.messages_given(), call.reply.body if call.reply else {}
     if "json" in request.GET:
         body = {"model": call.model, "messages": given, "tools": call.prompt.tools}
-        return HttpResponse(exact.dumps(body), "application/json")
+        return HttpResponse(strict_json.dumps(body), "application/json")
     # The newest messages are the likeliest reason for the reply, so the last page comes first.
     pages = Paginator(given, PAGE_ROWS, orphans=PAGE_ROWS // 2)
     shown = pages.get_page(request.GET.get("page", pages.num_pages))

@@ -6,9 +6,9 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from runs.actions.sweep import expire_requests
 from runs.agent import Agent, tool
 from runs.models import HitlRequest, Invocation, Via
+from runs.worker.sweep import expire_requests
 from tests.support.agents import decide, host, run_agent
 from tests.support.labels import (
     TOOLS,

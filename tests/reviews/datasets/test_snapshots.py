@@ -8,7 +8,7 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
-from reviews.actions import exports
+from reviews.datasets import snapshots
 from reviews.models.snapshots import Snapshot, SnapshotPart
 from runs.models import Invocation
 from tests.support.forms import confirmed
@@ -91,7 +91,7 @@ def test_parts_are_stored_outside_a_transaction_and_shown_only_together(
             raise OSError("The disk is full.")
         return compress(part, level)
 
-    monkeypatch.setattr(exports, "CHUNK_BYTES", 50)
+    monkeypatch.setattr(snapshots, "CHUNK_BYTES", 50)
     monkeypatch.setattr(zlib, "compress", watch)
     key = {"Idempotency-Key": "k"}
     with pytest.raises(OSError, match="disk is full"):
@@ -101,13 +101,13 @@ def test_parts_are_stored_outside_a_transaction_and_shown_only_together(
     whole = file_of(admin, "v1", "train.jsonl")
     assert whole == admin.api.get("/exports/sft").getvalue()
 
-    exports.delete_abandoned_snapshots()
+    snapshots.delete_abandoned_snapshots()
     assert Snapshot.with_incomplete.count() == 2  # For all that the sweep knows, one is still being stored.
     Snapshot.with_incomplete.update(created_at=timezone.now() - timedelta(days=1))
-    exports.delete_abandoned_snapshots()
+    snapshots.delete_abandoned_snapshots()
     assert (Snapshot.with_incomplete.count(), file_of(admin, "v1", "train.jsonl")) == (1, whole)
-    exports.delete_snapshot(Snapshot.objects.get(), by=admin.caller)
-    exports.delete_abandoned_snapshots()
+    snapshots.delete_snapshot(Snapshot.objects.get(), by=admin.caller)
+    snapshots.delete_abandoned_snapshots()
     assert not SnapshotPart.objects.exists()
 
 

@@ -208,7 +208,7 @@ def test_a_type_can_bring_its_own_editor_and_links(reviewer, run, monkeypatch, s
     (tmp_path / "link.html").write_text("Keep it, {{ caller.name }}")
     settings.TEMPLATES = [each | {"DIRS": [tmp_path, *each["DIRS"]]} for each in settings.TEMPLATES]
     monkeypatch.setitem(extensions.editors, "route", extensions.Editor("view.html", "edit.html", read))
-    monkeypatch.setattr("reviews.inbox.standing.Standing.after_answer", ["link.html"])
+    monkeypatch.setattr("reviews.inbox.request_status.Standing.after_answer", ["link.html"])
     request = ask(run, "route", arguments={"step": "north"})
 
     assert "A route needs a step." in words(press(reviewer, request, "edit"))

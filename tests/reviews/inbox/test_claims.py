@@ -2,8 +2,8 @@ import pytest
 from django.utils import timezone
 
 from reviews.actions.claims import holders
-from reviews.inbox.dealing import deal
 from reviews.inbox.filters import Filters
+from reviews.inbox.next_request import deal
 from reviews.models.inbox import Claim
 from runs.actions.members import remove_member
 from runs.models import AuditEntry

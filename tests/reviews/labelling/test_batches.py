@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from reviews.actions.batches import next_task
+from reviews.labelling.batches import next_task
 from reviews.models.batches import Batch, BatchTask
 from tests.support.forms import fields_of, labelled
 from tests.support.labels import (

@@ -9,16 +9,17 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agentsite.sqlite import base
-from runs import keeper
-from runs.actions import due_rows, outbox, sweep
+from runs.actions import due_rows
 from runs.actions.control import steer
-from runs.actions.invocations import start_run
+from runs.actions.events import show
 from runs.actions.leases import claim
-from runs.actions.outbox import Outbox
+from runs.actions.runs import start_run
 from runs.models import Driver, HitlRequest, Invocation, State, Status
 from runs.models.blocks import with_data
 from runs.protocol import kinds
 from runs.protocol.events import BlockEvent
+from runs.worker import event_buffer, lease_renewal, sweep
+from runs.worker.event_buffer import EventBuffer
 from tests.support.processes import until
 from tests.support.runs import ask, external_run, fresh
 
@@ -41,16 +42,16 @@ def no_earlier_failures():
 
 
 def test_streamed_text_outlasts_a_database_error(transactional_db, admin, monkeypatch):
-    errors, show = [OperationalError("gone")] * 2, outbox.show
+    errors, real_show = [OperationalError("gone")] * 2, show
 
     def fail_twice(*arguments):
-        show(*arguments)
+        real_show(*arguments)
         if errors:
             raise errors.pop()
 
-    monkeypatch.setattr(outbox, "show", fail_twice)
+    monkeypatch.setattr(event_buffer, "show", fail_twice)
     lease = leased(admin)
-    with Outbox(lease) as buffer:
+    with EventBuffer(lease) as buffer:
         buffer.add(piece("Do NOT "))
         until(lambda: data_of(lease.invocation, "talk"))  # With no further event to prompt it.
         buffer.add(piece("refund."))
@@ -74,7 +75,7 @@ FATES = (
 @given(fates=st.lists(st.sampled_from(FATES), max_size=6))
 def test_each_event_is_stored_once_and_in_order(transactional_db, admin, fates):
     lease, expected = leased(admin), ""
-    buffer = Outbox(lease)
+    buffer = EventBuffer(lease)
     buffer._first_use.acquire()  # So that no thread flushes in between.
     for number, fate in enumerate([*fates, "commit"]):
         buffer.add(piece(f"{number} "))
@@ -149,7 +150,7 @@ def test_no_job_stops_at_a_run_that_cannot_be_read(transactional_db, agent, admi
         for run in (hosted[0], external[0]):
             key = Invocation._meta.pk.get_db_prep_value(run.pk, connection)
             cursor.execute("UPDATE runs_invocation SET vars = 'not JSON' WHERE id = %s", [key])
-    keeper.sweep()
+    lease_renewal.sweep()
     assert [fresh(run).state for run in hosted[1:] + external[1:]] == [State.QUEUED] * 2 + [State.FAILED] * 2
 
 

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from reviews.models.annotations import Annotation
 from runs.actions import retention
-from runs.actions.invocations import start_run
+from runs.actions.runs import start_run
 from runs.models import (
     AuditEntry,
     Block,

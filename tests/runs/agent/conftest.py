@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 from django.db import connection
 
-from runs import keeper
 from runs.agent import Agent, tool
+from runs.worker import lease_renewal
 from tests.support import agents
 from tests.support.model import Turn
 from tests.support.runs import work
@@ -48,7 +48,7 @@ def worker():
 
     def watch():
         while not over.wait(0.05):
-            keeper._watch_leases()
+            lease_renewal._watch_leases()
             connection.close()
 
     with ThreadPoolExecutor() as pool:

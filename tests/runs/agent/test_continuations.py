@@ -156,6 +156,6 @@ def test_a_question_that_cannot_be_stored_fails_its_call_once(one_tool, monkeypa
     def pick(ctx: ToolContext) -> None:
         ctx.ask("Which?")
 
-    monkeypatch.setattr("runs.agent.execution.suspend_call", refuse)
+    monkeypatch.setattr("runs.hosted.tool_thread.suspend_call", refuse)
     run = one_tool(pick)
     assert "No room." in tool_messages(run)[0] and run.tool_calls.get().starts == 1

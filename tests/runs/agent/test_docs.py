@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from runs.agent import registry
+from runs.hosted import registry
 from runs.protocol.errors import Invalid
 from tests.support.agents import blocks_of, decide, pending, run_agent, tool_messages
 from tests.support.model import Turn

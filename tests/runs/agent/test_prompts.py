@@ -3,7 +3,7 @@ import re
 import pytest
 
 from runs.agent import Agent, Context, tool
-from runs.agent.prompts import fill
+from runs.hosted.prompts import fill
 from tests.support.agents import decide, run_agent, tool_messages
 from tests.support.model import Turn
 

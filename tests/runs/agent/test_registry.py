@@ -3,7 +3,7 @@ import sys
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 
-from runs.agent import registry
+from runs.hosted import registry
 
 HEAD = "from runs.agent import Agent, tool\n"
 

@@ -8,9 +8,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from django.utils import timezone
 
-from runs.actions.sweep import expire_requests
 from runs.models import HitlRequest, Invocation, Status
 from runs.models.blocks import with_data
+from runs.worker.sweep import expire_requests
 from tests.support.runs import fresh, work
 
 STARTED = {"type": "RUN_STARTED", "threadId": "t", "runId": "r"}

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from runs.agui.remote import asking
+from runs.agui.remote import requests
 from tests.runs.agui.support import (
     ASKS,
     DONE,
@@ -231,7 +231,7 @@ def test_a_quorum_holds_the_resume_back(admin, reviewer, teammate, play, remote,
 
 
 def test_an_agent_that_a_rule_refuses_for_ever_is_stopped(admin, play, server, monkeypatch):
-    monkeypatch.setattr(asking, "MOST_UNATTENDED_ROUNDS", 3)
+    monkeypatch.setattr(requests, "MOST_UNATTENDED_ROUNDS", 3)
     add_rule(admin, effect="deny")
     assert "3 times in a row" in play(ASKS).error
     assert len(server.posts) == 4

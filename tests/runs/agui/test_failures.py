@@ -5,11 +5,11 @@ import threading
 import pytest
 from django.utils import timezone
 
-from runs import keeper
 from runs.actions.leases import recover
 from runs.agui import driver
 from runs.agui.remote import exchange, transport
 from runs.models import Invocation
+from runs.worker import lease_renewal
 from tests.runs.agui.support import (
     ASKS,
     DONE,
@@ -210,7 +210,7 @@ def test_an_abort_hangs_up_on_the_agent(admin, remote, server):
     def abort():
         until(run.blocks.exists)
         admin.api.post(f"/invocations/{run.id}/abort")
-        keeper._watch_leases()
+        lease_renewal._watch_leases()
 
     assert at_once(work, abort) == [None, None]
     assert server.hung_up.wait(60)

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from runs.encryption import unseal
 from runs.models import AuditEntry
 from runs.models.remote import RemoteAgent
-from runs.sealing import unseal
 from tests.runs.agui.support import ASKS, TOOLS
 from tests.support.forms import confirmed
 

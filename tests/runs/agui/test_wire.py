@@ -10,8 +10,8 @@ from ag_ui.core import EventType, RunFinishedEvent
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from runs.agui.remote import asking
-from runs.agui.remote.canvas import Canvas
+from runs.agui.remote import requests
+from runs.agui.remote.blocks import Canvas
 from runs.agui.remote.errors import RemoteFailure
 from runs.agui.remote.interrupts import interrupts_of
 from runs.agui.remote.progress import Progress
@@ -19,7 +19,7 @@ from runs.agui.remote.transcript import Transcript
 from runs.agui.remote.transport import events_in
 from runs.agui.remote.wire import EventReader
 from runs.models.remote import Dialect, RemoteThread
-from runs.protocol import exact
+from runs.protocol import strict_json
 from tests.runs.agui.support import interrupted, sse, text
 
 fuzz = settings(deadline=None, max_examples=150, suppress_health_check=list(HealthCheck))
@@ -187,7 +187,7 @@ def test_events_in_any_order_and_shape_give_storable_messages_or_a_stated_failur
         except RemoteFailure as failure:
             assert "event" in str(failure)
     messages, drawn = rebuild(valid)
-    exact.dumps([messages, [event.data for event in drawn]]).encode()
+    strict_json.dumps([messages, [event.data for event in drawn]]).encode()
     created = {event.block_id for event in drawn if event.op == "apply"}
     assert all(event.block_id in created for event in drawn)
 
@@ -200,7 +200,7 @@ def test_any_interrupt_becomes_questions_that_can_be_refused(value, schema, dial
     wire = {"id": "i", "reason": "x", "responseSchema": schema, "metadata": {"langgraph": {"raw": value}}}
     finish = RunFinishedEvent.model_validate(interrupted(wire))
     try:
-        [(_, _, asks)] = asking.plan(interrupts_of(finish, []), dialect, [])
+        [(_, _, asks)] = requests.plan(interrupts_of(finish, []), dialect, [])
     except RemoteFailure as failure:
         assert "cannot record" in str(failure)
     else:

@@ -9,11 +9,11 @@ from django.db import connection
 from django.utils import timezone
 
 from reviews.models.annotations import Annotation
-from runs.actions import external_requests
-from runs.actions.invocations import start_run
 from runs.actions.replies import forget_old_replies
 from runs.actions.retention import prune
-from runs.models import Driver, Invocation, Rule, Token, direct
+from runs.actions.runs import start_run
+from runs.external import requests
+from runs.models import Driver, Invocation, Rule, Token, fast_sql
 from runs.models.replies import StoredReply
 from tests.support.runs import ask, at_once, external_run, fresh
 
@@ -63,8 +63,8 @@ def test_the_effect_is_undone_if_its_reply_cannot_be_stored(agent, monkeypatch):
             raise OSError("The disk is full.")
         original(rows)
 
-    original = direct.insert
-    monkeypatch.setattr(direct, "insert", insert)
+    original = fast_sql.insert
+    monkeypatch.setattr(fast_sql, "insert", insert)
     with pytest.raises(OSError, match="disk is full"):
         agent.api.post("/invocations", RUN, headers=KEY)
     assert not Invocation.objects.exists()
@@ -183,8 +183,6 @@ def test_a_key_does_not_lift_the_masking(agent, reviewer):
 
 def test_a_command_is_parsed_before_the_key_takes_the_lock(transactional_db, agent, monkeypatch):
     locked = []
-    monkeypatch.setattr(
-        external_requests, "parse_ahead", lambda *_: locked.append(connection.in_atomic_block)
-    )
+    monkeypatch.setattr(requests, "parse_ahead", lambda *_: locked.append(connection.in_atomic_block))
     call = {"hitl_type": "permission", "tool_name": "shell", "arguments": {"command": "ls"}}
     assert (agent.api.post("/requests", call, headers=KEY).status_code, locked) == (201, [False])

@@ -12,7 +12,7 @@ from schemathesis.specs.openapi.checks import response_schema_conformance, statu
 
 from agentsite.api import api
 from reviews.actions.answers import answer
-from runs.actions.external_requests import start_call
+from runs.external.requests import start_call
 from runs.protocol.answers import Answer
 from tests.support.runs import ask, external_run
 

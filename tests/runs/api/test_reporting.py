@@ -8,12 +8,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from runs.actions import events as event_actions
-from runs.actions.silence import fail_abandoned_runs, mark_silent_runs
+from runs.external.silence import fail_abandoned_runs, mark_silent_runs
 from runs.models import Block, Driver, Event, Invocation
 from runs.protocol import limits
 from runs.protocol.errors import Invalid
-from runs.protocol.exact import clone
 from runs.protocol.merge import merge
+from runs.protocol.strict_json import clone
 from tests.support.events import in_batches, json_values, read_lines
 from tests.support.runs import ask, external_run, fresh
 

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runs.display import feed
-from runs.display.frames import Frames
-from runs.display.items import element_id
-from runs.display.prose import LONGEST, passages
-from runs.display.scene import Scene
-from runs.display.timeline import Span, chart, segments
 from runs.protocol.events import BlockEvent
+from runs.run_page import feed
+from runs.run_page.frames import Frames
+from runs.run_page.prose import LONGEST, passages
+from runs.run_page.timeline import Span, chart, segments
+from runs.run_page.tree import element_id
+from runs.run_page.window import Window
 from tests.support.run_page import block, call, delta, finish, report
 from tests.support.runs import external_run
 
@@ -23,7 +23,7 @@ def run(agent):
 
 
 def watched(run):
-    frames = Frames(Scene(run))
+    frames = Frames(Window(run))
     frames.next([])
     return frames
 

@@ -4,8 +4,8 @@ from django.utils.html import strip_tags
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runs.forms import show_arguments, summarize_call
-from runs.forms.diffs import show_diff
+from runs.schema_forms import show_arguments, summarize_call
+from runs.schema_forms.diffs import show_diff
 
 
 def test_a_call_fits_one_line():

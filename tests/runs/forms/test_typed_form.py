@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from runs.forms import ABSENT, TypedForm
+from runs.schema_forms import ABSENT, TypedForm
 from tests.support.forms import fields_of, labelled
 
 

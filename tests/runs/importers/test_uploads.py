@@ -9,7 +9,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import OperationalError, connection
 from django.utils import timezone
 
-from runs.actions import uploads as actions
+from runs.importers import upload_state as actions
 from runs.importers import uploads as worker
 from runs.models import Invocation
 from runs.models.uploads import Upload, UploadPiece

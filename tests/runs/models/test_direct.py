@@ -3,10 +3,10 @@
 import pytest
 from django.db import transaction
 
-from runs.actions.delegation import start_child
 from runs.actions.events import emit
 from runs.actions.locks import lock
-from runs.models import AuditEntry, Block, HitlRequest, Invocation, Token, direct
+from runs.hosted.delegation import start_child
+from runs.models import AuditEntry, Block, HitlRequest, Invocation, Token, fast_sql
 from runs.models.blocks import with_data
 from runs.protocol.events import BlockEvent
 from tests.support.runs import ask, external_run
@@ -31,14 +31,14 @@ def test_rows_equal_the_orms(run, model):
     stored = list(model.objects.all())
     assert stored
     for row in stored:
-        assert values_of(direct.row(model, id=row.pk)) == values_of(row)
+        assert values_of(fast_sql.row(model, id=row.pk)) == values_of(row)
 
 
 def test_a_list_stands_for_any_of_its_items(run):
-    found = direct.rows(Block, invocation=run.id, block_id=["a", "c", "z"], defer="snapshot")
+    found = fast_sql.rows(Block, invocation=run.id, block_id=["a", "c", "z"], defer="snapshot")
     assert sorted(block.block_id for block in found) == ["a", "c"]
     assert found[0].get_deferred_fields() == {"snapshot"}
-    assert direct.rows(Block, block_id=[]) == []
+    assert fast_sql.rows(Block, block_id=[]) == []
 
 
 def test_text_streamed_one_delta_at_a_time_is_whole(run):

@@ -6,10 +6,10 @@ from django.conf import settings
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from agentsite import startup
+from agentsite.server import startup
 from runs.agui.serving.admission import _lock_session
-from runs.keeper import sweep
-from runs.models.planner import LARGE_TABLES, PARTS
+from runs.models.sqlite_stats import LARGE_TABLES, PARTS
+from runs.worker.lease_renewal import sweep
 from tests.support.runs import ask, external_run
 
 __test__ = not settings.SAYSO_SCALED  # PostgreSQL keeps its own statistics.

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from runs.protocol import kinds
 from runs.protocol.errors import Invalid
 from runs.protocol.events import parse_events
-from runs.protocol.exact import clone
 from runs.protocol.merge import fold, merge
 from runs.protocol.paths import format_path, limited_padding, parse_path
+from runs.protocol.strict_json import clone
 from tests.support.events import json_values, read_lines
 
 # Of the inputs on which aury-agent raises or corrupts, those that have a result. The others are refused.

@@ -1,9 +1,9 @@
 import pytest
 
-from runs.actions import indexing
+from runs.search import index
 
 
 @pytest.fixture(autouse=True)
 def patient_searches(monkeypatch):
     """On a slow machine, a search would otherwise stop indexing early."""
-    monkeypatch.setattr(indexing, "SEARCH_SECONDS", 600)
+    monkeypatch.setattr(index, "SEARCH_SECONDS", 600)

@@ -5,11 +5,10 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from runs.actions import indexing
 from runs.models import Invocation
 from runs.models.fulltext import parse_terms
 from runs.models.search import Passage
-from runs.search import filters
+from runs.search import filters, index
 from runs.search.hits import find_hits
 from tests.runs.importers.samples import chat, imported
 from tests.support.runs import ask, external_run
@@ -89,11 +88,11 @@ def test_a_search_sees_a_live_run_as_it_now_stands(agent):
 
 
 def test_long_runs_and_long_results_are_indexed_to_their_end(agent, monkeypatch):
-    monkeypatch.setattr(indexing, "ROWS_PER_STEP", 2)
+    monkeypatch.setattr(index, "ROWS_PER_STEP", 2)
     run = external_run(agent)
     report(agent, run, *({"block_id": f"b{n}", "data": {"content": f"step{n}"}} for n in range(7)))
     say(agent, run, "hay " * 50_000 + "needle")
-    indexing.index_now(Invocation.objects.get())
+    index.index_now(Invocation.objects.get())
     assert found(agent, "step0 step6 needle") == [run]
 
 
@@ -120,12 +119,12 @@ def test_events_and_answers_write_no_index_and_the_sweep_catches_up(agent, revie
         reviewer.api.post(f"/requests/{request.hitl_id}/answer", {"decision": "approve"})
     assert not [each for each in queries if "runs_passage" in each["sql"] or "runs_index" in each["sql"]]
 
-    monkeypatch.setattr(indexing, "SWEEP_SECONDS", 600)
-    monkeypatch.setattr(indexing, "_next_look_at_unfinished", 0)
+    monkeypatch.setattr(index, "SWEEP_SECONDS", 600)
+    monkeypatch.setattr(index, "_next_look_at_unfinished", 0)
     agent.api.post(f"/invocations/{run.pk}/finish", {"state": "completed"})
-    Invocation.objects.filter(pk=waiting.pk).update(active_at=timezone.now() - indexing.QUIET_FOR)
-    indexing.index_quiet_runs()
+    Invocation.objects.filter(pk=waiting.pk).update(active_at=timezone.now() - index.QUIET_FOR)
+    index.index_quiet_runs()
     assert {"Streaming", "Still waiting"} <= set(Passage.objects.values_list("text", flat=True))
     with CaptureQueriesContext(connection) as queries:
-        indexing.catch_up(agent.project)
+        index.catch_up(agent.project)
     assert len(queries) == 2

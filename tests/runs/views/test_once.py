@@ -8,11 +8,11 @@ from django.db import connection
 from django.test import Client
 
 from runs.actions import members, submissions
+from runs.encryption import unseal
 from runs.models import Token
 from runs.models.replies import StoredReply
 from runs.models.uploads import Upload
 from runs.protocol.errors import Conflict
-from runs.sealing import unseal
 from runs.views import once
 from tests.support.forms import fields_of
 

@@ -13,11 +13,11 @@ from aury.agents.llm import LLMMessage
 from aury.agents.middleware import BaseMiddleware, HookResult, MiddlewareConfig
 
 from sayso_client.adapters.steering import Steering
-from sayso_client.asking import Permit
 from sayso_client.blocks import ToolCall
 from sayso_client.decisions import Decision
 from sayso_client.encoding import Json, as_text, only_logged, plain, stated
 from sayso_client.errors import Aborted, SaysoError, denial
+from sayso_client.requests import Permit
 from sayso_client.runs import BaseRun, require_run
 from sayso_client.transcript import function_call
 

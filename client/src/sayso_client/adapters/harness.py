@@ -10,9 +10,9 @@ from harness import hitl
 from harness.annotation import InMemoryAnnotationStore
 
 from sayso_client.adapters.harness_events import Drawing
-from sayso_client.asking import Permit
 from sayso_client.encoding import Json, as_text, only_logged, plain, stated
 from sayso_client.errors import Aborted, Corrected, Denied, SaysoError
+from sayso_client.requests import Permit
 from sayso_client.runs import AsyncRun, BaseRun, current_run, require_run
 
 

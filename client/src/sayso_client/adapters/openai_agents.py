@@ -9,9 +9,9 @@ from agents import FunctionTool, RunConfig, RunHooks, Runner
 from agents.run_config import ModelInputData
 
 from sayso_client.adapters.steering import Steering
-from sayso_client.asking import Permit
 from sayso_client.encoding import Json, only_logged, stated
 from sayso_client.errors import Aborted, SaysoError
+from sayso_client.requests import Permit
 from sayso_client.responses import as_json, thinking_in, to_chat, to_chat_tools
 from sayso_client.runs import BaseRun, require_run
 from sayso_client.transcript import parse_arguments

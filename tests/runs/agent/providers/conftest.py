@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from runs.agent.providers import ModelSettings, ask_model, asking
+from runs.hosted.providers import ModelSettings, ask_model, asking
 
 
 class Asker:

@@ -1,7 +1,7 @@
 import pytest
 
-from runs.agent.providers import Reply
-from runs.agent.providers.asking import _cost
+from runs.hosted.providers import Reply
+from runs.hosted.providers.asking import _cost
 from tests.support.model import Turn
 from tests.support.wire import Events, call, delta, finish
 

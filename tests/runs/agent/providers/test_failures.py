@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from runs.agent.providers import ModelError, Stopped, asking
+from runs.hosted.providers import ModelError, Stopped, asking
 from tests.support.model import Turn
 from tests.support.processes import free_port
 from tests.support.wire import Events, Status, delta, in_order

@@ -9,7 +9,7 @@ from agentsite.demo.model_server import Handler
 from runs.actions import control
 from runs.actions.messages import append_messages
 from runs.agent import Agent, tool
-from runs.agent.providers import workarounds
+from runs.hosted.providers import workarounds
 from runs.starting import start_agent
 from tests.support.agents import blocks_of, decide, pending, run_agent
 from tests.support.model import Turn

@@ -1,6 +1,6 @@
 import pytest
 
-from runs.agent.providers import ModelError
+from runs.hosted.providers import ModelError
 from tests.support.wire import Events
 
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}

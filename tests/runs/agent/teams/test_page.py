@@ -4,7 +4,7 @@ import re
 
 from runs.actions.control import abort, steer
 from runs.actions.leases import claim
-from runs.agent.loop import drive
+from runs.hosted.driver import drive
 from runs.models import Invocation
 from tests.support.agents import pending, run_agent
 from tests.support.model import Turn

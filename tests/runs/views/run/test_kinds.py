@@ -3,9 +3,9 @@ import re
 
 import pytest
 
-from runs.display.kinds import BUILT_IN
 from runs.protocol import kinds
 from runs.protocol.events import BlockEvent, parse_events
+from runs.run_page.kinds import BUILT_IN
 from tests.support.run_page import block, report, transcript
 from tests.support.runs import external_run
 
@@ -72,7 +72,7 @@ def test_any_field_may_hold_anything(agent, reviewer, value):
 
 
 def test_blocks_that_nest_in_a_circle_or_without_end_are_all_shown(agent, reviewer, monkeypatch):
-    monkeypatch.setattr("runs.display.scene.WINDOW", 200)  # So that the whole chain is on one page.
+    monkeypatch.setattr("runs.run_page.window.WINDOW", 200)  # So that the whole chain is on one page.
     run = external_run(agent)
     report(run, block("a", parent="b", content="Hen."), block("b", parent="a", content="Egg."))
     report(run, *(block(f"n{depth}", parent=f"n{depth - 1}", content="Deep.") for depth in range(150)))

@@ -10,12 +10,12 @@ from reviews.actions.answers import answer
 from runs.actions import control
 from runs.actions.locks import lock, lock_request
 from runs.actions.messages import append_messages
-from runs.actions.receipts import spend_approval
-from runs.display.items import element_id
-from runs.display.scene import WINDOW
+from runs.actions.requests import spend_approval
 from runs.models import Invocation, State
 from runs.protocol.answers import Answer
 from runs.protocol.events import BlockEvent
+from runs.run_page.tree import element_id
+from runs.run_page.window import WINDOW
 from tests.support.run_page import block, call, child_of, delta, finish, patch, report, transcript, words
 from tests.support.runs import ask, external_run
 

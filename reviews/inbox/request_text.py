@@ -1,0 +1,162 @@
+"""A request in words. An agent's `data` may hold anything, so nothing here trusts its shape."""
+
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from runs.masking.readers import masked
+from runs.models import Driver, HitlRequest
+from runs.models.requests import Risk
+from runs.protocol.strict_json import Json
+from runs.schema_forms.summary import shorten, summarize_call
+from runs.text import plain
+
+KINDS = {"ask_user": "question", "external_auth": "sign-in", "workflow_human": "workflow step"}
+KINDS |= {"tool_outcome": "outcome unknown"}
+VERBS = {"approve": "Approve", "deny": "Deny", "respond": "Reply instead"}
+OWN_VERBS = {
+    "ask_user": {"deny": "Decline"},
+    "tool_outcome": {
+        "approve": "Run it again",
+        "deny": "Do not run it again",
+        "respond": "Tell the agent what happened",
+    },
+}
+OPTIONS = 200
+
+
+@dataclass(frozen=True)
+class Option:
+    label: str
+    value: Any
+    description: str = ""
+
+
+class Wording:
+    def __init__(self, request: HitlRequest) -> None:
+        self.request, self.data = request, request.data
+
+    @property
+    def kind(self) -> str:
+        return KINDS.get(self.request.hitl_type, self.request.hitl_type)
+
+    @property
+    def verbs(self) -> dict[str, str]:
+        return VERBS | OWN_VERBS.get(self.request.hitl_type, {})
+
+    @property
+    def risk(self) -> str:
+        return Risk(self.request.risk).name.lower() if self.request.risk else ""
+
+    @property
+    def is_call(self) -> bool:
+        return bool(self.request.tool_name) and self.request.hitl_type == "permission"
+
+    @property
+    def text(self) -> str:
+        """What the agent says or asks."""
+        return plain(self.data.get(self._text_key))
+
+    @property
+    def _text_key(self) -> str:
+        keys = ("action", "message") if self.request.hitl_type == "confirm" else ("message", "question")
+        return next((key for key in keys if self.data.get(key)), "")
+
+    @property
+    def summary(self) -> str:
+        """One line. It is masked for reviewers too, since lists and browser notifications show it."""
+        with masked():
+            return Wording(self.request)._summary()
+
+    def _summary(self) -> str:
+        request = self.request
+        if request.hitl_type == "tool_outcome" and request.tool_name:
+            return f"Did {request.tool_name} take effect?"
+        if self.is_call or (request.tool_name and not self.text):
+            return summarize_call(request.tool_name, request.arguments)
+        line = shorten(" ".join(self.text[:400].split()), 140)
+        if request.hitl_type == "confirm":
+            return f"Confirm: {line}" if line else "Confirm"
+        return line or self.kind.replace("_", " ").capitalize()
+
+    @property
+    def title(self) -> str:
+        if not self.is_call:
+            return self.summary
+        name = self.request.tool_name.replace("_", " ")
+        return name[0].upper() + name[1:]
+
+    @property
+    def message(self) -> str:
+        """The text, unless the title already says all of it."""
+        return "" if self.title.endswith(self.text) else self.text
+
+    @property
+    def has_long_message(self) -> bool:
+        return len(self.message) > 300 or self.message.count("\n") > 2
+
+    @property
+    def options(self) -> list[Option]:
+        listed = self.data.get("options")
+        if not isinstance(listed, list) or "respond" not in self.request.decisions or len(listed) > OPTIONS:
+            return []
+        return [_option(each) for each in listed]
+
+    @property
+    def auth_url(self) -> str:
+        url = self.data.get("auth_url")
+        return url if isinstance(url, str) and url.lower().startswith(("https://", "http://")) else ""
+
+    @property
+    def auth_host(self) -> str:
+        """Where the link leads. A hosted tool's passes through Sayso; no other agent is taken at its word."""
+        if self.auth_url and self.data.get("auth_host") and self.request.invocation.driver == Driver.HOSTED:
+            return plain(self.data["auth_host"])
+        try:
+            return urlsplit(self.auth_url.replace("\\", "/")).hostname or ""
+        except ValueError:
+            return ""
+
+    @property
+    def calls(self) -> list[Json]:
+        """The calls that one answer to a remote agent could reach, if there are several."""
+        is_shared = (
+            self.request.metadata.get("covers_calls") and self.request.invocation.driver == Driver.AGUI
+        )
+        return self.data["calls"] if is_shared else []
+
+    @property
+    def warning(self) -> str:
+        return self.data["warning"] if self.calls else ""
+
+    @property
+    def background(self) -> list[tuple[str, str]]:
+        keys = [key for key in ("details", "context") if isinstance(self.data.get(key), str)]
+        return [(key, self.data[key]) for key in keys if self.data[key]]
+
+    @property
+    def other_data(self) -> Json:
+        """Whatever no other part of the page shows."""
+        shown = {self._text_key, "purpose", "template", "callback_id", *dict(self.background)}
+        shown |= {key for key, is_shown in self._shown_if_usable.items() if is_shown}
+        return {
+            key: item for key, item in self.data.items() if key not in shown and item not in (None, "", [])
+        }
+
+    @property
+    def _shown_if_usable(self) -> dict[str, object]:
+        return {
+            "options": self.options,
+            "calls": self.calls,
+            "warning": self.warning,
+            "auth_url": self.auth_host,
+            "auth_host": self.auth_host,
+            "risk_level": self.risk,
+        }
+
+
+def _option(given: Any) -> Option:
+    if not isinstance(given, dict):
+        return Option(plain(given), given)
+    label = given.get("label", given.get("value", given))
+    return Option(plain(label), given.get("value", label), plain(given.get("description")))

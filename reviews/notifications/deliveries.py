@@ -1,0 +1,131 @@
+"""News is stored with the change that made it, and sent later. So no target can slow or fail an answer."""
+
+import logging
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
+
+from django.db import connection, transaction
+from django.utils import timezone
+
+from reviews.models.notifications import Delivery, NotificationEvent, Target
+from reviews.notifications import apprise, content, webhook
+from runs.actions.locks import announce
+from runs.actions.scheduling import send_task
+from runs.encryption import unseal
+from runs.models import Driver, HitlRequest, Invocation, Status, Via, fast_sql
+from runs.protocol.errors import Refused
+from runs.protocol.strict_json import Json
+
+logger = logging.getLogger(__name__)
+
+RETRY_SECONDS = (5, 30, 120, 600, 3600, 21_600)
+LONGEST_REST_SECONDS = 120
+DIGEST_SECONDS = 30
+LEASE = timedelta(seconds=90)
+KEPT = timedelta(days=30)
+BATCH = 500
+
+WAITING = Delivery.Status.WAITING
+_CALLS_FOR_AN_ANSWER = (NotificationEvent.OPENED, NotificationEvent.REMINDED, NotificationEvent.ESCALATED)
+
+
+def notify_of_request(event: str, request: HitlRequest) -> None:
+    def wants(target: Target) -> bool:
+        group_id = target.group_id and getattr(getattr(request, "assignment", None), "group_id", None)
+        is_noise = request.via == Via.RULE and target.kind == Target.Kind.APPRISE
+        return request.risk >= target.min_risk and target.group_id == group_id and not is_noise
+
+    _store(request.project_id, event, wants, partial(content.about_request, request))
+
+
+def notify_of_run(invocation: Invocation) -> None:
+    if invocation.parent_id is None and invocation.driver != Driver.IMPORTED:
+        _store(
+            invocation.project_id,
+            NotificationEvent.RUN_ENDED,
+            lambda _: True,
+            partial(content.about_run, invocation),
+        )
+
+
+def _store(
+    project_id: int, event: str, wants: Callable[[Target], bool], describe: Callable[[], Json]
+) -> None:
+    targets = [
+        each for each in fast_sql.rows(Target, project=project_id) if event in each.events and wants(each)
+    ]
+    if targets:
+        data = describe()
+        Delivery.objects.bulk_create(Delivery(target=target, event=event, data=data) for target in targets)
+
+
+def wake_senders() -> None:
+    now = timezone.now()
+    due = Delivery.objects.filter(status=WAITING, due_at__lte=now, target__rests_until__lte=now)
+    for target_id in due.values_list("target_id", flat=True).distinct():
+        send_task("reviews.deliver", target_id)
+    if old := list(Delivery.objects.filter(created_at__lt=now - KEPT).values_list("pk", flat=True)[:BATCH]):
+        Delivery.objects.filter(pk__in=old).delete()
+
+
+def deliver(target_id: int) -> None:
+    """Send what is due. The lease keeps a dead target to one thread, however much waits for it."""
+    now, mine = timezone.now(), Target.objects.filter(pk=target_id)
+    if not mine.filter(rests_until__lte=now).update(rests_until=now + LEASE) or not (target := mine.first()):
+        return
+    due = list(target.deliveries.filter(status=WAITING, due_at__lte=now).order_by("pk")[:BATCH])
+    is_webhook = target.kind == Target.Kind.WEBHOOK
+    messages = [[each] for each in due] if is_webhook else list(filter(None, [_still_news(due)]))
+    give_way_at = time.monotonic() + LEASE.total_seconds() / 2
+    rest, failures = 0, target.failures
+    for deliveries in messages:
+        connection.close()  # Not held while the target takes its time.
+        failure = _send(target, deliveries)
+        _record(deliveries, failure)
+        failures = failures + 1 if failure else 0
+        rest = min(2**failures, LONGEST_REST_SECONDS) if failure else 0 if is_webhook else DIGEST_SECONDS
+        if failure or time.monotonic() > give_way_at:
+            break
+    mine.update(rests_until=timezone.now() + timedelta(seconds=rest), failures=min(failures, 1000))
+    announce(target.project_id, "deliveries")
+
+
+def _still_news(due: list[Delivery]) -> list[Delivery]:
+    """Nobody is called to a request that has been resolved meanwhile."""
+    calls = [each for each in due if each.event in _CALLS_FOR_AN_ANSWER]
+    pending = HitlRequest.objects.filter(id__in=[each.data["id"] for each in calls], status=Status.PENDING)
+    open_ids = set(map(str, pending.values_list("id", flat=True)))
+    stale = {each.pk for each in calls if each.data["id"] not in open_ids}
+    Delivery.objects.filter(pk__in=stale).update(
+        status=Delivery.Status.SKIPPED, outcome="It was resolved first."
+    )
+    return [each for each in due if each.pk not in stale]
+
+
+def _send(target: Target, deliveries: list[Delivery]) -> str | None:
+    try:
+        credentials = unseal(target.sealed)
+        if target.kind == Target.Kind.WEBHOOK:
+            return webhook.send(credentials["address"], credentials["secret"], deliveries[0])
+        return apprise.send(credentials["address"], deliveries)
+    except Refused as error:
+        return str(error)
+    except Exception as error:
+        logger.exception("Sending to the target '%s' broke", target)
+        return f"Sending broke with {type(error).__name__}. The server's log has the cause."
+
+
+@transaction.atomic
+def _record(deliveries: list[Delivery], failure: str | None) -> None:
+    for delivery in deliveries:
+        delivery.attempts += 1
+        delivery.outcome = failure or (f"In a digest of {len(deliveries)}." if len(deliveries) > 1 else "")
+        if not failure:
+            delivery.status = Delivery.Status.SENT
+        elif delivery.attempts > len(RETRY_SECONDS):
+            delivery.status = Delivery.Status.FAILED
+        else:
+            delivery.due_at = timezone.now() + timedelta(seconds=RETRY_SECONDS[delivery.attempts - 1])
+    Delivery.objects.bulk_update(deliveries, ["attempts", "outcome", "status", "due_at"])

@@ -1,0 +1,113 @@
+"""Starting and ending runs."""
+
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from runs import hooks
+from runs.actions.audit import audit
+from runs.actions.events import emit
+from runs.actions.locks import announce, lock, save_run
+from runs.actions.messages import append_messages
+from runs.actions.requests import close_open_requests
+from runs.actions.scheduling import enqueue, wake_run
+from runs.models import Caller, Driver, Invocation, Session, State
+from runs.models.access import OPERATORS
+from runs.models.blocks import with_data
+from runs.models.invocations import UNFINISHED
+from runs.protocol import guidance, limits, strict_json
+from runs.protocol.errors import Conflict, NotFound
+from runs.protocol.events import BlockEvent
+from runs.protocol.kinds import OPEN_STATUSES
+
+
+@transaction.atomic
+def start_run(
+    agent: str,
+    driver: str,
+    *,
+    by: Caller,
+    input: str | None = None,
+    session_id: UUID | None = None,
+    **fields: Any,
+) -> Invocation:
+    """Create a run; `fields` are further columns. A worker's run is queued with its input as a message."""
+    by.require(OPERATORS, "start a run")
+    invocation = Invocation.objects.create(
+        project=by.project,
+        session=_free_session(session_id, by) if session_id else _new_session(by),
+        agent=strict_json.check_name(agent, "agent"),
+        driver=driver,
+        state=State.RUNNING,
+        input=input,
+        title=title_of(input),
+        is_sample=settings.SAYSO_DEMO,
+        started_by_id=by.starter_id,
+        started_by_name=by.name,
+        token_name=by.token_name,
+        **fields,
+    )
+    if invocation.runs_in_worker:
+        if input:
+            append_messages(invocation, [{"role": "user", "content": guidance.relabel(input, by.token_name)}])
+        enqueue(invocation)
+    else:
+        announce(by.project.pk, "runs")
+    audit("run.started", agent, by=by, run=invocation.id)
+    return invocation
+
+
+def title_of(text: str | None) -> str:
+    return " ".join((text or "")[: limits.NAME_LENGTH].split())
+
+
+def _new_session(by: Caller) -> Session:
+    return Session.objects.create(project=by.project, token_name=by.token_name)
+
+
+def _free_session(session_id: UUID, by: Caller) -> Session:
+    # Locked, so that two follow-ups sent together do not both find it free.
+    session = Session.objects.select_for_update(no_key=True).filter(id=session_id, **by.reach()).first()
+    if session is None:
+        raise NotFound("there is no such session", field="session_id")
+    check_session_is_free(session)
+    return session
+
+
+def check_session_is_free(session: Session) -> None:
+    if busy := session.invocations.filter(state__in=UNFINISHED, parent=None).first():
+        raise Conflict(f"its run {busy.id} is still {busy.state}", field="session_id", code="session_busy")
+
+
+def end_run(invocation: Invocation, state: State, *, output: Any = None, error: Any = None) -> None:
+    """End a locked run and its unfinished descendants. Nothing stays pending, approved or half drawn."""
+    invocation.state, invocation.output, invocation.error = state, output, error
+    invocation.ended_at, invocation.lease_until, invocation.pause_requested = timezone.now(), None, False
+    invocation.attempt += 1
+    save_run(invocation, "state", "output", "error", "ended_at", "lease_until", "pause_requested", "attempt")
+    close_open_requests(invocation)
+    if state != State.COMPLETED and invocation.driver != Driver.IMPORTED:
+        close_open_blocks(invocation, "aborted" if state == State.ABORTED else "failed")
+    if unread := invocation.guidance.filter(delivered_at=None):
+        emit(invocation, [BlockEvent(each.block_id, "patch", {"status": "undelivered"}) for each in unread])
+    for child in invocation.children.filter(state__in=UNFINISHED):
+        end_run(lock(child), State.ABORTED, error="The run that delegated to it has ended.")
+    hooks.run_ended(invocation)
+    if invocation.parent:
+        wake_run(lock(invocation.parent))
+
+
+def close_open_blocks(invocation: Invocation, status: str, kinds: tuple[str, ...] = ()) -> None:
+    """Mark what was under way on a locked run: its blocks of `kinds`, or of any kind."""
+    rows = invocation.blocks.filter(kind__in=kinds) if kinds else invocation.blocks.exclude(kind="guidance")
+    blocks = with_data(rows.order_by("first_seq"), is_locked=True)
+    events = [
+        BlockEvent(block.block_id, "patch", {"status": status})
+        for block in blocks
+        if block.data.get("status") in OPEN_STATUSES
+    ]
+    if events:
+        emit(invocation, events)

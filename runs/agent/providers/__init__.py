@@ -1,6 +1,0 @@
-"""Models behind OpenAI-compatible servers. Importing this package does not import the SDK."""
-
-from runs.agent.providers.asking import ask_model
-from runs.agent.providers.types import ModelError, ModelSettings, Piece, PromptTooLong, Reply, Stopped
-
-__all__ = ["ModelError", "ModelSettings", "Piece", "PromptTooLong", "Reply", "Stopped", "ask_model"]

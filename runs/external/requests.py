@@ -1,0 +1,170 @@
+"""An external agent's side of a request: it asks, collects the answer, spends it and reports."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from django.db import IntegrityError, transaction
+
+from runs.actions import requests
+from runs.actions.audit import audit
+from runs.actions.locks import lock_request, save_run
+from runs.actions.replies import BeforeWrite, nothing
+from runs.actions.requests import Question, expire, gate_call, open_request
+from runs.actions.rules import parse_ahead
+from runs.actions.used_keys import recall_request
+from runs.external.reports import ENDING, check_reporter, end_if_settled, lock_for_report, start_external
+from runs.external.silence import set_silent
+from runs.models import Caller, Driver, HitlRequest, Invocation, Message, fast_sql
+from runs.models.access import AGENT, REPORTERS
+from runs.models.keys import UsedKey
+from runs.protocol import chat, schemas, strict_json
+from runs.protocol.answers import decisions_for
+from runs.protocol.errors import Conflict, Invalid, NotFound
+
+TURNS_SEARCHED = 20
+
+
+def ask(
+    question: Question,
+    invocation: Invocation | None,
+    *,
+    by: Caller,
+    check_name: Callable[..., None],
+    agent: str | None = None,
+    before_write: BeforeWrite = nothing,
+) -> tuple[HitlRequest, bool]:
+    """The request, and whether it is new. Without a run it gets its own, which ends when it is done with.
+
+    `check_name` refuses a new request under a name that is not an outside agent's to use. A run's name is
+    checked again, since a hosted or remote agent may have been given it after the run began.
+    """
+    by.require(REPORTERS, "open a request")
+    question = _checked(question)
+    same_id = HitlRequest.objects.filter(project=by.project, hitl_id=question.hitl_id)
+    request = same_id.select_related("invocation").first()
+    # Read second, so that a deletion between the two reads cannot make the key look free.
+    key = fast_sql.row(UsedKey, project=by.project.pk, hitl_id=question.hitl_id)
+    if key and (request is None or request.invocation.driver == Driver.IMPORTED):
+        _check_is_own(key.token_name, by)
+        return recall_request(key, question), False
+    if request is None:
+        if invocation:
+            check_reporter(invocation, by)
+        check_name(invocation.agent if invocation else agent or by.name, by=by)
+        if question.hitl_type == "permission":
+            parse_ahead(by.project.pk, question.tool_name, question.arguments)
+        before_write()
+        try:
+            return collect(_open(question, invocation, by, agent), by=by), True
+        except IntegrityError:  # Another process asked the same at the same moment.
+            if (request := same_id.select_related("invocation").first()) is None:
+                raise
+    _check_is_own(request.invocation.token_name, by)
+    _check_is_same(request, question)
+    return collect(request, by=by), False
+
+
+@transaction.atomic
+def _open(question: Question, invocation: Invocation | None, by: Caller, agent: str | None) -> HitlRequest:
+    run = lock_for_report(invocation or start_external(agent or by.name, by=by), by)
+    if invocation is None:
+        asked = question.tool_name or question.data.get("message") or question.data.get("action")
+        run.title = asked if isinstance(asked, str) else question.hitl_type
+        run.driver_state = {ENDING: {}}
+        save_run(run, "title", "driver_state")
+    question = replace(question, message=_turn_that_called(run, question.tool_call_id))
+    if question.hitl_type != "permission":
+        return open_request(run, question)
+    request = gate_call(run, question, gated=True)
+    assert request is not None
+    return request
+
+
+def _checked(question: Question) -> Question:
+    strict_json.check_name(question.hitl_type, "hitl_type")
+    for name in ("hitl_id", "tool_name", "tool_call_id", "block_id", "node_id"):
+        if value := getattr(question, name):
+            strict_json.check_name(value, name)
+    if "/" in question.hitl_id or question.hitl_id in (".", ".."):
+        raise Invalid("is one segment of a URL, so it cannot hold a slash or be . or ..", field="hitl_id")
+    if question.hitl_type == "permission":
+        if not question.tool_name:
+            raise Invalid("a permission must name its tool", field="tool_name")
+        question = replace(question, arguments=question.arguments or {})
+    if not isinstance(question.data.get("options"), list | None) and question.hitl_type == "ask_user":
+        raise Invalid("must be a list", field="data.options")
+    if question.decisions is not None:
+        offered = decisions_for(question.hitl_type)
+        if "deny" not in question.decisions or not set(question.decisions) <= set(offered):
+            raise Invalid(f"must include deny, and only these: {', '.join(offered)}", field="decisions")
+    if question.schema is not None:
+        schemas.check_schema(question.schema)
+        if question.arguments is not None:
+            schemas.check_value(question.schema, question.arguments, "arguments")
+    return question
+
+
+def _check_is_own(token_name: str, by: Caller) -> None:
+    """People answer by `hitl_id`, so two tokens cannot each have a request under one."""
+    if not by.reaches(token_name):
+        cause = f"is in use, but not by a token named '{by.token_name}'. Choose another id or key"
+        raise NotFound(cause, field="hitl_id")
+
+
+def _check_is_same(request: HitlRequest, question: Question) -> None:
+    for name, stored in {
+        "hitl_type": request.first_type,
+        "tool_name": request.tool_name,
+        "arguments": request.original_arguments,
+        "data": request.data,
+        "schema": request.schema,
+    }.items():
+        if not strict_json.same(stored, getattr(question, name)):
+            cause = f"'{request.hitl_id}' already names a request that differs in its {name}"
+            raise Conflict(cause, field="hitl_id", code="hitl_id_taken")
+
+
+def _turn_that_called(invocation: Invocation, call_id: str) -> Message | None:
+    if not call_id:
+        return None
+    turns = invocation.messages.filter(role="assistant", is_context=False).order_by("-index")
+    return next((turn for turn in turns[:TURNS_SEARCHED] if call_id in chat.call_ids(turn.body)), None)
+
+
+def collect(request: HitlRequest, *, by: Caller) -> HitlRequest:
+    """The request as it stands. Once its agent has read the answer here, the receipt says so."""
+    is_recipient = by.role == AGENT and request.invocation.driver == Driver.EXTERNAL
+    if request.is_overdue or (is_recipient and not request.is_pending and not request.delivered_at):
+        with transaction.atomic():
+            request = lock_request(request)
+            expire(request)
+            if is_recipient:
+                requests.mark_delivered(request)
+                set_silent(request.invocation, False)
+    return request
+
+
+@transaction.atomic
+def start_call(request: HitlRequest, *, by: Caller) -> HitlRequest:
+    check_reporter(request.invocation, by)
+    request = lock_request(request)
+    requests.spend_approval(request)
+    set_silent(request.invocation, False)
+    audit("request.started", request.hitl_id, by=by, run=request.invocation_id, tool=request.tool_name)
+    return request
+
+
+@transaction.atomic
+def report_result(request: HitlRequest, output: Any, *, is_error: bool, by: Caller) -> HitlRequest:
+    check_reporter(request.invocation, by)
+    request = lock_request(request)
+    if not request.started_at:
+        raise Conflict("No approval has been spent: POST to /start first.", code="not_started")
+    if not request.finished_at:
+        requests.record_result(request, output, is_error=is_error)
+        set_silent(request.invocation, False)
+        end_if_settled(request.invocation)
+    elif not strict_json.same([request.result, request.result_is_error], [output, is_error]):
+        raise Conflict("Another result has already been reported.", code="already_reported")
+    return request

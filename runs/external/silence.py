@@ -1,0 +1,64 @@
+"""External runs that stop reporting. Nothing else would notice that their process has died."""
+
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Exists, OuterRef, QuerySet
+from django.utils import timezone
+
+from runs.actions.due_rows import for_each_due
+from runs.actions.locks import announce, announce_run, lock
+from runs.actions.runs import end_run
+from runs.models import Driver, HitlRequest, Invocation, State, Status
+
+SHORTEST_SILENCE = timedelta(seconds=15)  # Three of the client's heartbeats.
+FAILED_AFTER = timedelta(hours=24)
+BATCH = 200
+
+
+def silent_after() -> timedelta:
+    return max(timedelta(seconds=2 * settings.SAYSO_LEASE_SECONDS), SHORTEST_SILENCE)
+
+
+def set_silent(invocation: Invocation, is_silent: bool) -> None:
+    """On a locked run. Unlike `save_run`, this is itself no sign of life."""
+    if is_silent != (invocation.silent_since is not None):
+        invocation.silent_since = invocation.active_at if is_silent else None
+        invocation.version += 1
+        invocation.save(update_fields=["silent_since", "version"])
+        announce_run(invocation)
+        announce(invocation.project_id, "runs")
+
+
+def _running() -> QuerySet[Invocation]:
+    return Invocation.objects.filter(state=State.RUNNING, driver=Driver.EXTERNAL)
+
+
+def mark_silent_runs() -> None:
+    quiet = _running().filter(silent_since=None, active_at__lte=timezone.now() - silent_after())
+
+    @transaction.atomic
+    def mark(invocation: Invocation) -> None:
+        locked = lock(invocation)
+        if quiet.filter(id=locked.id).exists():
+            set_silent(locked, True)
+
+    for_each_due("mark as silent run", quiet, mark, limit=BATCH)
+
+
+def fail_abandoned_runs() -> None:
+    # An approval that is not spent yet must stay good, however late its agent comes back for it.
+    unspent = HitlRequest.objects.filter(
+        invocation=OuterRef("pk"), status=Status.ANSWERED, decision="approve", started_at=None
+    ).exclude(tool_name="")
+    abandoned = _running().filter(~Exists(unspent), active_at__lte=timezone.now() - FAILED_AFTER)
+
+    @transaction.atomic
+    def fail(invocation: Invocation) -> None:
+        locked = lock(invocation)
+        if abandoned.filter(id=locked.id).exists():
+            cause = "Its agent gave no sign of life for 24 hours, and never reported how the run ended."
+            end_run(locked, State.FAILED, error=cause)
+
+    for_each_due("end abandoned run", abandoned, fail, limit=BATCH)

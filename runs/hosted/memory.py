@@ -1,0 +1,93 @@
+"""What agents remember. Every entry has passed a person or a rule."""
+
+from typing import Annotated
+
+from django.db import transaction
+from django.utils import timezone
+from pydantic import Field
+
+from runs.actions.audit import audit
+from runs.agent.agents import Context, Step
+from runs.agent.context import ToolContext
+from runs.agent.tools import tool
+from runs.models import Caller, HitlRequest
+from runs.models.access import ANSWERERS
+from runs.models.calls import ToolCall
+from runs.models.memory import Memory, search_memories
+from runs.protocol.errors import Invalid
+
+LONGEST_MEMORY = 2000
+
+
+@transaction.atomic
+def remember_for_call(call_id: str, text: str) -> None:
+    """Once for each approval, however often a crash repeats the call."""
+    request = ToolCall.objects.get(id=call_id).permission
+    assert request is not None, "`remember` is gated"
+    if not request.memories.exists():
+        _store(request, text, Caller.system(request.project, request.resolved_by_name))
+
+
+@transaction.atomic
+def save_lesson(request: HitlRequest, text: str, *, by: Caller) -> Memory:
+    by.require(ANSWERERS, "save a lesson")
+    return _store(request, text, by)
+
+
+@transaction.atomic
+def edit_memory(memory: Memory, text: str, *, by: Caller) -> None:
+    by.require(ANSWERERS, "edit a memory")
+    audit("memory.edited", memory.agent, by=by, memory=memory.pk, before=memory.text, after=_checked(text))
+    memory.text, memory.author, memory.updated_at = _checked(text), by.name, timezone.now()
+    memory.save()
+
+
+@transaction.atomic
+def forget(memory: Memory, *, by: Caller) -> None:
+    by.require(ANSWERERS, "delete a memory")
+    audit("memory.deleted", memory.agent, by=by, memory=memory.pk)
+    memory.delete()
+
+
+def _store(request: HitlRequest, text: str, by: Caller) -> Memory:
+    memory = Memory.objects.create(
+        project=request.project,
+        agent=request.agent,
+        text=_checked(text),
+        invocation=request.invocation,
+        request=request,
+        author=by.name,
+    )
+    audit("memory.saved", memory.agent, by=by, run=request.invocation_id, memory=memory.pk)
+    return memory
+
+
+def _checked(text: str) -> str:
+    if not 0 < len(text.strip()) <= LONGEST_MEMORY:
+        raise Invalid(f"A memory has 1 to {LONGEST_MEMORY:,} characters.")
+    return text.strip()
+
+
+RECALLED = 8
+
+
+@tool(requires_permission=True, idempotent=True, risk="low", display_name="Remember")
+def remember(
+    fact: Annotated[str, Field(pattern=r"\S", max_length=LONGEST_MEMORY)], context: ToolContext
+) -> str:
+    """Propose one lasting fact to recall in later conversations. Make it understandable by itself."""
+    remember_for_call(context.idempotency_key, fact)
+    return "Remembered."
+
+
+def recall(step: Step) -> Context:
+    """The entries that share words with what people last said, then with the task and the latest step."""
+    said = [message for message in step.messages if message["role"] == "user"]
+    recent = " ".join(
+        str(message.get("content") or "")[:2000] for message in [*said[:-4:-1], *step.messages[-1:]]
+    )
+    found = search_memories(
+        Memory.objects.filter(project__slug=step.project, agent=step.agent), recent, RECALLED
+    )
+    lines = "\n".join(f"- {memory.text}" for memory in found)
+    return Context(lines and f"You remember from earlier conversations:\n{lines}", [remember])

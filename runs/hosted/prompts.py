@@ -1,0 +1,120 @@
+"""What the model is offered at a step: the system text and the tools."""
+
+import asyncio
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from django.utils import timezone
+
+from runs.agent.agents import Agent, Context, Step
+from runs.agent.tools import Tool, as_tools
+from runs.conversation.history import Exchange, History, bodies, entries_of
+from runs.hosted import builtins, memory, registry
+from runs.models import Invocation
+from runs.protocol import strict_json
+
+DEFAULT_INSTRUCTIONS = (
+    "You are a careful assistant. Use your tools where they help, and never claim to have done what you have "
+    "not. A person may review your actions: follow their decisions and guidance. Today is {current_date}."
+)
+
+
+class ProviderFailed(Exception):
+    """A context provider raised, or gave something else than it may."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    system: str
+    tools: dict[str, Tool]
+
+
+def fill(text: str, values: Mapping[str, Any]) -> str:
+    """Replace each known `{name}`. All other braces stay as they are."""
+
+    def replace(match: re.Match[str]) -> str:
+        if match[1] not in values:
+            return match[0]
+        return value if isinstance(value := values[match[1]], str) else strict_json.dumps(value)
+
+    return re.sub(r"\{\{\w+\}\}|\{(\w+)\}", replace, text)
+
+
+def instructions_for(agent: Agent, invocation: Invocation) -> str:
+    now = timezone.now()
+    clock = {
+        "current_date": f"{now:%Y-%m-%d}",
+        "current_time": f"{now:%H:%M:%S} UTC",
+        "current_datetime": f"{now:%Y-%m-%d %H:%M:%S} UTC",
+    }
+    text = invocation.driver_state.get("instructions") or agent.instructions.strip() or DEFAULT_INSTRUCTIONS
+    return fill(text, clock | (invocation.vars or {}))
+
+
+def standing_tools(agent: Agent, invocation: Invocation) -> dict[str, Tool]:
+    """The tools that need no context provider. The agent's own win over others of the same name."""
+    others = [builtins.ask_user] * agent.ask_user + [builtins.confirm] * agent.confirm
+    if team := list(filter(None, map(registry.find, agent.sub_agent_names))):
+        others.append(builtins.delegate_to(tuple((each.name, each.description) for each in team)))
+    others.extend(map(builtins.client_tool, invocation.driver_state.get("client_tools") or []))
+    tools = dict(agent.own_tools)
+    for each in others:
+        tools.setdefault(each.name, each)
+    return tools
+
+
+def offer_for(agent: Agent, invocation: Invocation, number: int, exchanges: list[Exchange]) -> Offer:
+    """Ask the context providers about the step `number`, which follows `exchanges`."""
+    parts = [instructions_for(agent, invocation), invocation.driver_state.get("extra_instructions")]
+    tools = standing_tools(agent, invocation)
+    for provider in _providers(agent):
+        step = Step(
+            number=number,
+            run_id=str(invocation.id),
+            session_id=str(invocation.session_id),
+            project=invocation.project.slug,
+            agent=agent.name,
+            input=invocation.input,
+            vars=strict_json.clone(invocation.vars or {}),
+            messages=strict_json.clone(bodies(entries_of(exchanges))),
+        )
+        try:
+            context = _as_context(provider(step))
+            parts.append(context.system)
+            for each in as_tools(context.tools):
+                tools.setdefault(each.name, each)
+        except Exception as error:
+            name = getattr(provider, "__name__", type(provider).__name__)
+            cause = f"The context provider '{name}' failed. {type(error).__name__}: {error}"
+            raise ProviderFailed(cause) from error
+    return Offer("\n\n".join(filter(None, parts)), tools)
+
+
+def tools_of_open_turn(agent: Agent, invocation: Invocation) -> dict[str, Tool]:
+    """The tools of the run's latest step, for a process that did not take that step itself."""
+    tools = standing_tools(agent, invocation)
+    others = invocation.tool_calls.filter(is_reported=False).exclude(name__in=tools)
+    if _providers(agent) and others.exists():
+        earlier = History(invocation).refresh().exchanges[:-1]
+        return offer_for(agent, invocation, invocation.steps, earlier).tools
+    return tools
+
+
+def _providers(agent: Agent) -> list[Callable[[Step], Any]]:
+    return [*agent.context, memory.recall] if agent.memory else list(agent.context)
+
+
+def _as_context(given: Any) -> Context:
+    if inspect.isawaitable(given):
+        given = asyncio.run(_awaited(given))
+    context = given if isinstance(given, Context) else Context("" if given is None else given)
+    if not isinstance(context.system, str):
+        raise TypeError(f"it must return text, a Context or None, not a {type(context.system).__name__}")
+    return context
+
+
+async def _awaited(awaitable: Awaitable[Any]) -> Any:
+    return await awaitable

@@ -1,0 +1,6 @@
+"""Models behind OpenAI-compatible servers. Importing this package does not import the SDK."""
+
+from runs.hosted.providers.asking import ask_model
+from runs.hosted.providers.types import ModelError, ModelSettings, Piece, PromptTooLong, Reply, Stopped
+
+__all__ = ["ModelError", "ModelSettings", "Piece", "PromptTooLong", "Reply", "Stopped", "ask_model"]

@@ -1,0 +1,214 @@
+"""The record of hosted tool calls. Each function takes a locked run."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from django.utils import timezone
+
+from runs.actions import requests
+from runs.actions.events import show
+from runs.actions.leases import note_progress
+from runs.actions.locks import save_request
+from runs.actions.messages import append_messages
+from runs.actions.requests import UNKNOWN_OUTCOME, Question, open_request
+from runs.models import Driver, HitlRequest, Invocation, State, fast_sql
+from runs.models.calls import Callback, Checkpoint, Stage, ToolCall
+from runs.protocol import strict_json
+from runs.protocol.events import BlockEvent
+from runs.protocol.secrets import mask
+from runs.protocol.strict_json import Json
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`output` is for people. The model reads `report`, if there is one, in its place."""
+
+    output: str
+    status: str = "success"
+    report: str | None = None
+    traceback: str = ""
+
+    @property
+    def is_error(self) -> bool:
+        return self.status in ("failed", "aborted")
+
+
+def open_calls(invocation: Invocation, **filters: Any) -> list[ToolCall]:
+    """The calls of the turn under way. Their requests share the locked run, as actions on them need."""
+    calls = fast_sql.rows(ToolCall, invocation=invocation.id, **(filters or {"is_reported": False}))
+    for call in calls:
+        call.invocation = invocation
+        asked: dict[object, HitlRequest] = {
+            each: fast_sql.rows(HitlRequest, id=each)[0]
+            for each in {call.permission_id, call.waiting_on_id}
+            if each
+        }
+        for request in asked.values():
+            request.invocation = invocation
+        call.permission, call.waiting_on = map(asked.get, (call.permission_id, call.waiting_on_id))
+    return sorted(calls, key=lambda call: call.position)
+
+
+def move(call: ToolCall, stage: Stage, **block: Any) -> None:
+    """Store a call at a new stage, and patch its block."""
+    call.stage = stage
+    call.save()
+    show(call.invocation, BlockEvent(call.block_id, "patch", block))
+
+
+def question_about(call: ToolCall, hitl_type: str, data: Json, **fields: Any) -> Question:
+    return Question(
+        hitl_type=hitl_type,
+        data={key: value for key, value in data.items() if value is not None},
+        tool_name=call.name,
+        tool_call_id=call.call_id,
+        message=call.message,
+        block_id=call.block_id,
+        **fields,
+    )
+
+
+def start(call: ToolCall, stage: Stage, status: str = "running") -> None:
+    """Record the start, which must be committed before the tool is called, and spend what allowed it."""
+    edit = {}
+    if request := call.waiting_on:
+        if request.is_approved and call.stage != Stage.SUSPENDED:
+            requests.spend_approval(request)
+        else:
+            requests.mark_delivered(request)
+        if request.edited:
+            edit = {"arguments": _shown(request), "original_arguments": _shown(request, original=True)}
+    call.starts += 1
+    call.started_at, call.waiting_on, call.retry_at = timezone.now(), None, None
+    move(call, stage, status=status, error=None, **edit)
+
+
+def finish(call: ToolCall, outcome: Outcome) -> None:
+    call.report = _note_on_permission(call) + (outcome.output if outcome.report is None else outcome.report)
+    call.finished_at, call.traceback = timezone.now(), outcome.traceback
+    if call.waiting_on:
+        requests.mark_delivered(call.waiting_on)
+    is_unknown = call.stage == Stage.UNKNOWN or (call.stage == Stage.RUNNING and call.invocation.has_ended)
+    if not is_unknown and (approval := _spent_on(call, call)):
+        requests.record_result(approval, outcome.output, is_error=outcome.is_error)
+    if call.starts > 1 or call.stage == Stage.SUSPENDED:
+        call.checkpoints.update(state=None)
+        Callback.objects.filter(request__checkpoint__call=call).update(payload=None, auth_url="")
+    block: Json = {"status": outcome.status, "error": outcome.output[:300] if outcome.is_error else None}
+    if call.started_at:
+        block["duration_ms"] = round((call.finished_at - call.started_at).total_seconds() * 1000)
+    call.stage = Stage.DONE
+    call.save()
+    patch = BlockEvent(call.block_id, "patch", block)
+    show(call.invocation, patch, _result_block(call, call.result_block_id, outcome))
+    note_progress(call.invocation)
+
+
+def retry_later(call: ToolCall, cause: str, seconds: float) -> None:
+    call.failures += 1
+    call.retry_at = timezone.now() + timedelta(seconds=seconds)
+    move(call, Stage.READY, status="running", error=cause[:300], retries=call.failures)
+
+
+def ask_what_happened(call: ToolCall, cause: str, schema: Json | None) -> None:
+    """The tool may have acted, so only a person can say whether it runs again."""
+    message = (
+        f"{cause} It may or may not have taken effect. Check, then approve to run it again, "
+        "or reply to tell the agent what happened."
+    )
+    arguments = call.permission.arguments if call.permission else call.arguments
+    schema = (
+        call.permission.schema if call.permission else schema
+    )  # Its secrets stay masked if the tool is gone.
+    data = {"message": message, "risk_level": "high"}
+    question = question_about(call, UNKNOWN_OUTCOME, data, arguments=arguments, schema=schema, editable=False)
+    call.waiting_on = open_request(call.invocation, question, repeats=call.permission)
+    move(call, Stage.UNKNOWN, status="unknown", error=cause)
+
+
+def record_late_result(call: ToolCall, as_started: ToolCall, outcome: Outcome) -> None:
+    """Keep what a tool gave after a timeout or an abort. It decides nothing, but informs whoever does."""
+    start_number, approval = as_started.starts, _spent_on(call, as_started)
+    # An idempotent tool's retries share one approval, whose receipt is the latest's.
+    if approval and (start_number == call.starts or approval != _spent_on(call, call)):
+        requests.record_result(approval, outcome.output, is_error=outcome.is_error)
+    if start_number == call.starts:
+        call.late_result = outcome.output if outcome.report is None else outcome.report
+        call.traceback = outcome.traceback or call.traceback
+        call.save(update_fields=["late_result", "traceback"])
+        if (request := call.waiting_on) and request.is_pending and call.stage == Stage.UNKNOWN:
+            request.data["message"] = (
+                f"{call.name} has now {'failed' if outcome.is_error else 'finished'}, after it was given up "
+                "on. Approve to run it once more, or reply or deny to hand the agent its late result."
+            )
+            request.data["late_result"] = call.late_result
+            save_request(request)
+    show(call.invocation, _result_block(call, f"{call.block_id}-late-{start_number}", outcome, late=True))
+
+
+def report_turn(invocation: Invocation, calls: list[ToolCall]) -> None:
+    """Store a turn's results together and in order: providers refuse anything between a call and its own."""
+    done = [call for call in calls if call.stage == Stage.DONE]
+    bodies = [{"role": "tool", "tool_call_id": call.call_id, "content": call.report} for call in done]
+    append_messages(invocation, bodies, block_ids=[call.result_block_id for call in done])
+    invocation.tool_calls.filter(is_reported=False).update(is_reported=True)
+
+
+def close_turn(invocation: Invocation) -> None:
+    """Answer the calls that a run's end cut short, so that its session can go on."""
+    if invocation.driver != Driver.HOSTED or invocation.state == State.COMPLETED:
+        return
+    ending = "was aborted" if invocation.state == State.ABORTED else "failed"
+    invocation.model_calls.filter(ended_at=None).update(ended_at=timezone.now(), error=f"The run {ending}.")
+    calls = open_calls(invocation)
+    for call in calls:
+        if call.stage != Stage.DONE:
+            acted = call.starts and call.stage != Stage.HANDED_OVER
+            text = "while this call was under way. It may have taken effect" if acted else "before this ran"
+            call.waiting_on = None
+            finish(call, Outcome(f"The run {ending} {text}.", invocation.state))
+    if calls:
+        report_turn(invocation, calls)
+
+
+def fail_checkpoint(call: ToolCall) -> None:
+    """The tool could not go on from its latest checkpoint."""
+    if latest := call.checkpoints.order_by("pk").last():
+        latest.status = Checkpoint.Status.FAILED
+        latest.save(update_fields=["status"])
+
+
+def _spent_on(call: ToolCall, as_started: ToolCall) -> HitlRequest | None:
+    """The approval behind one start of a call: a person's word to run it again, or else its permission."""
+    if as_started.starts > 1:
+        again = call.invocation.requests.filter(hitl_type=UNKNOWN_OUTCOME, block_id=call.block_id)
+        if request := again.filter(started_at__lte=as_started.started_at).order_by("started_at").last():
+            return request
+    return call.permission if call.permission and call.permission.started_at else None
+
+
+def _shown(request: HitlRequest, *, original: bool = False) -> Any:
+    return mask(request.original_arguments if original else request.arguments, request.schema or {})
+
+
+def _note_on_permission(call: ToolCall) -> str:
+    """The model's own message is never rewritten, so the result tells it of an edit."""
+    request = call.permission
+    if request is None or not request.started_at:
+        return ""
+    if request.edited:
+        why = f" Their reason: {request.reason}" if request.reason else ""
+        before, after = strict_json.dumps(_shown(request, original=True)), strict_json.dumps(_shown(request))
+        return f"[The reviewer changed the arguments from {before} to {after}, and those ran.{why}]\n"
+    has_note = request.reason and request.resolved_by_id
+    return f"[The reviewer approved this call, and said: {request.reason}]\n" if has_note else ""
+
+
+def _result_block(call: ToolCall, block_id: str, outcome: Outcome, **extra: Any) -> BlockEvent:
+    data = {"tool_use_id": call.call_id, "content": outcome.output, "is_error": outcome.is_error, **extra}
+    if outcome.report is not None:
+        data["truncated"] = True
+    if outcome.traceback:
+        data["traceback_url"] = f"/calls/{call.id}/traceback/"
+    return BlockEvent(block_id, data=data, kind="tool_result", parent_id=call.block_id)

@@ -1,0 +1,198 @@
+"""Carrying a turn's calls to their results.
+
+Each look at the calls is one transaction, and decides from their rows alone. So resuming after an answer,
+recovering from a crash and going on after a tool has returned are all the same code.
+"""
+
+import math
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from django.utils import timezone
+
+from runs.actions.leases import park, release
+from runs.actions.requests import is_restored
+from runs.actions.runs import end_run
+from runs.agent.tools import Tool
+from runs.hosted import reports, results, tool_calls
+from runs.hosted.delegation import children_at_work, collect_child, start_child
+from runs.hosted.permissions import admit, read_call
+from runs.hosted.run_context import RunContext
+from runs.hosted.steps import hand_over_guidance
+from runs.hosted.tool_calls import Outcome
+from runs.hosted.tool_thread import Execution, retry_or_finish
+from runs.hosted.validation import NotValidatedYet, Validations
+from runs.models import HitlRequest, Invocation, State, Status
+from runs.models.calls import Stage, ToolCall
+from runs.protocol import limits, strict_json
+from runs.protocol.errors import Invalid
+from runs.worker.event_buffer import release_connection
+
+_STARTABLE = (Stage.READY, Stage.SUSPENDED, Stage.UNKNOWN)
+_SETTLED = (Stage.DONE, Stage.HANDED_OVER)
+LOOK_SECONDS = 0.5  # While a retry is due, so that a pause is noticed.
+
+
+class ToolScheduler:
+    def __init__(self, work: RunContext, tools: Mapping[str, Tool]) -> None:
+        self.work, self.tools = work, tools
+        self._executions: dict[UUID, Execution] = {}
+        self._validations = Validations()
+
+    def finish_turn(self) -> bool:
+        """True once every call has its result. False if the run was suspended, given up or ended."""
+        news = self.work.lease.news
+        while True:
+            news.clear()
+            # Before the rows are read: a thread that is over by now has stored all that it ever will.
+            self._executions = {key: each for key, each in self._executions.items() if not each.is_over}
+            earlier = set(self._executions.values())
+            with self.work.held() as invocation:
+                turn = tool_calls.open_calls(invocation)
+                self._look_at(invocation, turn)
+                if all(call.stage in _SETTLED for call in turn):
+                    return self._close(invocation, turn)
+                is_retrying = any(call.retry_at for call in turn if call.stage == Stage.READY)
+                is_at_work = self._validations.wanted or any(call.stage == Stage.RUNNING for call in turn)
+                if not is_at_work and (not is_retrying or self.work.must_stop(invocation)):
+                    self.work.count_time(invocation)
+                    (release if self.work.must_stop(invocation) else park)(invocation)
+                    return False
+            for execution in set(self._executions.values()) - earlier:
+                execution.begin()
+            release_connection()
+            if self._validations.wanted:
+                self._validations.run_wanted()
+            else:
+                news.wait(self._seconds_to_next_look(turn))
+
+    def _look_at(self, invocation: Invocation, turn: list[ToolCall]) -> None:
+        if invocation.woken:
+            invocation.woken = False
+            invocation.save(update_fields=["woken"])
+        for call in turn:
+            if call.stage == Stage.NEW:
+                with suppress(NotValidatedYet):
+                    admit(call, self.tools, self._validations)
+            elif call.stage == Stage.RUNNING:
+                self._check_running(call)
+            elif call.stage == Stage.DELEGATED:
+                self._collect(call)
+            if call.waiting_on and not call.waiting_on.is_pending and call.stage != Stage.DONE:
+                self._heed(call, call.waiting_on)
+        if not self.work.must_stop(invocation):
+            for call in turn:
+                running = sum(each.stage == Stage.RUNNING for each in turn)
+                if running < limits.TOOLS_AT_ONCE and _is_due(call):
+                    with suppress(NotValidatedYet):
+                        self._start(call)
+
+    def _check_running(self, call: ToolCall) -> None:
+        execution, tool = self._executions.get(call.id), self.tools.get(call.name)
+        if execution is None:
+            if tool and tool.idempotent:
+                tool_calls.move(call, Stage.READY, status="ready")
+            else:
+                cause = f"The worker stopped while {call.name} was running."
+                if is_restored(call.invocation):
+                    cause = f"Sayso was restored from a backup, and {call.name} may have run since."
+                tool_calls.ask_what_happened(call, cause, tool.schema if tool else None)
+        elif time.monotonic() >= execution.deadline:
+            self._executions.pop(call.id).is_given_up = True
+            cause = f"{call.name} timed out after {execution.tool.timeout:g} s."
+            if execution.tool.idempotent:
+                retry_or_finish(call, execution.tool, Outcome(cause, "failed"))
+            else:
+                tool_calls.ask_what_happened(call, cause, execution.tool.schema)
+
+    def _collect(self, call: ToolCall) -> None:
+        if call.child_id is None:
+            tool_calls.finish(call, Outcome("The sub-agent's run was deleted.", "failed"))
+        elif child := collect_child(call.invocation, call.child_id):
+            tool_calls.finish(call, results.shortened(reports.from_child(child), Tool.max_output))
+
+    def _heed(self, call: ToolCall, request: HitlRequest) -> None:
+        """End the call, unless its resolved request lets it start."""
+        if call.stage == Stage.ASKING:
+            tool_calls.finish(call, reports.answered(request))
+        elif call.stage == Stage.SUSPENDED:
+            if request.status != Status.ANSWERED or request.decision == "deny":
+                tool_calls.finish(call, reports.not_continued(request))
+        elif not request.is_approved:
+            is_unknown = call.stage == Stage.UNKNOWN
+            tool_calls.finish(
+                call, reports.not_run_again(call, request) if is_unknown else reports.not_permitted(request)
+            )
+
+    def _start(self, call: ToolCall) -> None:
+        approved = call.permission.arguments if call.permission else call.arguments
+        key = (call.id, strict_json.dumps(approved))
+        try:
+            tool, values = self._validations.result(key, lambda: self._bind(call, approved))
+        except Invalid as error:
+            tool_calls.fail_checkpoint(call)
+            text = f"The agent's code changed while this call waited, so the tool did not run. {error}"
+            tool_calls.finish(call, Outcome(text, "failed"))
+            return
+        if tool.kind == "delegate":
+            self._delegate(call, **values)
+        elif tool.kind == "client":
+            tool_calls.start(call, Stage.HANDED_OVER, "handed_over")
+        else:
+            self._validations.forget(key)  # The tool may alter its values, so a retry gets new ones.
+            tool_calls.start(call, Stage.RUNNING)
+            self._executions[call.id] = Execution(self.work, call, tool, approved, values)
+
+    def _bind(self, call: ToolCall, approved: Any) -> tuple[Tool, dict[str, Any]]:
+        tool = self.tools.get(call.name)
+        if tool is None or tool.kind == "question":
+            raise Invalid(f"There is no longer a tool named '{call.name}'.")
+        if tool.requires_permission and call.permission is None:
+            raise Invalid("It now needs permission. Call it again to ask.")
+        try:
+            return tool, tool.parameters.bind(approved)
+        except Invalid:
+            if not (call.permission and call.permission.edited):
+                with suppress(Invalid):
+                    return tool, tool.parameters.bind(approved, written=read_call(call, tool)[0])
+            raise
+
+    def _delegate(self, call: ToolCall, agent: str, task: str) -> None:
+        if children_at_work(call.invocation) >= self.work.agent.max_parallel:
+            return  # The end of a child wakes this run.
+        try:
+            call.child = start_child(call.invocation, agent, task, under=call.block_id)
+        except Invalid as error:
+            tool_calls.finish(call, Outcome(f"{error} Do this task yourself.", "failed"))
+        else:
+            tool_calls.start(call, Stage.DELEGATED)
+
+    def _close(self, invocation: Invocation, turn: list[ToolCall]) -> bool:
+        if turn:
+            tool_calls.report_turn(invocation, turn)
+        if any(call.stage == Stage.HANDED_OVER for call in turn):
+            # The session's next run brings the client's results, and reads this guidance after them.
+            hand_over_guidance(invocation)
+            self.work.count_time(invocation)
+            end_run(invocation, State.COMPLETED, output=turn[0].message.body.get("content"))
+            return False
+        return True
+
+    def _seconds_to_next_look(self, turn: list[ToolCall]) -> float | None:
+        waits = [math.inf]
+        for call in turn:
+            if call.stage == Stage.RUNNING:
+                waits.append(self._executions[call.id].deadline - time.monotonic())
+            elif call.stage == Stage.READY and call.retry_at:
+                left = (call.retry_at - timezone.now()).total_seconds()
+                waits.append(min(left, LOOK_SECONDS) if left > 0 else LOOK_SECONDS / 10)
+        return None if min(waits) == math.inf else min(waits)
+
+
+def _is_due(call: ToolCall) -> bool:
+    is_waiting = call.waiting_on is not None and call.waiting_on.is_pending
+    is_early = call.retry_at is not None and call.retry_at > timezone.now()
+    return call.stage in _STARTABLE and not is_waiting and not is_early

@@ -1,0 +1,106 @@
+"""Stores a trajectory from elsewhere as a run that has ended."""
+
+import hashlib
+import json
+import uuid
+from typing import Any
+
+from django.db import IntegrityError, transaction
+from django.utils import timezone
+
+from runs.actions.locks import announce
+from runs.actions.messages import add_transcript
+from runs.actions.runs import title_of
+from runs.models import Caller, Driver, Invocation, Session, State
+from runs.models.access import PEOPLE
+from runs.protocol import limits
+from runs.protocol.chat import arguments_of, content_text
+from runs.protocol.strict_json import Json
+from runs.protocol.trajectory import ImportedMessage, Trajectory
+from runs.protocol.transcript import delegation_block_id
+from runs.protocol.values import others
+from runs.search.index import index_later
+
+
+def import_run(trajectory: Trajectory, origin: Json, *, by: Caller) -> Invocation | None:
+    """Returns None if the project has it already. `origin` has the `format`, `file` and `line`."""
+    by.require(PEOPLE, "import runs")
+    digest = hashlib.sha256(json.dumps(_identity(trajectory), sort_keys=True).encode()).hexdigest()
+    # The second condition lets the database use its partial index.
+    same = Invocation.objects.filter(project=by.project, source_digest=digest).exclude(source_digest="")
+    if same.exists():
+        return None
+    try:
+        with transaction.atomic():
+            announce(by.project.pk, "runs")
+            return _store(trajectory, origin, by, session=_session(trajectory, by), source_digest=digest)
+    except IntegrityError:
+        if same.exists():  # Another import of the same record came first.
+            return None
+        raise
+
+
+def _identity(trajectory: Trajectory) -> list[Any]:
+    """What makes two records the same run, however their files were saved or named."""
+    turns = [[_spelt_alike(turn.body), list(map(_identity, turn.delegated))] for turn in trajectory.turns]
+    named = [trajectory.agent, trajectory.model, trajectory.task_key, trajectory.session_key]
+    return [turns, named, trajectory.tools, trajectory.reward, trajectory.metadata]
+
+
+def _spelt_alike(body: Json) -> Json:
+    calls = [
+        [call["id"], call["function"]["name"], arguments_of(call)] for call in body.get("tool_calls") or []
+    ]
+    return body | {"tool_calls": calls}
+
+
+def _session(trajectory: Trajectory, by: Caller) -> Session:
+    if not trajectory.session_key:
+        return Session.objects.create(project=by.project)
+    key = f"import:{trajectory.session_key}"
+    if len(key) > limits.NAME_LENGTH:
+        key = f"import:{uuid.uuid5(uuid.NAMESPACE_OID, ascii(key))}"
+    return Session.objects.exclude(key="").get_or_create(project=by.project, key=key, token_name="")[0]
+
+
+def _store(trajectory: Trajectory, origin: Json, by: Caller, **place: Any) -> Invocation:
+    own = [turn for turn in trajectory.turns if not turn.is_context]
+    asked, now = _first_text(own, "user"), timezone.now()
+    if trajectory.warnings:
+        origin = origin | {"warnings": [*origin.get("warnings", []), *trajectory.warnings]}
+    # These come first, where a page shows them, and win over the file's fields of the same names.
+    ours = ({} if trajectory.reward is None else {"reward": trajectory.reward}) | {"import": origin}
+    columns = {
+        "agent": trajectory.agent or origin["format"],
+        "state": State.FAILED if trajectory.error else State.COMPLETED,
+        "error": trajectory.error,
+        "model": trajectory.model,
+        "input": asked,
+        "output": _first_text(own[-1:], "assistant"),
+        "title": title_of(trajectory.title or asked),
+        "tools": trajectory.tools,
+        "usage": trajectory.usage,
+        "metadata": ours | trajectory.metadata | ours,
+        "task_key": trajectory.task_key,
+        "started_by": by.user,
+        "started_by_name": by.name,
+        "created_at": now,
+        "ended_at": now,
+    }
+    run = Invocation.objects.create(project=by.project, driver=Driver.IMPORTED, **columns | place)
+    add_transcript(run, trajectory.turns)
+    index_later(run)  # The sweep indexes it if the import dies first.
+    for index, turn in enumerate(trajectory.turns):
+        for number, child in enumerate(turn.delegated):
+            nested = {
+                "parent": run,
+                "root_id": run.tree_id,
+                "parent_block_id": delegation_block_id(index, number),
+            }
+            _store(child, others(origin, "warnings"), by, session=run.session, **nested)
+    return run
+
+
+def _first_text(turns: list[ImportedMessage], role: str) -> str | None:
+    said = (turn.body for turn in turns if turn.body["role"] == role and not turn.is_observation)
+    return content_text(next(said, {}).get("content")) or None

@@ -1,0 +1,45 @@
+"""Chat messages as blocks, for runs that did not stream them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from runs.protocol.chat import arguments_of, content_text
+from runs.protocol.events import BlockEvent
+from runs.protocol.trajectory import ImportedMessage
+
+
+def delegation_block_id(index: int, number: int) -> str:
+    return f"m{index}-agent{number}"
+
+
+def input_position(turns: Sequence[ImportedMessage], text: Any) -> int | None:
+    for position, turn in enumerate(turns):
+        if turn.body["role"] == "user" and content_text(turn.body.get("content")) == text:
+            return position
+    return None
+
+
+def blocks_of_turn(turn: ImportedMessage, name: str, calls: dict[str, BlockEvent]) -> list[BlockEvent]:
+    role, text = turn.body["role"], content_text(turn.body.get("content"))
+    if role == "tool":
+        call_id = turn.body.get("tool_call_id", "")
+        if call := calls.pop(call_id, None):
+            call.data["status"] = "failed" if turn.is_error else "success"
+        result = {"tool_use_id": call_id, "content": text, "is_error": turn.is_error}
+        return [BlockEvent(name, data=result, kind="tool_result", parent_id=call.block_id if call else None)]
+    if role != "assistant":
+        speaker = "environment" if turn.is_observation else "system" if role == "developer" else role
+        actor = {"id": speaker, "role": speaker, "name": speaker.capitalize()}
+        return [BlockEvent(name, data={"content": text}, actor=actor)]
+    drawn = []
+    if reasoning := content_text(turn.body.get("reasoning_content")):
+        drawn.append(BlockEvent(f"{name}-thinking", data={"content": reasoning}, kind="thinking"))
+    if (text := text or content_text(turn.body.get("refusal"))) or not (drawn or turn.body.get("tool_calls")):
+        drawn.append(BlockEvent(name, data={"content": text}))
+    for number, made in enumerate(turn.body.get("tool_calls") or []):
+        use = {"name": made["function"]["name"], "call_id": made["id"], "arguments": arguments_of(made)}
+        calls[made["id"]] = BlockEvent(
+            f"{name}-call{number}", data=use | {"status": "unknown"}, kind="tool_use"
+        )
+        drawn.append(calls[made["id"]])
+    return drawn

@@ -1,0 +1,131 @@
+"""A tool call, and a request, in words."""
+
+from typing import Any
+
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import SafeString
+
+from runs.conversation.values import (
+    clip,
+    first_of,
+    image_of,
+    number,
+    one_line,
+    preview_of,
+    rows_of,
+    seconds_of,
+    value_text,
+)
+from runs.models import HitlRequest
+from runs.protocol import strict_json
+from runs.protocol.strict_json import Json
+from runs.run_page.tree import Item
+from runs.schema_forms import summarize_call
+from runs.text import visible
+
+TABLE_ROWS, TABLE_COLUMNS, SIGNATURE_ARGUMENTS = 50, 20, 8
+# Any other field of a call is the tool's own, and is listed as it is.
+_KNOWN = {
+    "name",
+    "display_name",
+    "call_id",
+    "arguments",
+    "args",
+    "original_arguments",
+    "arguments_delta",
+    "status",
+}
+_KNOWN |= {"error", "purpose", "duration_ms", "progress", "table", "image", "result", "output"}
+_KNOWN |= {"is_context", "is_edited", "source"}
+
+
+def arguments_of(data: Json, requests: list[HitlRequest]) -> tuple[Any, Any]:
+    """What runs and, after an edit, what the model asked for. A request knows better than the block."""
+    for request in reversed(requests):
+        if request.hitl_type == "permission" and request.arguments is not None:
+            return request.arguments, request.original_arguments if request.edited else None
+    return first_of(data, "arguments", "args"), data.get("original_arguments")
+
+
+def signature(name: str, arguments: Any, before: Any = None) -> SafeString:
+    """`refund(order_id="A-1", amount=20)`, with what an edit replaced struck out."""
+    if not (isinstance(arguments, dict) and isinstance(before, dict)):
+        return visible(summarize_call(name, arguments))
+
+    def pair(side: Json, key: str) -> SafeString:
+        return visible(summarize_call("", {key: side[key]}, width=80)[1:-1] if key in side else "")
+
+    keys = list(arguments | before)
+    kept = {key for key in arguments if key in before and strict_json.same(before[key], arguments[key])}
+    shown = sorted(keys, key=kept.__contains__)[:SIGNATURE_ARGUMENTS]
+    pairs = [
+        pair(arguments, key)
+        if key in kept
+        else format_html("<del>{}</del> <ins>{}</ins>", pair(before, key), pair(arguments, key))
+        for key in keys
+        if key in shown
+    ]
+    more = ", …" if len(shown) < len(keys) else ""
+    return format_html("{}({}{})", visible(name), format_html_join(", ", "{}", zip(pairs)), more)
+
+
+def result_of(item: Item) -> Any:
+    return item.result.data.get("content") if item.result else first_of(item.data, "result", "output")
+
+
+def describe_call(item: Item) -> Json:
+    data = item.data
+    name = one_line(first_of(data, "display_name", "name") or "tool", 80)
+    result = result_of(item)
+    return {
+        "signature": signature(name, *arguments_of(data, item.requests)),
+        "preview": preview_of(data.get("error") or result),
+        "size": len(value_text(result)),
+        "took": seconds_of(data),
+        "progress": _progress(data.get("progress")),
+        "rows": rows_of({key: value for key, value in data.items() if key not in _KNOWN}),
+        "table": _table(data.get("table")),
+        "has_image": bool(image_of(data.get("image"))),
+    }
+
+
+def _progress(progress: Any) -> Json | None:
+    if isinstance(progress, dict):
+        done, total = number(progress.get("done")), number(progress.get("total"))
+        return {"done": done, "total": total, "message": one_line(progress.get("message"))}
+    done = number(progress)
+    return None if done is None else {"done": done, "total": 1 if done < 1 else 100, "is_share": True}
+
+
+def _table(table: Any) -> Json | None:
+    if not isinstance(table, dict) or not isinstance(rows := table.get("rows"), list):
+        return None
+    columns = table["columns"][:TABLE_COLUMNS] if isinstance(table.get("columns"), list) else []
+
+    def cells(row: Any) -> list[str]:
+        if isinstance(row, dict):
+            row = [row.get(value_text(column)) for column in columns] or list(row.values())
+        return [clip(cell) for cell in (row if isinstance(row, list) else [row])[:TABLE_COLUMNS]]
+
+    shown = [cells(row) for row in rows[:TABLE_ROWS]]
+    return {"columns": cells(columns), "rows": shown, "more": len(rows) - len(shown)}
+
+
+def describe_request(request: HitlRequest, owner: Item | None) -> Json:
+    """`owner` is the block that it belongs to, which may already say what is asked."""
+    is_told = owner is not None and (
+        owner.kind == "hitl" or (owner.kind == "tool_use" and request.hitl_type == "permission")
+    )
+    is_shown = owner is not None and owner.kind == "tool_use" and owner.data.get("name") == request.tool_name
+    has_call = request.tool_name and request.arguments is not None and not (is_told or is_shown)
+    words = {"pending": "Waiting for a decision", "edited": "Edited and approved"}
+    before = request.original_arguments if request.edited else None
+    return {
+        "asked": request,
+        "outcome": words.get(request.outcome, request.outcome.capitalize()),
+        "signature": has_call and signature(request.tool_name, request.arguments, before),
+        "question": "" if is_told else clip(first_of(request.data, "action", "message", "question"), 1000),
+        # A callback's value is a credential.
+        "reply": "" if request.via == "callback" or request.is_pending else preview_of(request.value),
+        "waited": request.resolved_at and request.resolved_at - request.created_at,
+    }

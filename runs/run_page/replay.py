@@ -1,0 +1,88 @@
+"""A run's page as it stood at an earlier event."""
+
+from collections.abc import Iterable
+from copy import copy
+from uuid import UUID
+
+from django.db.models import Max
+
+from runs.models import Block, Event, HitlRequest, Invocation, State, Status
+from runs.models.blocks import with_data
+from runs.run_page.window import Window, last_window
+
+
+def rewind(blocks: Iterable[Block], seqs: dict[UUID, int]) -> list[Block]:
+    """The blocks that existed at each run's `seq`, with the data that they had then."""
+    existing = [block for block in blocks if block.first_seq <= seqs.get(block.invocation_id, 0)]
+    for block in existing:
+        block.last_seq = min(block.last_seq, seqs[block.invocation_id])
+        if block.snapshot_seq > block.last_seq:
+            block.snapshot, block.snapshot_seq = {}, block.first_seq - 1
+    return with_data(existing)
+
+
+class Replay(Window):
+    """`at` counts the events of the run and its descendants together. For a lone run it is `seq`."""
+
+    is_replay = True
+
+    def __init__(self, run: Invocation, at: int, start: int | None = None) -> None:
+        super().__init__(run)
+        self.read_runs()
+        self.events = sum(each.seq for each in self.runs.values())
+        self.at = min(at, self.events)
+        self.event, self.seqs = self._find_event()
+        self.moment = self.event.at if self.event else run.created_at
+        order = self.read_order()
+        self.start = last_window(len(order)) if start is None else start
+        self.read_window(order)
+        if self.at < self.events:
+            self._forget_the_future()
+
+    def _find_event(self) -> tuple[Event | None, dict[UUID, int]]:
+        events = Event.objects.filter(invocation_id__in=self.runs).defer("data")
+        if len(self.runs) == 1:
+            return events.filter(seq=self.at).first(), {self.run.id: self.at}
+        if not self.at:
+            return None, {}
+        pk = sorted(events.values_list("pk", flat=True))[self.at - 1]
+        so_far = events.filter(pk__lte=pk).values_list("invocation_id").annotate(Max("seq"))
+        return events.get(pk=pk), dict(so_far)
+
+    def read_order(self) -> list[int]:
+        if self.at == self.events:
+            return super().read_order()
+        rows = Block.objects.filter(invocation_id__in=self.runs).values_list(
+            "pk", "invocation_id", "first_seq"
+        )
+        return sorted(pk for pk, run_id, first_seq in rows if first_seq <= self.seqs.get(run_id, 0))
+
+    def load(self, blocks: Iterable[Block]) -> list[Block]:
+        return rewind(blocks, self.seqs)
+
+    def _forget_the_future(self) -> None:
+        self.requests = [
+            self._as_it_stood(request)
+            for request in self.requests
+            if request.after_seq <= self.seqs.get(request.invocation_id, 0)
+            and self.runs[request.invocation_id].created_at <= self.moment
+        ]
+        waiting = {request.invocation_id for request in self.requests if request.is_pending}
+        self.steps = {
+            key: call for key, call in self.steps.items() if call.ended_at and call.ended_at <= self.moment
+        }
+        for run in list(self.runs.values()):
+            if run is not self.run and run.created_at > self.moment:
+                del self.runs[run.id]
+            elif run is self.run or not run.ended_at or run.ended_at > self.moment:
+                run.state = State.SUSPENDED if run.id in waiting else State.RUNNING
+                run.output = run.error = None
+
+    def _as_it_stood(self, request: HitlRequest) -> HitlRequest:
+        then = copy(request)
+        for name in ("resolved_at", "delivered_at", "started_at", "finished_at"):
+            if (moment := getattr(then, name)) and moment > self.moment:
+                setattr(then, name, None)
+        if then.resolved_at is None:
+            then.status, then.edited, then.arguments = Status.PENDING, False, then.original_arguments
+        return then

@@ -1,0 +1,185 @@
+"""Keeps the search index behind runs, never in their way.
+
+Events and answers write nothing here. The sweep indexes runs that have ended or gone quiet, and a search
+first indexes whatever else has changed.
+"""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from django.db import IntegrityError, transaction
+from django.db.models import F, QuerySet
+from django.utils import timezone
+
+from runs.actions.due_rows import failures_of
+from runs.masking.readers import Reader
+from runs.models import Invocation, Project, fast_sql
+from runs.models.blocks import with_data
+from runs.models.invocations import UNFINISHED
+from runs.models.search import Facet, IndexProgress, Passage
+from runs.protocol import limits
+from runs.protocol.strict_json import Json
+from runs.search import passages
+from runs.search.passages import Part
+
+ROWS_PER_STEP = 250
+METADATA_VALUES = 100
+SWEEP_SECONDS = 0.2
+SEARCH_SECONDS = 2.0
+QUIET_FOR = timedelta(seconds=10)
+
+_next_look_at_unfinished = 0.0
+
+
+def index_later(invocation: Invocation) -> None:
+    due = IndexProgress(invocation_id=invocation.id, is_due=True)
+    IndexProgress.objects.bulk_create(
+        [due], update_conflicts=True, update_fields=["is_due"], unique_fields=["invocation"]
+    )
+
+
+def index_quiet_runs() -> None:
+    global _next_look_at_unfinished
+    deadline = time.monotonic() + SWEEP_SECONDS
+    if _index_all("index ended run", _ended(), deadline) and time.monotonic() > _next_look_at_unfinished:
+        quiet = _unfinished().filter(active_at__lt=timezone.now() - QUIET_FOR)
+        if _index_all("index quiet run", quiet, deadline):
+            _next_look_at_unfinished = time.monotonic() + QUIET_FOR.total_seconds()
+
+
+def catch_up(project: Project | None = None) -> None:
+    """Index what has changed in a project, or in all, for as long as someone can wait."""
+    deadline = time.monotonic() + SEARCH_SECONDS
+    _index_all("index ended run", _ended(), deadline, project)
+    _index_all("index unfinished run", _unfinished(), deadline, project)
+
+
+def index_now(run: Invocation) -> None:
+    while not index_step(run):
+        pass
+
+
+def index_step(run: Invocation) -> bool:
+    """Index a bounded share of what is new in a run. Returns whether that was all of it."""
+    known = fast_sql.row(IndexProgress, invocation=run.pk) or IndexProgress(invocation=run)
+    reader = Reader()  # The index holds only masked text, so that nobody can find a secret by guessing.
+    with reader.reading():
+        return _index_step(run, known, reader.masker_of(run.pk).size)
+
+
+def _index_step(run: Invocation, known: IndexProgress, secrets: int) -> bool:
+    # Text may repeat a secret before anything marks it as one, so each new secret takes a fresh start.
+    seq, index, version = (
+        (known.seq, known.messages, known.version) if secrets == known.secrets else (0, 0, -1)
+    )
+    new_requests = run.requests.filter(version__gt=version)
+    changed = run.blocks.filter(last_seq__gt=seq).order_by("last_seq")
+    blocks = with_data(changed[:ROWS_PER_STEP])
+    undrawn = run.messages.filter(index__gte=index, block_id="").order_by("index")
+    messages = list(undrawn[:ROWS_PER_STEP])
+    is_done = len(blocks) < ROWS_PER_STEP and len(messages) < ROWS_PER_STEP
+
+    parts = passages.run_parts(run) if run.version != version else []
+    parts += [passages.block_part(block) for block in blocks]
+    parts += [
+        passages.message_part(each)
+        for each in messages
+        if each.body != {"role": "user", "content": run.input}
+    ]
+    parts += [passages.request_part(request) for request in new_requests]
+    progress = {
+        "seq": blocks[-1].last_seq if blocks else seq,
+        "messages": messages[-1].index + 1 if messages else index,
+        "version": run.version,
+        "secrets": secrets,
+        "active_at": run.active_at if is_done else None,
+    }
+    _store(run, known, progress, parts, run.metadata if run.version != version else None)
+    return is_done
+
+
+def facet_value(value: Any) -> str:
+    """How a metadata value is compared: as text, in which 1.0 is 1."""
+    text = value if isinstance(value, str) else passages.flatten(value)
+    return (text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdigit() else text)[
+        : limits.NAME_LENGTH
+    ]
+
+
+def _ended() -> QuerySet[Invocation]:
+    due = IndexProgress.objects.filter(is_due__in=[True])  # SQLite uses no index for a bare boolean.
+    return Invocation.objects.filter(pk__in=due.values("pk")).exclude(state__in=UNFINISHED)
+
+
+def _unfinished() -> QuerySet[Invocation]:
+    return Invocation.objects.filter(state__in=UNFINISHED).exclude(indexed__active_at=F("active_at"))
+
+
+def _index_all(job: str, runs: QuerySet[Invocation], deadline: float, project: Project | None = None) -> bool:
+    # The project is checked here: in the query, it would make SQLite walk all of the project's runs.
+    owners, failures = dict(runs.values_list("pk", "project")), failures_of(job)
+    waiting = deque(run for run in failures.ready(list(owners)) if not project or owners[run] == project.pk)
+    while waiting and time.monotonic() < deadline:
+        run_id = waiting.popleft()
+        with failures.caught(run_id), suppress(IntegrityError):  # It was deleted meanwhile.
+            if (run := fast_sql.row(Invocation, id=run_id)) and not index_step(run):
+                waiting.append(run_id)
+    return not waiting
+
+
+def _store(
+    run: Invocation, known: IndexProgress, progress: Json, parts: list[Part], metadata: Json | None
+) -> None:
+    rows = [
+        Passage(invocation_id=run.pk, key=part.key, block_id=part.block_id, caption=part.caption, text=text)
+        for part in parts
+        for text in passages.split(part.text)
+    ]
+    pairs = {(Facet.TOOL, tool) for part in parts for tool in part.tools if tool}
+    pairs.update(_metadata_values(metadata))
+    facets = [
+        Facet(project_id=run.project_id, invocation_id=run.pk, name=name, value=value)
+        for name, value in pairs
+    ]
+    with transaction.atomic():
+        IndexProgress.objects.bulk_create([IndexProgress(invocation_id=run.pk)], ignore_conflicts=True)
+        # Of two processes that read the same progress, only the first writes.
+        unmoved = IndexProgress.objects.filter(pk=run.pk, **{name: getattr(known, name) for name in progress})
+        is_due = progress["active_at"] is None if run.has_ended else F("is_due")
+        if not unmoved.update(**progress, is_due=is_due):
+            return
+        if progress["secrets"] != known.secrets:
+            _forget_stale(run, progress["secrets"])
+        elif known.version >= 0:
+            run.passages.filter(key__in=[part.key for part in parts]).delete()
+        fast_sql.insert(rows)
+        Facet.objects.bulk_create(facets, ignore_conflicts=True)
+
+
+def _forget_stale(run: Invocation, secrets: int) -> None:
+    """Drop what was indexed of a run, and of its session's others, before this many secrets were known."""
+    others = IndexProgress.objects.filter(invocation__session=run.session_id).exclude(
+        secrets__in=(secrets, -1)
+    )
+    stale = list(others.values_list("pk", flat=True))
+    for model in (Passage, Facet):
+        model._default_manager.filter(invocation__in=[run.pk, *stale]).delete()
+    IndexProgress.objects.filter(pk__in=stale).update(secrets=-1, active_at=None, is_due=True)
+
+
+def _metadata_values(metadata: Json | None) -> Iterator[tuple[str, str]]:
+    """Each plain value under its dotted key, the shallowest first. A list gives each of its items."""
+    waiting, room = deque((metadata or {}).items()), METADATA_VALUES
+    while waiting and room:
+        name, value = waiting.popleft()
+        if isinstance(value, dict):
+            waiting.extend((f"{name}.{key}", item) for key, item in value.items())
+        elif isinstance(value, list):
+            waiting.extend((name, item) for item in value if not isinstance(item, dict | list))
+        elif name and value is not None:
+            room -= 1
+            yield name, facet_value(value)

@@ -1,0 +1,49 @@
+"""Recovery. It only repeats wake-ups, so a recovered run takes the normal path."""
+
+from datetime import timedelta
+
+from django.db import transaction
+from django.utils import timezone
+
+from runs.actions.due_rows import for_each_due
+from runs.actions.leases import recover
+from runs.actions.locks import lock_request
+from runs.actions.requests import expire
+from runs.actions.scheduling import send_task
+from runs.models import HitlRequest, Invocation, State, Status
+
+RESEND_AFTER = timedelta(seconds=3)
+BATCH = 500
+
+
+def recover_expired_leases() -> None:
+    expired = Invocation.objects.filter(state=State.RUNNING, lease_until__lte=timezone.now())
+    for_each_due("take over run", expired, recover, limit=BATCH)
+
+
+def expire_requests() -> None:
+    @transaction.atomic
+    def lock_and_expire(request: HitlRequest) -> None:
+        expire(lock_request(request))
+
+    overdue = HitlRequest.objects.filter(status=Status.PENDING, expires_at__lte=timezone.now())
+    for_each_due("expire request", overdue.select_related("invocation"), lock_and_expire, limit=BATCH)
+
+
+def resend_wake_ups() -> None:
+    now = timezone.now()
+    forgotten = Invocation.objects.filter(state=State.QUEUED, queued_at__lte=now - RESEND_AFTER)
+
+    def resend(invocation: Invocation) -> None:
+        # The condition lets only one of several sweepers send it.
+        if forgotten.filter(id=invocation.id).update(queued_at=now):
+            send_task("runs.advance", str(invocation.id))
+
+    for_each_due("requeue run", forgotten.only("id").order_by("queued_at"), resend, limit=BATCH)
+
+
+def forget_previous_process() -> None:
+    """An embedded server is its home's only worker, so at its start no lease or wake-up is still good."""
+    now = timezone.now()
+    Invocation.objects.filter(state=State.RUNNING, lease_until__isnull=False).update(lease_until=now)
+    Invocation.objects.filter(state=State.QUEUED).update(queued_at=now - RESEND_AFTER)
