@@ -27,7 +27,7 @@ class OneHopHandler(ASGIHandler):
 
 application = ProtocolTypeRouter(
     {
-        "http": URLRouter([*waiting_urlpatterns, re_path("", PeopleFirst(OneHopHandler(), REPORTS_AT_ONCE))]),  # type: ignore[call-overload]
+        "http": URLRouter([*waiting_urlpatterns, re_path("", PeopleFirst(OneHopHandler(), REPORTS_AT_ONCE))]),  # type: ignore[arg-type]
         "websocket": CookieMiddleware(URLRouter([*socket_urlpatterns, re_path("", PageSocket.as_asgi())])),
     }
 )

@@ -9,18 +9,18 @@ from runs.models import HitlRequest, Invocation
 logger = logging.getLogger("sayso")
 
 
-def log_request(request: HitlRequest) -> None:
+def log_request(hitl_request: HitlRequest) -> None:
     fields = {
-        "run": request.invocation_id,
-        "request": request.id,
-        "tool": request.tool_name,
-        "by": request.resolved_by_name,
+        "run": hitl_request.invocation_id,
+        "request": hitl_request.id,
+        "tool": hitl_request.tool_name,
+        "by": hitl_request.resolved_by_name,
     }
-    _log(f"request {request.outcome}", agent=request.agent, **fields)
+    _log(f"request {hitl_request.outcome}", agent=hitl_request.agent, **fields)
 
 
-def log_run(invocation: Invocation) -> None:
-    _log(f"run {invocation.state}", agent=invocation.agent, run=invocation.id)
+def log_run(run: Invocation) -> None:
+    _log(f"run {run.state}", agent=run.agent, run=run.id)
 
 
 def _log(event: str, **fields: object) -> None:

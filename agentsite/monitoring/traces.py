@@ -22,16 +22,16 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
 
-def export_later(invocation: Invocation) -> None:
-    if settings.SAYSO_TRACES and invocation.parent_id is None and invocation.driver != Driver.IMPORTED:
-        send_task("agentsite.export_trace", str(invocation.id))
+def export_later(run: Invocation) -> None:
+    if settings.SAYSO_TRACES and run.parent_id is None and run.driver != Driver.IMPORTED:
+        send_task("agentsite.export_trace", str(run.id))
 
 
 @shared_task(name="agentsite.export_trace")
 def export_trace(invocation_id: str) -> None:
     try:
-        for invocation in Invocation.objects.filter(id=invocation_id):
-            _trace_run(invocation, None)
+        for run in Invocation.objects.filter(id=invocation_id):
+            _trace_run(run, None)
     finally:
         connection.close()
     _provider().force_flush()
@@ -68,13 +68,20 @@ def _trace_run(run: Invocation, parent: "Span | None") -> None:
                 "error.type": "tool_error" if status == "failed" else None,
             }
             _span("execute_tool", str(name), span, start, block.updated_at, about_tool)
-    for request in run.requests.all():
+    for hitl_request in run.requests.all():
         about_wait = {
-            "sayso.request.outcome": request.outcome,
-            "sayso.request.via": request.via,
-            "gen_ai.tool.name": request.tool_name,
+            "sayso.request.outcome": hitl_request.outcome,
+            "sayso.request.via": hitl_request.via,
+            "gen_ai.tool.name": hitl_request.tool_name,
         }
-        _span("wait_for_human", request.hitl_type, span, request.created_at, request.resolved_at, about_wait)
+        _span(
+            "wait_for_human",
+            hitl_request.hitl_type,
+            span,
+            hitl_request.created_at,
+            hitl_request.resolved_at,
+            about_wait,
+        )
     for child in run.children.all():
         _trace_run(child, span)
 

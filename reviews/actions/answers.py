@@ -21,48 +21,53 @@ from runs.protocol.strict_json import Json
 
 @unmasked()  # An edit is checked before the transaction begins.
 def answer(
-    request: HitlRequest, given: Answer, *, by: Caller, via: Via = Via.PERSON, any_arguments: bool = False
+    hitl_request: HitlRequest,
+    given: Answer,
+    *,
+    by: Caller,
+    via: Via = Via.PERSON,
+    any_arguments: bool = False,
 ) -> HitlRequest:
     """The first answer wins. Once this returns, the answer is committed.
 
     The request comes back still pending if more approvals are due. `any_arguments` widens a scope's rule.
     """
-    if request.project_id != by.project.pk:
+    if hitl_request.project_id != by.project.pk:
         raise NotFound("There is no such request.")
     by.require(ANSWERERS, "answer a request")
     if by.user is None:
         raise Forbidden("Only a person can answer a request.")
-    given = check_ahead(request, given)
+    given = check_ahead(hitl_request, given)
     with transaction.atomic():
-        request = lock_request(request)
-        expire(request)
-        if _is_repeat(request, given, by):
-            return request
-        if request.is_pending:
-            _check_answer(request, given)
+        hitl_request = lock_request(hitl_request)
+        expire(hitl_request)
+        if _is_repeat(hitl_request, given, by):
+            return hitl_request
+        if hitl_request.is_pending:
+            _check_answer(hitl_request, given)
             if given.decision == "approve":
-                _approve(request, given, by, via, any_arguments)
+                _approve(hitl_request, given, by, via, any_arguments)
             else:
-                fast_sql.insert([_vote(request, given, by, via)])
-                settle(request, given, by=by, via=via)
-            return request
+                fast_sql.insert([_vote(hitl_request, given, by, via)])
+                settle(hitl_request, given, by=by, via=via)
+            return hitl_request
     # Outside the transaction, so that an expiry found above is kept.
-    raise Conflict(describe_resolution(request), code=f"already_{request.status}")
+    raise Conflict(describe_resolution(hitl_request), code=f"already_{hitl_request.status}")
 
 
-def submit(request: HitlRequest, given: Answer, by: Caller) -> None:
-    answer(request, given, by=by)
+def submit(hitl_request: HitlRequest, given: Answer, by: Caller) -> None:
+    answer(hitl_request, given, by=by)
 
 
-def _check_answer(request: HitlRequest, given: CheckedAnswer) -> None:
-    if given.revision != request.revision:
+def _check_answer(hitl_request: HitlRequest, given: CheckedAnswer) -> None:
+    if given.revision != hitl_request.revision:
         raise Conflict(
-            f"the request is at revision {request.revision}, not {given.revision}; read it again",
+            f"the request is at revision {hitl_request.revision}, not {given.revision}; read it again",
             field="revision",
             code="stale_revision",
         )
-    if given.decision not in request.decisions:
-        raise Invalid(f"this request takes {' or '.join(request.decisions)}", field="decision")
+    if given.decision not in hitl_request.decisions:
+        raise Invalid(f"this request takes {' or '.join(hitl_request.decisions)}", field="decision")
     if given.decision != "approve" and given.arguments is not None:
         raise Invalid("go only with the decision 'approve'", field="arguments")
     if given.decision != "approve" and given.scope != "once":
@@ -73,63 +78,77 @@ def _check_answer(request: HitlRequest, given: CheckedAnswer) -> None:
         raise Invalid("goes only with the decision 'respond'", field="value")
 
 
-def _approve(request: HitlRequest, given: CheckedAnswer, by: Caller, via: Via, any_arguments: bool) -> None:
-    edit = _edit_in(request, given)
+def _approve(
+    hitl_request: HitlRequest, given: CheckedAnswer, by: Caller, via: Via, any_arguments: bool
+) -> None:
+    edit = _edit_in(hitl_request, given)
     # Whoever may approve what the agent asked for may edit it, even into something that needs others.
-    demands = request.demands if edit is None else request.first_demands
-    if refusal := quorum.why_not_in_bulk(request, via) or quorum.unmet_demand(request, demands, by.user):
+    demands = hitl_request.demands if edit is None else hitl_request.first_demands
+    if refusal := quorum.why_not_in_bulk(hitl_request, via) or quorum.unmet_demand(
+        hitl_request, demands, by.user
+    ):
         raise Forbidden(refusal, code="may_not_approve")
-    vote, before = _vote(request, given, by, via), request.arguments
-    earlier = quorum.recount(request) if edit is None and request.approvals_given else []
+    vote, before = _vote(hitl_request, given, by, via), hitl_request.arguments
+    earlier = quorum.recount(hitl_request) if edit is None and hitl_request.approvals_given else []
     if edit is not None:
-        match_edit(request, edit)
-        vote.edit, vote.counts = given.arguments, not quorum.unmet_demand(request, request.demands, by.user)
-    if error := scope_refusal(request, given.scope, by):
+        match_edit(hitl_request, edit)
+        vote.edit, vote.counts = (
+            given.arguments,
+            not quorum.unmet_demand(hitl_request, hitl_request.demands, by.user),
+        )
+    if error := scope_refusal(hitl_request, given.scope, by):
         raise error
     if any(each.user == by.user for each in earlier):
         return
-    request.approvals_given = len(earlier) + vote.counts
-    if request.approvals_given < request.approvals_needed:
-        _keep_waiting(request, vote, before, by)
+    hitl_request.approvals_given = len(earlier) + vote.counts
+    if hitl_request.approvals_given < hitl_request.approvals_needed:
+        _keep_waiting(hitl_request, vote, before, by)
         return
     fast_sql.insert([vote])
     if given.scope != "once":
-        store_rule(rule_for_scope(request, given.scope, any_arguments=any_arguments), by=by)
+        store_rule(rule_for_scope(hitl_request, given.scope, any_arguments=any_arguments), by=by)
     final = Answer(
-        decision="approve", reason=_reasons(request) if request.revision or earlier else vote.reason
+        decision="approve", reason=_reasons(hitl_request) if hitl_request.revision or earlier else vote.reason
     )
     approvers = [each.name for each in [*earlier, vote]] if earlier else None
-    settle(request, final, by=by, via=via, approvers=approvers)
+    settle(hitl_request, final, by=by, via=via, approvers=approvers)
 
 
-def _edit_in(request: HitlRequest, given: CheckedAnswer) -> Json | None:
-    if given.arguments is None or strict_json.same(given.arguments, request.arguments):
+def _edit_in(hitl_request: HitlRequest, given: CheckedAnswer) -> Json | None:
+    if given.arguments is None or strict_json.same(given.arguments, hitl_request.arguments):
         return None
     edit = given.edit()
-    return None if strict_json.same(edit, request.arguments) else edit
+    return None if strict_json.same(edit, hitl_request.arguments) else edit
 
 
-def _keep_waiting(request: HitlRequest, vote: Vote, before: Json | None, by: Caller) -> None:
+def _keep_waiting(hitl_request: HitlRequest, vote: Vote, before: Json | None, by: Caller) -> None:
     if vote.edit is not None:
-        request.revision += 1  # Earlier votes were for other arguments.
-        vote.revision = request.revision
+        hitl_request.revision += 1  # Earlier votes were for other arguments.
+        vote.revision = hitl_request.revision
         audit_request(
-            "request.edited", request, by, before=before, after=request.arguments, reason=vote.reason
+            "request.edited",
+            hitl_request,
+            by,
+            before=before,
+            after=hitl_request.arguments,
+            reason=vote.reason,
         )
-        route_to_approvers(request)
+        route_to_approvers(hitl_request)
     if vote.counts:
-        tally = {"approvals": request.approvals_given, "needed": request.approvals_needed}
-        audit_request("request.voted", request, by, revision=request.revision, reason=vote.reason, **tally)
+        tally = {"approvals": hitl_request.approvals_given, "needed": hitl_request.approvals_needed}
+        audit_request(
+            "request.voted", hitl_request, by, revision=hitl_request.revision, reason=vote.reason, **tally
+        )
     fast_sql.insert([vote])
-    save_request(request)
+    save_request(hitl_request)
 
 
-def _vote(request: HitlRequest, given: Answer, by: Caller, via: Via) -> Vote:
+def _vote(hitl_request: HitlRequest, given: Answer, by: Caller, via: Via) -> Vote:
     return Vote(
-        request=request,
+        request=hitl_request,
         user=by.user,
         name=by.name,
-        revision=request.revision,
+        revision=hitl_request.revision,
         decision=given.decision,
         value=given.value,
         reason=given.reason or "",
@@ -138,26 +157,26 @@ def _vote(request: HitlRequest, given: Answer, by: Caller, via: Via) -> Vote:
     )
 
 
-def _reasons(request: HitlRequest) -> str:
+def _reasons(hitl_request: HitlRequest) -> str:
     """The agent must learn why its call was edited, even if the last to approve said nothing."""
-    votes = request.votes.filter(revision=request.revision).exclude(counts=False, edit__isnull=True)
+    votes = hitl_request.votes.filter(revision=hitl_request.revision).exclude(counts=False, edit__isnull=True)
     reasons = votes.exclude(reason="").values_list("reason", flat=True)
     return "\n".join(dict.fromkeys(reasons))
 
 
-def _is_repeat(request: HitlRequest, given: Answer, by: Caller) -> bool:
+def _is_repeat(hitl_request: HitlRequest, given: Answer, by: Caller) -> bool:
     """The same person saying the same again, as a retried POST does."""
-    if request.is_pending:
+    if hitl_request.is_pending:
         # Only an edit, which raised the revision, makes its own retry look like something else.
-        if given.revision != request.revision - 1 or given.arguments is None:
+        if given.revision != hitl_request.revision - 1 or given.arguments is None:
             return False
-    elif request.status != Status.ANSWERED:
+    elif hitl_request.status != Status.ANSWERED:
         return False
-    vote = request.votes.filter(user=by.user, revision=request.revision).last()
+    vote = hitl_request.votes.filter(user=by.user, revision=hitl_request.revision).last()
     if vote is None:
         return False
     if vote.edit is None:
-        same_arguments = given.arguments is None or strict_json.same(given.arguments, request.arguments)
+        same_arguments = given.arguments is None or strict_json.same(given.arguments, hitl_request.arguments)
     else:
         same_arguments = strict_json.same(given.arguments, vote.edit)
     said = (given.decision, strict_json.storable(given.reason or ""), given.scope)

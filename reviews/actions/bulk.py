@@ -6,11 +6,11 @@ from runs.protocol.answers import Answer, Decision
 from runs.protocol.errors import Refused
 
 
-def why_alone(request: HitlRequest) -> str:
+def why_alone(hitl_request: HitlRequest) -> str:
     """Why this type of request cannot be approved among others, if it cannot."""
-    if request.hitl_type == "tool_outcome":
+    if hitl_request.hitl_type == "tool_outcome":
         return "Running a tool a second time is decided for each call by itself."
-    return "" if "approve" in request.decisions else "It needs an answer, not an approval."
+    return "" if "approve" in hitl_request.decisions else "It needs an answer, not an approval."
 
 
 def answer_all(
@@ -18,15 +18,15 @@ def answer_all(
 ) -> dict[HitlRequest, str]:
     """`seen` has the revision of each that was shown. Returns those that were refused, with the cause."""
     refused = {}
-    for request, revision in seen.items():
-        if decision == "approve" and (cause := why_alone(request)):
-            refused[request] = cause
+    for hitl_request, revision in seen.items():
+        if decision == "approve" and (cause := why_alone(hitl_request)):
+            refused[hitl_request] = cause
             continue
         try:
             given = Answer(
                 decision=decision, arguments=None, value=None, reason=reason or None, revision=revision
             )
-            answer(request, given, by=by, via=Via.BULK)
+            answer(hitl_request, given, by=by, via=Via.BULK)
         except Refused as error:
-            refused[request] = error.cause
+            refused[hitl_request] = error.cause
     return refused

@@ -26,47 +26,49 @@ def holders(request_ids: Iterable[UUID]) -> dict[UUID, str]:
     return dict(live_claims().filter(request__in=request_ids).values_list("request", "user__username"))
 
 
-def claim(request: HitlRequest, tab: str, *, by: Caller) -> bool:
+def claim(hitl_request: HitlRequest, tab: str, *, by: Caller) -> bool:
     """Let go of the tab's last claim, and take this one. False if it is not to be had."""
-    release(tab, by=by, keep=request)
-    return renew(request, tab, by=by)
+    release(tab, by=by, keep=hitl_request)
+    return renew(hitl_request, tab, by=by)
 
 
-def renew(request: HitlRequest, tab: str, *, by: Caller) -> bool:
+def renew(hitl_request: HitlRequest, tab: str, *, by: Caller) -> bool:
     """It lets go of nothing: a renewal may arrive after its tab has moved on to another request."""
     by.require(ANSWERERS, "claim a request")
-    if not request.is_pending:
+    if not hitl_request.is_pending:
         return False
     now = timezone.now()
     held = {"user": by.user, "tab": tab, "until": now + LEASE}
-    this = Claim.objects.filter(request=request)
+    this = Claim.objects.filter(request=hitl_request)
     if this.filter(user=by.user, until__gt=now).update(**held):
         return True
     # The condition and the primary key each let only one of two people through.
     is_mine = bool(this.filter(until__lte=now).update(**held))
-    is_mine = is_mine or Claim.objects.get_or_create(request=request, defaults=held)[0].user == by.user
+    is_mine = is_mine or Claim.objects.get_or_create(request=hitl_request, defaults=held)[0].user == by.user
     if is_mine:
-        announce(request.project_id, "claims")
+        announce(hitl_request.project_id, "claims")
     return is_mine
 
 
 @transaction.atomic
-def take_over(request: HitlRequest, tab: str, *, by: Caller) -> None:
+def take_over(hitl_request: HitlRequest, tab: str, *, by: Caller) -> None:
     by.require(ANSWERERS, "claim a request")
-    holder = holders([request.id]).get(request.id, by.name)
-    Claim.objects.filter(request=request).update(user=by.user, tab=tab, until=timezone.now() + LEASE)
+    holder = holders([hitl_request.id]).get(hitl_request.id, by.name)
+    Claim.objects.filter(request=hitl_request).update(user=by.user, tab=tab, until=timezone.now() + LEASE)
     if holder != by.name:
-        audit("request.taken_over", request.hitl_id, by=by, run=request.invocation_id, before=holder)
-    announce(request.project_id, "claims")
+        audit(
+            "request.taken_over", hitl_request.hitl_id, by=by, run=hitl_request.invocation_id, before=holder
+        )
+    announce(hitl_request.project_id, "claims")
 
 
 def release(tab: str, *, by: Caller, keep: HitlRequest | None = None) -> None:
     _drop(Q(user=by.user, tab=tab) & ~Q(request=keep), by.project.pk)
 
 
-def release_request(request: HitlRequest) -> None:
-    if fast_sql.exists(Claim, request=request.id):
-        _drop(Q(request=request), request.project_id)
+def release_request(hitl_request: HitlRequest) -> None:
+    if fast_sql.exists(Claim, request=hitl_request.id):
+        _drop(Q(request=hitl_request), hitl_request.project_id)
 
 
 def release_reviewers_claims(project: Project, user: User) -> None:

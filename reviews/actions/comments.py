@@ -11,13 +11,13 @@ COMMENT_LENGTH = 5_000
 
 
 @transaction.atomic
-def add_comment(request: HitlRequest, text: str, *, by: Caller) -> Comment:
+def add_comment(hitl_request: HitlRequest, text: str, *, by: Caller) -> Comment:
     by.require(ANSWERERS, "comment on a request")
     text = text.strip()
     if not text:
         raise Invalid("cannot be blank", field="comment")
     if len(text) > COMMENT_LENGTH:
         raise Invalid(f"is longer than {COMMENT_LENGTH:,} characters", field="comment")
-    audit("request.commented", request.hitl_id, by=by, run=request.invocation_id, text=text)
-    announce(request.project_id, "comments")
-    return Comment.objects.create(request=request, author=by.name, text=text)
+    audit("request.commented", hitl_request.hitl_id, by=by, run=hitl_request.invocation_id, text=text)
+    announce(hitl_request.project_id, "comments")
+    return Comment.objects.create(request=hitl_request, author=by.name, text=text)

@@ -130,11 +130,11 @@ def describe_leaving(project: Project, user: User, effects: list[str]) -> None:
 def _recount_votes_of(users: list[User], project: Project) -> None:
     """Strike the votes that these users may no longer give, so that no page counts them."""
     voted = project.requests.filter(status=Status.PENDING, approvals_given__gt=0, votes__user__in=users)
-    for request in voted.distinct().order_by("created_at"):
-        request = lock_request(request)
-        if request.is_pending:
-            request.approvals_given = len(recount(request))
-            save_request(request)
+    for hitl_request in voted.distinct().order_by("created_at"):
+        hitl_request = lock_request(hitl_request)
+        if hitl_request.is_pending:
+            hitl_request.approvals_given = len(recount(hitl_request))
+            save_request(hitl_request)
 
 
 def _take_turn(by: Caller, to: str) -> None:

@@ -12,26 +12,26 @@ from runs.protocol import strict_json
 from runs.protocol.rules import Demands
 
 
-def why_not_approve(request: HitlRequest, by: Caller, via: Via = Via.PERSON) -> str:
+def why_not_approve(hitl_request: HitlRequest, by: Caller, via: Via = Via.PERSON) -> str:
     """Why this person's approval would be refused or add nothing. Empty if it would count."""
     if not by.may_answer:
         return "Only reviewers and admins can approve."
-    if request.approvals_given and standing_votes(request).filter(user=by.user).exists():
-        return "You have approved this. It needs someone else too." + _shortage(request)
-    if refusal := why_not_in_bulk(request, via):
+    if hitl_request.approvals_given and standing_votes(hitl_request).filter(user=by.user).exists():
+        return "You have approved this. It needs someone else too." + _shortage(hitl_request)
+    if refusal := why_not_in_bulk(hitl_request, via):
         return refusal
-    refusal = unmet_demand(request, request.demands, by.user)
-    return refusal and refusal + _shortage(request)
+    refusal = unmet_demand(hitl_request, hitl_request.demands, by.user)
+    return refusal and refusal + _shortage(hitl_request)
 
 
-def _shortage(request: HitlRequest) -> str:
+def _shortage(hitl_request: HitlRequest) -> str:
     """A further sentence, if too few people are left who may approve the request."""
-    able = answerers(request.project_id)
-    for name in request.approver_groups:
-        able = able.filter(review_groups__name=name, review_groups__project=request.project_id)
-    if request.bars_starter:
-        able = able.exclude(pk__in=[run.started_by_id or 0 for run in lineage(request.invocation)])
-    is_short = able.count() < request.approvals_needed
+    able = answerers(hitl_request.project_id)
+    for name in hitl_request.approver_groups:
+        able = able.filter(review_groups__name=name, review_groups__project=hitl_request.project_id)
+    if hitl_request.bars_starter:
+        able = able.exclude(pk__in=[run.started_by_id or 0 for run in lineage(hitl_request.invocation)])
+    is_short = able.count() < hitl_request.approvals_needed
     return " Too few people may approve it now, so ask an admin to add one." if is_short else ""
 
 
@@ -49,36 +49,42 @@ def approvable_by(by: Caller) -> Q:
     return ~barred
 
 
-def why_not_in_bulk(request: HitlRequest, via: Via) -> str:
-    is_barred = via == Via.BULK and request.risk >= Risk.HIGH
+def why_not_in_bulk(hitl_request: HitlRequest, via: Via) -> str:
+    is_barred = via == Via.BULK and hitl_request.risk >= Risk.HIGH
     return "High risk is never approved in bulk. Open the request to approve it." if is_barred else ""
 
 
-def unmet_demand(request: HitlRequest, demands: Demands, user: User | None) -> str:
+def unmet_demand(hitl_request: HitlRequest, demands: Demands, user: User | None) -> str:
     if demands.groups:
-        theirs = Group.objects.filter(project_id=request.project_id, members=user).values_list(
+        theirs = Group.objects.filter(project_id=hitl_request.project_id, members=user).values_list(
             "name", flat=True
         )
         if lacking := [name for name in demands.groups if name not in theirs]:
             return (
                 f"Only members of {' and '.join(f'“{name}”' for name in lacking)} may approve this request."
             )
-    if demands.bar_starter and user and user.pk in {run.started_by_id for run in lineage(request.invocation)}:
+    if (
+        demands.bar_starter
+        and user
+        and user.pk in {run.started_by_id for run in lineage(hitl_request.invocation)}
+    ):
         return "You started this run, so someone else must approve it."
     return ""
 
 
-def standing_votes(request: HitlRequest) -> QuerySet[Vote]:
+def standing_votes(hitl_request: HitlRequest) -> QuerySet[Vote]:
     """The approvals of the present arguments, oldest first."""
-    return request.votes.filter(revision=request.revision, decision="approve", counts=True)
+    return hitl_request.votes.filter(revision=hitl_request.revision, decision="approve", counts=True)
 
 
-def recount(request: HitlRequest) -> list[Vote]:
+def recount(hitl_request: HitlRequest) -> list[Vote]:
     """The standing votes, after striking those whose authors have since lost the right to approve."""
-    votes = list(standing_votes(request).select_related("user"))
+    votes = list(standing_votes(hitl_request).select_related("user"))
     authors = [vote.user_id for vote in votes if vote.user_id is not None]
-    entitled = set(answerers(request.project_id).filter(pk__in=authors))
-    struck = [v for v in votes if v.user not in entitled or unmet_demand(request, request.demands, v.user)]
+    entitled = set(answerers(hitl_request.project_id).filter(pk__in=authors))
+    struck = [
+        v for v in votes if v.user not in entitled or unmet_demand(hitl_request, hitl_request.demands, v.user)
+    ]
     if struck:
         Vote.objects.filter(pk__in=[vote.pk for vote in struck]).update(counts=False)
     return [vote for vote in votes if vote not in struck]

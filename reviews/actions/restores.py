@@ -42,17 +42,17 @@ def hold_unfinished(*, may_have_run: bool) -> Held:
 
 def _doubt(run: Invocation) -> int:
     requests = doubt_run(run, by=_restore(run))
-    for request in requests:
-        _keep_votes(request)
+    for hitl_request in requests:
+        _keep_votes(hitl_request)
     if run.driver == Driver.AGUI and not requests:
         Memory.of(run).update(run, doubt=_MAY_HAVE_BEEN_SENT, doubt_request="")
     return len(requests)
 
 
-def _keep_votes(request: HitlRequest) -> None:
+def _keep_votes(hitl_request: HitlRequest) -> None:
     """A quorum under way still lacks a last approval, and whoever gives that one is warned."""
-    if request.approvals_given:
-        request.votes.filter(revision=request.revision - 1).update(revision=request.revision)
+    if hitl_request.approvals_given:
+        hitl_request.votes.filter(revision=hitl_request.revision - 1).update(revision=hitl_request.revision)
 
 
 def _restore(run: Invocation) -> Caller:

@@ -21,29 +21,29 @@ from runs.protocol.errors import Conflict, Invalid, NotFound
 from runs.worker.sweep import BATCH
 
 
-def route(request: HitlRequest) -> None:
-    agents = [run.agent for run in lineage(request.invocation)]
-    queues = Queue.objects.filter(project_id=request.project_id)
-    if queue := next((each for each in queues if each.fits(request, agents)), None):
+def route(hitl_request: HitlRequest) -> None:
+    agents = [run.agent for run in lineage(hitl_request.invocation)]
+    queues = Queue.objects.filter(project_id=hitl_request.project_id)
+    if queue := next((each for each in queues if each.fits(hitl_request, agents)), None):
         Assignment.objects.create(
-            request=request,
+            request=hitl_request,
             queue=queue,
             group_id=queue.group_id,
-            remind_at=_after(request, queue.remind_after),
-            escalate_at=_after(request, queue.escalate_after),
+            remind_at=_after(hitl_request, queue.remind_after),
+            escalate_at=_after(hitl_request, queue.escalate_after),
             escalate_to_id=queue.escalate_to_id,
         )
         if queue.expire_after:
-            request.shorten_deadline(queue.expire_after, since=request.created_at)
-            request.save(update_fields=["expires_at"])
-    route_to_approvers(request)
+            hitl_request.shorten_deadline(queue.expire_after, since=hitl_request.created_at)
+            hitl_request.save(update_fields=["expires_at"])
+    route_to_approvers(hitl_request)
 
 
-def route_to_approvers(request: HitlRequest) -> None:
+def route_to_approvers(hitl_request: HitlRequest) -> None:
     """A request that only a group may approve is that group's work."""
-    named = Group.objects.filter(project_id=request.project_id, name__in=request.approver_groups)
-    if request.approver_groups and (group := named.first()):
-        _assign(request, group, None)
+    named = Group.objects.filter(project_id=hitl_request.project_id, name__in=hitl_request.approver_groups)
+    if hitl_request.approver_groups and (group := named.first()):
+        _assign(hitl_request, group, None)
 
 
 def assigned_to(user: User) -> Q:
@@ -54,23 +54,25 @@ def assigned_to(user: User) -> Q:
 
 @transaction.atomic
 def reassign(
-    request: HitlRequest, *, by: Caller, group: Group | None = None, user: User | None = None
+    hitl_request: HitlRequest, *, by: Caller, group: Group | None = None, user: User | None = None
 ) -> HitlRequest:
     """Give a pending request to a group or a person; with neither, to anyone."""
     by.require(ANSWERERS, "reassign a request")
-    if request.project_id != by.project.pk:
+    if hitl_request.project_id != by.project.pk:
         raise NotFound("There is no such request.")
     if group and group.project_id != by.project.pk:
         raise Invalid("there is no such group in this project", field="group")
     if user and not answerers(by.project.pk).filter(pk=user.pk).exists():
         raise Invalid(f"{user.username} cannot answer requests in this project", field="user")
-    request = lock_request(request)
-    if not request.is_pending:
-        raise Conflict(describe_resolution(request), code=f"already_{request.status}")
-    before = str(getattr(request, "assignment", "anyone"))
-    audit_request("request.reassigned", request, by, was=before, to=str(_assign(request, group, user)))
-    save_request(request)
-    return request
+    hitl_request = lock_request(hitl_request)
+    if not hitl_request.is_pending:
+        raise Conflict(describe_resolution(hitl_request), code=f"already_{hitl_request.status}")
+    before = str(getattr(hitl_request, "assignment", "anyone"))
+    audit_request(
+        "request.reassigned", hitl_request, by, was=before, to=str(_assign(hitl_request, group, user))
+    )
+    save_request(hitl_request)
+    return hitl_request
 
 
 def remind_and_escalate() -> None:
@@ -79,54 +81,54 @@ def remind_and_escalate() -> None:
 
     @transaction.atomic
     def lock_and_follow_up(found: Assignment) -> None:
-        request = lock_request(found.request)
+        hitl_request = lock_request(found.request)
         # Read again under the lock, so that only one of several sweepers acts.
         if assignment := due.filter(pk=found.pk).first():
-            request.assignment = assignment
-            _follow_up(request, assignment, now)
+            hitl_request.assignment = assignment
+            _follow_up(hitl_request, assignment, now)
 
     with_runs = due.select_related("request__invocation")
     for_each_due("follow up assignment", with_runs, lock_and_follow_up, limit=BATCH)
 
 
-def _follow_up(request: HitlRequest, assignment: Assignment, now: datetime) -> None:
-    if not request.is_pending or request.is_overdue:
+def _follow_up(hitl_request: HitlRequest, assignment: Assignment, now: datetime) -> None:
+    if not hitl_request.is_pending or hitl_request.is_overdue:
         # Cleared here and not on answering, which has no time to spare.
         Assignment.objects.filter(pk=assignment.pk).update(remind_at=None, escalate_at=None, escalate_to=None)
         return
-    by = Caller.system(request.project)
+    by = Caller.system(hitl_request.project)
     if assignment.remind_at and assignment.remind_at <= now:
         assignment.remind_at, assignment.reminded_at = None, now
-        audit_request("request.reminded", request, by, to=str(assignment))
-        hooks.request_reminded(request)
+        audit_request("request.reminded", hitl_request, by, to=str(assignment))
+        hooks.request_reminded(hitl_request)
     if assignment.escalate_at and assignment.escalate_at <= now:
         group, assignment.escalate_to, assignment.escalate_at = assignment.escalate_to, None, None
         if group:
-            _escalate(request, assignment, group, now)
+            _escalate(hitl_request, assignment, group, now)
     assignment.save()
-    save_request(request)
+    save_request(hitl_request)
 
 
-def _escalate(request: HitlRequest, assignment: Assignment, group: Group, now: datetime) -> None:
+def _escalate(hitl_request: HitlRequest, assignment: Assignment, group: Group, now: datetime) -> None:
     """Hand the request to the group, unless that would take it away from all who may approve it."""
-    by = Caller.system(request.project)
-    if Staff.of(request.project_id).in_all([group.name, *request.approver_groups]):
-        audit_request("request.escalated", request, by, was=str(assignment), to=group.name)
+    by = Caller.system(hitl_request.project)
+    if Staff.of(hitl_request.project_id).in_all([group.name, *hitl_request.approver_groups]):
+        audit_request("request.escalated", hitl_request, by, was=str(assignment), to=group.name)
         assignment.group, assignment.user, assignment.escalated_at = group, None, now
         assignment.save()
-        hooks.request_escalated(request)
+        hooks.request_escalated(hitl_request)
     else:
         cause = f"Nobody in “{group}” may approve it."
-        audit_request("request.not_escalated", request, by, cause=cause, reminded=str(assignment))
+        audit_request("request.not_escalated", hitl_request, by, cause=cause, reminded=str(assignment))
         assignment.reminded_at = now
-        hooks.request_reminded(request)
+        hooks.request_reminded(hitl_request)
 
 
-def _assign(request: HitlRequest, group: Group | None, user: User | None) -> Assignment:
+def _assign(hitl_request: HitlRequest, group: Group | None, user: User | None) -> Assignment:
     changes = {"group": group, "user": user}
-    request.assignment = Assignment.objects.update_or_create(request=request, defaults=changes)[0]
-    return request.assignment
+    hitl_request.assignment = Assignment.objects.update_or_create(request=hitl_request, defaults=changes)[0]
+    return hitl_request.assignment
 
 
-def _after(request: HitlRequest, seconds: float | None) -> datetime | None:
-    return None if seconds is None else request.created_at + timedelta(seconds=seconds)
+def _after(hitl_request: HitlRequest, seconds: float | None) -> datetime | None:
+    return None if seconds is None else hitl_request.created_at + timedelta(seconds=seconds)

@@ -11,16 +11,16 @@ from runs.protocol.errors import Conflict
 
 
 @transaction.atomic
-def withdraw_approval(request: HitlRequest, *, by: Caller) -> None:
+def withdraw_approval(hitl_request: HitlRequest, *, by: Caller) -> None:
     """While a request waits for more approvals, strike this person's. After that, cancel the request."""
     by.require(ANSWERERS, "withdraw an approval")
-    request = lock_request(request)
-    if not request.is_pending:
-        cancel(request, by=by, reason="The approval was withdrawn.")
+    hitl_request = lock_request(hitl_request)
+    if not hitl_request.is_pending:
+        cancel(hitl_request, by=by, reason="The approval was withdrawn.")
         return
-    if not standing_votes(request).filter(user=by.user).update(counts=False):
+    if not standing_votes(hitl_request).filter(user=by.user).update(counts=False):
         raise Conflict("You have no approval on this request to withdraw. Deny it instead.")
-    request.approvals_given = len(recount(request))
-    save_request(request)
-    tally = {"approvals": request.approvals_given, "needed": request.approvals_needed}
-    audit_request("request.vote_withdrawn", request, by, revision=request.revision, **tally)
+    hitl_request.approvals_given = len(recount(hitl_request))
+    save_request(hitl_request)
+    tally = {"approvals": hitl_request.approvals_given, "needed": hitl_request.approvals_needed}
+    audit_request("request.vote_withdrawn", hitl_request, by, revision=hitl_request.revision, **tally)

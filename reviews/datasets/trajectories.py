@@ -36,7 +36,7 @@ def records(runs: list[Invocation], options: Options) -> Iterator[tuple[Invocati
     for judged in judged_runs:
         run, transcript = judged.run, judged.transcript
         called = [call.name for body in transcript.own for call in chat.calls_in(body)]
-        if options.tool in (None, *called, *(request.tool_name for request in transcript.requests)):
+        if options.tool in (None, *called, *(hitl_request.tool_name for hitl_request in transcript.requests)):
             yield run, _Recorder(judged, blocks[run.id], options).record(guidance[run.id])
 
 
@@ -116,28 +116,32 @@ class _Recorder:
             for key, value in block.data.items()
         }
 
-    def _request(self, request: HitlRequest) -> Json:
+    def _request(self, hitl_request: HitlRequest) -> Json:
         def arguments(given: Json | None) -> Any:
-            return given and self.clean.arguments(request.tool_name, given)
+            return given and self.clean.arguments(hitl_request.tool_name, given)
 
         def value(given: Any) -> Any:
-            return self.clean.value(mask(given, request.schema) if request.arguments is None else given)
+            return self.clean.value(
+                mask(given, hitl_request.schema) if hitl_request.arguments is None else given
+            )
 
-        votes = self.judged.votes[request.id]
+        votes = self.judged.votes[hitl_request.id]
         columns = self._columns(
             shapes.RequestRecord,
-            request,
-            original_arguments=arguments(request.original_arguments),
-            arguments=arguments(request.arguments),
-            value=value(request.value),
-            message_index=self.indexes.get(request.message_id),
-            blocks_before=bisect_right(self.blocks, request.after_seq, key=lambda block: block.first_seq),
+            hitl_request,
+            original_arguments=arguments(hitl_request.original_arguments),
+            arguments=arguments(hitl_request.arguments),
+            value=value(hitl_request.value),
+            message_index=self.indexes.get(hitl_request.message_id),
+            blocks_before=bisect_right(
+                self.blocks, hitl_request.after_seq, key=lambda block: block.first_seq
+            ),
             votes=[
                 self._columns(shapes.VoteRecord, v, edit=arguments(v.edit), value=value(v.value))
                 for v in votes
             ],
         )
-        return columns | self.as_exported.get("requests", {}).get(request.hitl_id, {})
+        return columns | self.as_exported.get("requests", {}).get(hitl_request.hitl_id, {})
 
     def _annotation(self, annotation: Annotation) -> Json:
         def cleaned(name: str, value: Any) -> Any:

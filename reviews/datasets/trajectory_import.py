@@ -150,7 +150,7 @@ def _store_requests(record: shapes.Record, run: Invocation, messages: list[Messa
         if run.project.requests.filter(hitl_id=said.hitl_id).exists():
             replaced["hitl_id"] = f"{said.hitl_id[:160]}~{run.id}"
         index = said.message_index
-        request = run.requests.create(
+        hitl_request = run.requests.create(
             **_without(said, "json_schema", "message_index", "blocks_before", "votes") | replaced,
             project=run.project,
             agent=run.agent,
@@ -158,9 +158,9 @@ def _store_requests(record: shapes.Record, run: Invocation, messages: list[Messa
             after_seq=said.blocks_before,
             message=None if index is None else _at(messages, index, f"requests[{number}].message_index"),
         )
-        Vote.objects.bulk_create(Vote(request=request, **dict(vote)) for vote in said.votes)
+        Vote.objects.bulk_create(Vote(request=hitl_request, **dict(vote)) for vote in said.votes)
         if replaced:
-            as_exported[request.hitl_id] = {name: getattr(said, name) for name in replaced}
+            as_exported[hitl_request.hitl_id] = {name: getattr(said, name) for name in replaced}
 
 
 def _store_judgements(record: shapes.Record, given_comparisons: list[Json], run: Invocation) -> None:

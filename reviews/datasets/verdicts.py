@@ -31,10 +31,10 @@ def verdicts_on(judged: JudgedRun, options: Options, mask: Callable[[Json], Json
     }
 
 
-def _decision(request: HitlRequest, judged: JudgedRun) -> Decision:
-    names = {request.resolved_by_name, *(vote.name for vote in judged.votes[request.id])}
-    reply = request.value if isinstance(request.value, str) else ""
-    return Decision(request.outcome, request.via, request.reason, reply, frozenset(names))
+def _decision(hitl_request: HitlRequest, judged: JudgedRun) -> Decision:
+    names = {hitl_request.resolved_by_name, *(vote.name for vote in judged.votes[hitl_request.id])}
+    reply = hitl_request.value if isinstance(hitl_request.value, str) else ""
+    return Decision(hitl_request.outcome, hitl_request.via, hitl_request.reason, reply, frozenset(names))
 
 
 def _opinion(annotation: Annotation) -> Opinion:

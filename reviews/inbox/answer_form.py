@@ -27,11 +27,11 @@ class AnswerForm:
 
     quick_reasons = QUICK_REASONS
 
-    def __init__(self, request: HitlRequest, posted: QueryDict | None = None) -> None:
-        self.request, self.posted = request, posted
+    def __init__(self, hitl_request: HitlRequest, posted: QueryDict | None = None) -> None:
+        self.request, self.posted = hitl_request, posted
         self.action, _, self.pick = self.text("do").partition(":")
         editor = PLAN_EDITOR
-        self.editor = editor if editor and editor.applies(request) else None
+        self.editor = editor if editor and editor.applies(hitl_request) else None
         self.error = ""
 
     def text(self, name: str) -> str:
@@ -58,9 +58,9 @@ class AnswerForm:
     @property
     def reply_types(self) -> dict[str, str]:
         """A remote graph's code reads the reply, and with no schema only its question says in what type."""
-        request = self.request
-        is_open = request.hitl_type in ("ask_user", "workflow_human") and not request.schema
-        return REPLY_TYPES if is_open and request.invocation.driver == Driver.AGUI else {}
+        hitl_request = self.request
+        is_open = hitl_request.hitl_type in ("ask_user", "workflow_human") and not hitl_request.schema
+        return REPLY_TYPES if is_open and hitl_request.invocation.driver == Driver.AGUI else {}
 
     @property
     def can_edit(self) -> bool:
@@ -73,8 +73,10 @@ class AnswerForm:
     @cached_property
     def fields(self) -> TypedForm | None:
         """The form that the agent asked to have filled in."""
-        request = self.request
-        is_form = request.schema and request.arguments is None and "respond" in request.decisions
+        hitl_request = self.request
+        is_form = (
+            hitl_request.schema and hitl_request.arguments is None and "respond" in hitl_request.decisions
+        )
         return self._typed("form") if is_form else None
 
     def _typed(self, action: str, *value: Any) -> TypedForm:

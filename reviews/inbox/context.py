@@ -42,8 +42,8 @@ class Earlier:
 
 
 class Context:
-    def __init__(self, request: HitlRequest) -> None:
-        self.request, self.run = request, request.invocation
+    def __init__(self, hitl_request: HitlRequest) -> None:
+        self.request, self.run = hitl_request, hitl_request.invocation
 
     @cached_property
     def chain(self) -> list[Invocation]:
@@ -82,10 +82,10 @@ class Context:
 
     def _steps_in_messages(self) -> list[Step]:
         """For an agent that reports its conversation, but no blocks."""
-        request = self.request
-        until = Q(created_at__lte=request.created_at)
-        if request.message:  # Some frameworks hand over a turn only after its calls were asked about.
-            until |= Q(index__lte=request.message.index)
+        hitl_request = self.request
+        until = Q(created_at__lte=hitl_request.created_at)
+        if hitl_request.message:  # Some frameworks hand over a turn only after its calls were asked about.
+            until |= Q(index__lte=hitl_request.message.index)
         latest = self.run.messages.filter(until, is_context=False).order_by("-index")[: STEPS * 4]
         steps, results = [], {}
         for position, message in enumerate(latest):
@@ -95,8 +95,10 @@ class Context:
                 }
             for call in reversed(message.body.get("tool_calls") or []):
                 name, result = call["function"]["name"], results.pop(call["id"], {})
-                is_unnamed_match = not request.tool_call_id and position == 0 and name == request.tool_name
-                if result or not (call["id"] == request.tool_call_id or is_unnamed_match):
+                is_unnamed_match = (
+                    not hitl_request.tool_call_id and position == 0 and name == hitl_request.tool_name
+                )
+                if result or not (call["id"] == hitl_request.tool_call_id or is_unnamed_match):
                     step = _step({"name": name, "arguments": arguments_of(call)}, result)
                     steps.append(replace(step, status=""))  # A message does not say whether a call failed.
         return steps[:STEPS][::-1]

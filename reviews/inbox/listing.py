@@ -75,8 +75,10 @@ class Listing:
     def newest(self) -> Row | None:
         """What a browser notification would announce."""
         waiting = self.filters.but(view="").apply(self.caller)
-        request = HitlRequest.objects.filter(id__in=waiting.order_by("-created_at").values("id")[:1]).first()
-        return Row(request, Wording(request), "") if request else None
+        hitl_request = HitlRequest.objects.filter(
+            id__in=waiting.order_by("-created_at").values("id")[:1]
+        ).first()
+        return Row(hitl_request, Wording(hitl_request), "") if hitl_request else None
 
     @cached_property
     def receipts(self) -> list[Receipt]:

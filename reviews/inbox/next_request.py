@@ -18,12 +18,12 @@ CANDIDATES = 25  # As many as may be lost, in one moment, to others who are also
 def deal(filters: Filters, tab: str, skipped: list[str], *, by: Caller) -> HitlRequest | None:
     """Claim the most urgent request that nobody else has open and that this person could approve."""
     for request_id in _candidates(filters.apply(by), skipped, by):
-        request = HitlRequest.objects.filter(id=request_id).first()
-        if request and claim(request, tab, by=by):
+        hitl_request = HitlRequest.objects.filter(id=request_id).first()
+        if hitl_request and claim(hitl_request, tab, by=by):
             # Its holder may have answered, and so let go of it, between the reading and the claim.
-            request.refresh_from_db()
-            if request.is_pending:
-                return request
+            hitl_request.refresh_from_db()
+            if hitl_request.is_pending:
+                return hitl_request
     release(tab, by=by)
     return None
 

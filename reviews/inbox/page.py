@@ -28,19 +28,28 @@ class Screen:
         self.filters = Filters.read(request.GET)
         self.tab = request.headers.get("X-Sayso-Tab", "")[:40] or secrets.token_hex(8)
 
-    def context(self, asked: HitlRequest | None = None, **more: object) -> Json:
+    def context(self, hitl_request: HitlRequest | None = None, **more: object) -> Json:
         query = "?panel=1" if self.is_panel else self.filters.query
-        context: Json = {"filters": self.filters, "query": query, "is_panel": self.is_panel, "asked": asked}
-        if asked:
-            context |= {"words": Wording(asked), "about": Context(asked), "form": AnswerForm(asked)}
-            context["standing"] = Standing(asked, self.caller)
+        context: Json = {
+            "filters": self.filters,
+            "query": query,
+            "is_panel": self.is_panel,
+            "asked": hitl_request,
+        }
+        if hitl_request:
+            context |= {
+                "words": Wording(hitl_request),
+                "about": Context(hitl_request),
+                "form": AnswerForm(hitl_request),
+            }
+            context["standing"] = Standing(hitl_request, self.caller)
         return context | more
 
-    def show(self, asked: HitlRequest | None, *, status: int = 200, **more: object) -> HttpResponse:
+    def show(self, hitl_request: HitlRequest | None, *, status: int = 200, **more: object) -> HttpResponse:
         if self.is_panel:
-            return render(self.request, "inbox/panel.html", self.context(asked, **more), status=status)
-        template = "inbox/request.html" if asked else "inbox/nothing.html"
-        return self.pane(template, self.context(asked, **more), status=status)
+            return render(self.request, "inbox/panel.html", self.context(hitl_request, **more), status=status)
+        template = "inbox/request.html" if hitl_request else "inbox/nothing.html"
+        return self.pane(template, self.context(hitl_request, **more), status=status)
 
     def pane(self, template: str, context: Json, *, status: int = 200) -> HttpResponse:
         context = {"listing": Listing(self.filters, self.caller), **context}
@@ -61,6 +70,6 @@ class Screen:
         response["HX-Push-Url"] = f"{asked.get_absolute_url() if asked else '/inbox/'}{self.filters.query}"
         return response
 
-    def skip(self, asked: HitlRequest) -> None:
-        others = [each for each in self.request.session.get("skipped", []) if each != str(asked.id)]
-        self.request.session["skipped"] = [*others, str(asked.id)][-SKIPS_REMEMBERED:]
+    def skip(self, hitl_request: HitlRequest) -> None:
+        others = [each for each in self.request.session.get("skipped", []) if each != str(hitl_request.id)]
+        self.request.session["skipped"] = [*others, str(hitl_request.id)][-SKIPS_REMEMBERED:]

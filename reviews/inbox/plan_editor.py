@@ -10,16 +10,16 @@ WIDTH, HEIGHT, ACROSS, DOWN = 190, 48, 236, 62
 ARROW = "h6m-6 -4l6 4l-6 4"
 
 
-def prefix_of(asked: HitlRequest) -> str:
-    return f"plan-{asked.id.hex[:8]}"
+def prefix_of(hitl_request: HitlRequest) -> str:
+    return f"plan-{hitl_request.id.hex[:8]}"
 
 
-def read_plan(asked: HitlRequest, posted: QueryDict) -> Json:
-    return {"summary": asked.arguments["summary"], "tasks": read_tasks(asked, posted)}
+def read_plan(hitl_request: HitlRequest, posted: QueryDict) -> Json:
+    return {"summary": hitl_request.arguments["summary"], "tasks": read_tasks(hitl_request, posted)}
 
 
-def read_tasks(asked: HitlRequest, posted: QueryDict) -> list[Json]:
-    name = prefix_of(asked)
+def read_tasks(hitl_request: HitlRequest, posted: QueryDict) -> list[Json]:
+    name = prefix_of(hitl_request)
 
     def typed(key: str, field: str) -> str:
         return str(posted.get(f"{name}.{key}.{field}", "")).replace("\r\n", "\n")

@@ -32,13 +32,13 @@ class Receipt:
         return self.is_standing_vote or (can_withdraw(self.request) and not self.request.invocation.has_ended)
 
 
-def receipt_for(request: HitlRequest, caller: Caller) -> Receipt:
-    if not request.is_pending:
-        return Receipt(request, *_progress(request))
-    if not standing_votes(request).filter(user=caller.user).exists():
-        return Receipt(request, "Your approval does not count now", "warn")
-    tally = f"{request.approvals_given} of {request.approvals_needed} approvals"
-    return Receipt(request, f"Your approval is saved; {tally}", "info", is_standing_vote=True)
+def receipt_for(hitl_request: HitlRequest, caller: Caller) -> Receipt:
+    if not hitl_request.is_pending:
+        return Receipt(hitl_request, *_progress(hitl_request))
+    if not standing_votes(hitl_request).filter(user=caller.user).exists():
+        return Receipt(hitl_request, "Your approval does not count now", "warn")
+    tally = f"{hitl_request.approvals_given} of {hitl_request.approvals_needed} approvals"
+    return Receipt(hitl_request, f"Your approval is saved; {tally}", "info", is_standing_vote=True)
 
 
 def recent_receipts(caller: Caller, count: int = 3) -> list[Receipt]:
@@ -56,25 +56,25 @@ def recent_receipts(caller: Caller, count: int = 3) -> list[Receipt]:
     return [receipt_for(found[each], caller) for each in latest if each in found]
 
 
-def _progress(request: HitlRequest) -> tuple[str, str]:
-    run = request.invocation
-    if request.finished_at:
-        return ("Ran and failed", "bad") if request.result_is_error else ("Ran", "good")
-    if request.started_at:
+def _progress(hitl_request: HitlRequest) -> tuple[str, str]:
+    run = hitl_request.invocation
+    if hitl_request.finished_at:
+        return ("Ran and failed", "bad") if hitl_request.result_is_error else ("Ran", "good")
+    if hitl_request.started_at:
         if run.runs_in_worker and run.state in (State.QUEUED, State.RUNNING):
             return "Running", "info"
         return "Started; outcome unknown", "warn"
-    if request.status != Status.ANSWERED:
-        return ("Withdrawn before it ran" if request.decision else "Nothing was approved"), ""
-    if request.delivered_at:
-        if not can_withdraw(request):
+    if hitl_request.status != Status.ANSWERED:
+        return ("Withdrawn before it ran" if hitl_request.decision else "Nothing was approved"), ""
+    if hitl_request.delivered_at:
+        if not can_withdraw(hitl_request):
             return "Delivered to the agent", "good"
         return ("Delivered, but the run ended without starting it", "warn") if run.has_ended else _DELIVERED
-    if run.has_ended and not _ended_with_this_answer(request):
+    if run.has_ended and not _ended_with_this_answer(hitl_request):
         return "The run ended before the agent read it", "warn"
     if run.pause_requested:
         return "Held while the run is paused", "warn"
-    if _was_never_collected(request):
+    if _was_never_collected(hitl_request):
         return "Saved; the agent has not collected it yet", "warn"
     return "Saved; waiting for the agent", "info"
 
@@ -82,12 +82,12 @@ def _progress(request: HitlRequest) -> tuple[str, str]:
 _DELIVERED = ("Delivered; not started yet", "info")
 
 
-def _ended_with_this_answer(request: HitlRequest) -> bool:
+def _ended_with_this_answer(hitl_request: HitlRequest) -> bool:
     """A run that lived on only for its requests ends with their answers, which its agent still collects."""
-    run = request.invocation
+    run = hitl_request.invocation
     return run.driver == Driver.EXTERNAL and ENDING in run.driver_state and run.state != State.ABORTED
 
 
-def _was_never_collected(request: HitlRequest) -> bool:
-    waited = timezone.now() - (request.resolved_at or request.created_at)
-    return request.invocation.driver == Driver.EXTERNAL and waited > NOT_COLLECTED_AFTER
+def _was_never_collected(hitl_request: HitlRequest) -> bool:
+    waited = timezone.now() - (hitl_request.resolved_at or hitl_request.created_at)
+    return hitl_request.invocation.driver == Driver.EXTERNAL and waited > NOT_COLLECTED_AFTER

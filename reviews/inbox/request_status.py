@@ -28,9 +28,9 @@ class Scope:
 
 
 class Standing:
-    def __init__(self, request: HitlRequest, caller: Caller, seen_revision: int | None = None) -> None:
-        self.request, self.caller = request, caller
-        self.seen_revision = request.revision if seen_revision is None else seen_revision
+    def __init__(self, hitl_request: HitlRequest, caller: Caller, seen_revision: int | None = None) -> None:
+        self.request, self.caller = hitl_request, caller
+        self.seen_revision = hitl_request.revision if seen_revision is None else seen_revision
 
     @property
     def is_open(self) -> bool:
@@ -51,9 +51,9 @@ class Standing:
     @cached_property
     def own_vote(self) -> Vote | None:
         """This person's latest answer. A page whose POST got no reply learns from it what was saved."""
-        request = self.request
-        has_votes = not request.is_pending or request.approvals_given or request.revision
-        return request.votes.filter(user=self.caller.user).last() if has_votes else None
+        hitl_request = self.request
+        has_votes = not hitl_request.is_pending or hitl_request.approvals_given or hitl_request.revision
+        return hitl_request.votes.filter(user=self.caller.user).last() if has_votes else None
 
     @cached_property
     def receipt(self) -> Receipt:

@@ -33,8 +33,8 @@ class Option:
 
 
 class Wording:
-    def __init__(self, request: HitlRequest) -> None:
-        self.request, self.data = request, request.data
+    def __init__(self, hitl_request: HitlRequest) -> None:
+        self.request, self.data = hitl_request, hitl_request.data
 
     @property
     def kind(self) -> str:
@@ -69,13 +69,13 @@ class Wording:
             return Wording(self.request)._summary()
 
     def _summary(self) -> str:
-        request = self.request
-        if request.hitl_type == "tool_outcome" and request.tool_name:
-            return f"Did {request.tool_name} take effect?"
-        if self.is_call or (request.tool_name and not self.text):
-            return summarize_call(request.tool_name, request.arguments)
+        hitl_request = self.request
+        if hitl_request.hitl_type == "tool_outcome" and hitl_request.tool_name:
+            return f"Did {hitl_request.tool_name} take effect?"
+        if self.is_call or (hitl_request.tool_name and not self.text):
+            return summarize_call(hitl_request.tool_name, hitl_request.arguments)
         line = shorten(" ".join(self.text[:400].split()), 140)
-        if request.hitl_type == "confirm":
+        if hitl_request.hitl_type == "confirm":
             return f"Confirm: {line}" if line else "Confirm"
         return line or self.kind.replace("_", " ").capitalize()
 

@@ -97,8 +97,8 @@ def entries_of(transcript: Transcript, start: int = 0, stop: int | None = None) 
             continue
         if step:
             entry.step, entry.number = step, numbers[step.index]
-            for position, request in step.decisions.items():
-                entry.calls[position].decision = request
+            for position, hitl_request in step.decisions.items():
+                entry.calls[position].decision = hitl_request
         waiting = entry.calls or waiting
         entries.append(entry)
     return entries

@@ -15,10 +15,10 @@ from runs.protocol.strict_json import Json
 Bodies = dict[str, list[Json]]  # The messages of runs, by the run's id.
 
 
-def is_about_calls(request: HitlRequest) -> bool:
+def is_about_calls(hitl_request: HitlRequest) -> bool:
     """A permission, or a remote agent's one question about several calls, unless a reply answered that."""
-    covers_calls = bool(request.metadata.get("covers_calls")) and request.outcome != "replied"
-    return request.hitl_type == "permission" or covers_calls
+    covers_calls = bool(hitl_request.metadata.get("covers_calls")) and hitl_request.outcome != "replied"
+    return hitl_request.hitl_type == "permission" or covers_calls
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Step:
 
     @property
     def requests(self) -> list[HitlRequest]:
-        return list({request.id: request for request in self.decisions.values()}.values())
+        return list({hitl_request.id: hitl_request for hitl_request in self.decisions.values()}.values())
 
     @property
     def was_refused(self) -> bool:
@@ -55,9 +55,13 @@ class Step:
     def as_edited(self) -> Json:
         """The turn with reviewers' edits. What they did not touch stays as the model wrote it."""
         calls = list(self.calls)
-        for position, request in self.decisions.items():
-            if request.edited and calls:
-                call, before, after = calls[position], request.original_arguments or {}, request.arguments
+        for position, hitl_request in self.decisions.items():
+            if hitl_request.edited and calls:
+                call, before, after = (
+                    calls[position],
+                    hitl_request.original_arguments or {},
+                    hitl_request.arguments,
+                )
                 kept = {k: v for k, v in (call.arguments or {}).items() if k in after or k not in before}
                 changed = {
                     k: v for k, v in after.items() if k not in before or not strict_json.same(v, before[k])
@@ -94,35 +98,35 @@ class Transcript:
 
     @property
     def permissions(self) -> list[HitlRequest]:
-        return [request for request in self.requests if request.hitl_type == "permission"]
+        return [hitl_request for hitl_request in self.requests if hitl_request.hitl_type == "permission"]
 
     def _attach_decisions(self, steps: dict[int, Step]) -> None:
-        requests = [request for request in self.requests if is_about_calls(request)]
+        requests = [hitl_request for hitl_request in self.requests if is_about_calls(hitl_request)]
         places = defaultdict(list)
         for step in steps.values() if requests else ():
             for position, call in enumerate(step.asked_calls):
                 places[call.name].append((step, position))
         message_ids = {message.index: message.pk for message in self.messages}
-        for request in requests:
-            for call in _calls_of(request):
+        for hitl_request in requests:
+            for call in _calls_of(hitl_request):
                 # Agents may ask before they report the turn, and some use one id for every call.
                 found = [
                     (not fits, position in step.decisions, step.index, position)
                     for step, position in places[call.name]
-                    if request.message_id in (None, message_ids[step.index])
+                    if hitl_request.message_id in (None, message_ids[step.index])
                     and (asked := step.asked_calls[position])
                     and (call.id in ("", asked.id) or not step.calls)
                     and (
                         (fits := strict_json.same(asked.arguments, call.arguments))
                         or (call.id and step.calls)
-                        or request.message_id
+                        or hitl_request.message_id
                     )
                 ]
                 if found:
                     *_, index, position = min(found)
                     if earlier := steps[index].decisions.get(position):
                         self.asked_again.add(earlier.id)
-                    steps[index].decisions[position] = request
+                    steps[index].decisions[position] = hitl_request
 
     def given(self, step: Step) -> list[Json]:
         """Exactly what the model was given at this step."""
@@ -176,10 +180,10 @@ class Transcript:
         return step.model_call.model if step.model_call else self.run.model
 
 
-def _calls_of(request: HitlRequest) -> list[chat.Call]:
-    if request.hitl_type == "permission":
-        return [chat.Call(request.tool_call_id, request.tool_name, request.original_arguments)]
-    return chat.calls_in({"tool_calls": request.data.get("calls")})
+def _calls_of(hitl_request: HitlRequest) -> list[chat.Call]:
+    if hitl_request.hitl_type == "permission":
+        return [chat.Call(hitl_request.tool_call_id, hitl_request.tool_name, hitl_request.original_arguments)]
+    return chat.calls_in({"tool_calls": hitl_request.data.get("calls")})
 
 
 def load_transcripts(runs: Sequence[Invocation]) -> list[Transcript]:
@@ -197,8 +201,8 @@ def load_transcripts(runs: Sequence[Invocation]) -> list[Transcript]:
     for message in Message.objects.filter(invocation__in=runs).order_by("invocation_id", "index"):
         messages[message.invocation_id].append(message)
         bodies[str(message.invocation_id)].append(message.body)
-    for request in HitlRequest.objects.filter(invocation__in=runs).order_by("created_at", "hitl_id"):
-        requests[request.invocation_id].append(request)
+    for hitl_request in HitlRequest.objects.filter(invocation__in=runs).order_by("created_at", "hitl_id"):
+        requests[hitl_request.invocation_id].append(hitl_request)
     drawn_on = {
         str(item["invocation"]) for call in all_calls for item in call.context if "message" not in item
     }

@@ -49,10 +49,10 @@ class Queue(models.Model):
     def __str__(self) -> str:
         return self.name
 
-    def fits(self, request: HitlRequest, agents: list[str]) -> bool:
+    def fits(self, hitl_request: HitlRequest, agents: list[str]) -> bool:
         return (
-            request.risk >= self.min_risk
-            and fnmatchcase(request.tool_name, self.tool)
+            hitl_request.risk >= self.min_risk
+            and fnmatchcase(hitl_request.tool_name, self.tool)
             and any(fnmatchcase(agent, self.agent) for agent in agents)
         )
 

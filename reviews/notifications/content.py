@@ -23,41 +23,41 @@ _HEADINGS = {
 
 
 @masked()
-def about_request(request: HitlRequest) -> Json:
-    arguments = request.arguments
-    words = request.data.get("message") or request.data.get("action") or request.hitl_type
-    assignment = getattr(request, "assignment", None)
+def about_request(hitl_request: HitlRequest) -> Json:
+    arguments = hitl_request.arguments
+    words = hitl_request.data.get("message") or hitl_request.data.get("action") or hitl_request.hitl_type
+    assignment = getattr(hitl_request, "assignment", None)
     return {
-        "id": str(request.id),
-        "hitl_id": request.hitl_id,
-        "hitl_type": request.hitl_type,
-        "project": request.project.slug,
-        "invocation_id": str(request.invocation_id),
-        "agent": request.agent,
-        "tool_name": request.tool_name or None,
+        "id": str(hitl_request.id),
+        "hitl_id": hitl_request.hitl_id,
+        "hitl_type": hitl_request.hitl_type,
+        "project": hitl_request.project.slug,
+        "invocation_id": str(hitl_request.invocation_id),
+        "agent": hitl_request.agent,
+        "tool_name": hitl_request.tool_name or None,
         "arguments": arguments,
-        "summary": summarize_call(request.tool_name, arguments)
-        if request.hitl_type == "permission"
+        "summary": summarize_call(hitl_request.tool_name, arguments)
+        if hitl_request.hitl_type == "permission"
         else str(words)[:200],
-        "risk": request.get_risk_display().lower() if request.risk else None,
+        "risk": hitl_request.get_risk_display().lower() if hitl_request.risk else None,
         "group": assignment.group.name if assignment and assignment.group else None,
-        "status": request.status,
-        "outcome": request.outcome,
-        "by": request.resolved_by_name or None,
-        "reason": request.reason or None,
-        "expires_at": request.expires_at.isoformat() if request.expires_at else None,
-        "url": settings.SAYSO_URL + request.get_absolute_url(),
+        "status": hitl_request.status,
+        "outcome": hitl_request.outcome,
+        "by": hitl_request.resolved_by_name or None,
+        "reason": hitl_request.reason or None,
+        "expires_at": hitl_request.expires_at.isoformat() if hitl_request.expires_at else None,
+        "url": settings.SAYSO_URL + hitl_request.get_absolute_url(),
     }
 
 
-def about_run(invocation: Invocation) -> Json:
+def about_run(run: Invocation) -> Json:
     return {
-        "invocation_id": str(invocation.id),
-        "session_id": str(invocation.session_id),
-        "project": invocation.project.slug,
-        "agent": invocation.agent,
-        "state": invocation.state,
-        "url": settings.SAYSO_URL + invocation.get_absolute_url(),
+        "invocation_id": str(run.id),
+        "session_id": str(run.session_id),
+        "project": run.project.slug,
+        "agent": run.agent,
+        "state": run.state,
+        "url": settings.SAYSO_URL + run.get_absolute_url(),
     }
 
 

@@ -31,22 +31,22 @@ WAITING = Delivery.Status.WAITING
 _CALLS_FOR_AN_ANSWER = (NotificationEvent.OPENED, NotificationEvent.REMINDED, NotificationEvent.ESCALATED)
 
 
-def notify_of_request(event: str, request: HitlRequest) -> None:
+def notify_of_request(event: str, hitl_request: HitlRequest) -> None:
     def wants(target: Target) -> bool:
-        group_id = target.group_id and getattr(getattr(request, "assignment", None), "group_id", None)
-        is_noise = request.via == Via.RULE and target.kind == Target.Kind.APPRISE
-        return request.risk >= target.min_risk and target.group_id == group_id and not is_noise
+        group_id = target.group_id and getattr(getattr(hitl_request, "assignment", None), "group_id", None)
+        is_noise = hitl_request.via == Via.RULE and target.kind == Target.Kind.APPRISE
+        return hitl_request.risk >= target.min_risk and target.group_id == group_id and not is_noise
 
-    _store(request.project_id, event, wants, partial(content.about_request, request))
+    _store(hitl_request.project_id, event, wants, partial(content.about_request, hitl_request))
 
 
-def notify_of_run(invocation: Invocation) -> None:
-    if invocation.parent_id is None and invocation.driver != Driver.IMPORTED:
+def notify_of_run(run: Invocation) -> None:
+    if run.parent_id is None and run.driver != Driver.IMPORTED:
         _store(
-            invocation.project_id,
+            run.project_id,
             NotificationEvent.RUN_ENDED,
             lambda _: True,
-            partial(content.about_run, invocation),
+            partial(content.about_run, run),
         )
 
 

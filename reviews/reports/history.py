@@ -52,16 +52,22 @@ class PastCall:
 def past_calls(requests: QuerySet[HitlRequest]) -> list[PastCall]:
     """The latest, newest first, with the arguments that the agent sent."""
     latest = list(requests.filter(hitl_type="permission").only(*_READ).order_by("-created_at")[:LATEST])
-    runs = _runs_and_ancestors({request.invocation_id for request in latest})
+    runs = _runs_and_ancestors({hitl_request.invocation_id for hitl_request in latest})
 
-    def as_call(request: HitlRequest) -> Call:
-        run, delegators = runs.get(request.invocation_id), []
+    def as_call(hitl_request: HitlRequest) -> Call:
+        run, delegators = runs.get(hitl_request.invocation_id), []
         token = run.token_name if run else ""
         while run := run and runs.get(run.parent_id):
             delegators.append(run.agent)
-        return Call(request.tool_name, request.original_arguments or {}, request.agent, (*delegators,), token)
+        return Call(
+            hitl_request.tool_name,
+            hitl_request.original_arguments or {},
+            hitl_request.agent,
+            (*delegators,),
+            token,
+        )
 
-    return [PastCall(request, as_call(request)) for request in latest]
+    return [PastCall(hitl_request, as_call(hitl_request)) for hitl_request in latest]
 
 
 def calls_of(project: Project, tool_glob: str) -> QuerySet[HitlRequest]:

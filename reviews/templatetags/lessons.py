@@ -7,8 +7,10 @@ register = template.Library()
 
 
 @register.filter
-def can_teach(asked: HitlRequest) -> bool:
+def can_teach(hitl_request: HitlRequest) -> bool:
     """A person corrected an agent that has a long-term memory."""
-    agent = registry.find(asked.agent) if asked.invocation.driver == Driver.HOSTED else None
-    is_correction = asked.outcome in ("edited", "denied", "replied") and asked.resolved_by_id is not None
+    agent = registry.find(hitl_request.agent) if hitl_request.invocation.driver == Driver.HOSTED else None
+    is_correction = (
+        hitl_request.outcome in ("edited", "denied", "replied") and hitl_request.resolved_by_id is not None
+    )
     return bool(agent and agent.memory and is_correction)

@@ -10,22 +10,22 @@ register = template.Library()
 
 
 @register.simple_tag
-def plan_view(asked: HitlRequest) -> Json:
+def plan_view(hitl_request: HitlRequest) -> Json:
     """Marked against the proposal if a reviewer has edited it, and otherwise against the plan before."""
-    tasks, proposed = asked.arguments["tasks"], asked.original_arguments["tasks"]
-    before = proposed if tasks != proposed else asked.metadata["previous"] or tasks
+    tasks, proposed = hitl_request.arguments["tasks"], hitl_request.original_arguments["tasks"]
+    before = proposed if tasks != proposed else hitl_request.metadata["previous"] or tasks
     return {
-        "graph": plan_editor.draw(tasks, asked.metadata["finished"]),
+        "graph": plan_editor.draw(tasks, hitl_request.metadata["finished"]),
         "rows": plans.difference(before, tasks),
     }
 
 
 @register.simple_tag
-def plan_fields(asked: HitlRequest, posted: QueryDict | None) -> Json:
-    name = plan_editor.prefix_of(asked)
+def plan_fields(hitl_request: HitlRequest, posted: QueryDict | None) -> Json:
+    name = plan_editor.prefix_of(hitl_request)
     tasks = (
-        plan_editor.read_tasks(asked, posted)
+        plan_editor.read_tasks(hitl_request, posted)
         if posted and f"{name}-item" in posted
-        else asked.arguments["tasks"]
+        else hitl_request.arguments["tasks"]
     )
-    return {"name": name, "tasks": tasks, "agents": [*asked.metadata["agents"], plans.HUMAN]}
+    return {"name": name, "tasks": tasks, "agents": [*hitl_request.metadata["agents"], plans.HUMAN]}

@@ -20,8 +20,10 @@ register.filter(spell_duration)
 
 
 @register.filter
-def call_as_asked(request: HitlRequest) -> str:
-    return summarize_call(request.tool_name, secrets.mask(request.original_arguments, request.schema))
+def call_as_asked(hitl_request: HitlRequest) -> str:
+    return summarize_call(
+        hitl_request.tool_name, secrets.mask(hitl_request.original_arguments, hitl_request.schema)
+    )
 
 
 @register.filter

@@ -18,24 +18,24 @@ from runs.views.pages import PageRequest, page
 
 
 @page(PEOPLE, model=HitlRequest)
-def panel(request: PageRequest, asked: HitlRequest) -> HttpResponse:
+def panel(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
     screen = Screen(request)
     screen.is_panel = True
-    return screen.show(asked)
+    return screen.show(hitl_request)
 
 
 @page(ANSWERERS, model=HitlRequest, methods=("POST",), idempotent=True)
-def send_answer(request: PageRequest, asked: HitlRequest) -> HttpResponse:
-    screen, form = Screen(request), AnswerForm(asked, request.POST)
+def send_answer(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
+    screen, form = Screen(request), AnswerForm(hitl_request, request.POST)
     try:
         answered = answer(
-            asked, form.read(), by=request.caller, any_arguments="any_arguments" in request.POST
+            hitl_request, form.read(), by=request.caller, any_arguments="any_arguments" in request.POST
         )
     except (Invalid, Forbidden) as error:
-        if not asked.is_pending:  # That it is too late matters more than what was wrong with it.
-            raise Conflict(describe_resolution(asked)) from None
+        if not hitl_request.is_pending:  # That it is too late matters more than what was wrong with it.
+            raise Conflict(describe_resolution(hitl_request)) from None
         form.refuse(error)
-        return screen.show(asked, form=form, status=error.status)
+        return screen.show(hitl_request, form=form, status=error.status)
     if screen.is_panel:
         return screen.show(answered)
     if answered.is_pending:
@@ -44,40 +44,40 @@ def send_answer(request: PageRequest, asked: HitlRequest) -> HttpResponse:
 
 
 @page(PEOPLE, model=HitlRequest)
-def status(request: PageRequest, asked: HitlRequest) -> HttpResponse:
+def status(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
     """What may change while someone reads a request, and so is kept apart from what they read."""
-    standing = Standing(asked, request.caller, read_revision(request.GET.get("revision", "")))
-    return render(request, "inbox/status.html", Screen(request).context(asked, standing=standing))
+    standing = Standing(hitl_request, request.caller, read_revision(request.GET.get("revision", "")))
+    return render(request, "inbox/status.html", Screen(request).context(hitl_request, standing=standing))
 
 
 @page(PEOPLE, model=HitlRequest)
-def receipt(request: PageRequest, asked: HitlRequest) -> HttpResponse:
-    return render(request, "inbox/decision.html", Screen(request).context(asked))
+def receipt(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
+    return render(request, "inbox/decision.html", Screen(request).context(hitl_request))
 
 
 @page(ANSWERERS, model=HitlRequest, methods=("POST",))
-def withdraw(request: PageRequest, asked: HitlRequest) -> HttpResponse:
-    withdraw_approval(asked, by=request.caller)
+def withdraw(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
+    withdraw_approval(hitl_request, by=request.caller)
     return HttpResponse(status=204)
 
 
 @page(ANSWERERS, model=HitlRequest, methods=("GET", "POST"))
-def comments(request: PageRequest, asked: HitlRequest) -> HttpResponse:
+def comments(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
     if request.method == "POST":
-        add_comment(asked, request.POST.get("comment", ""), by=request.caller)
+        add_comment(hitl_request, request.POST.get("comment", ""), by=request.caller)
     template = "inbox/discussion.html" if request.method == "POST" else "inbox/comments.html"
-    return render(request, template, Screen(request).context(asked))
+    return render(request, template, Screen(request).context(hitl_request))
 
 
 @page(ANSWERERS, model=HitlRequest, methods=("POST",))
-def assign(request: PageRequest, asked: HitlRequest) -> HttpResponse:
-    screen, standing = Screen(request), Standing(asked, request.caller)
+def assign(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
+    screen, standing = Screen(request), Standing(hitl_request, request.caller)
     group = {f"group:{each.pk}": each for each in standing.groups}.get(to := request.POST.get("to", ""))
     user = {f"user:{each.pk}": each for each in standing.people}.get(to)
     if to and not (group or user):
         raise Invalid("That person or group is no longer in this project.")
-    asked = reassign(asked, by=request.caller, group=group, user=user)
+    hitl_request = reassign(hitl_request, by=request.caller, group=group, user=user)
     if user == request.user or not to:
-        return screen.show(asked)
-    screen.skip(asked)
-    return screen.show_next(reassigned=asked)
+        return screen.show(hitl_request)
+    screen.skip(hitl_request)
+    return screen.show_next(reassigned=hitl_request)

@@ -48,10 +48,10 @@ def bulk(request: PageRequest) -> HttpResponse:
     return screen.pane("inbox/bulk.html", context)
 
 
-def _refusal(asked: HitlRequest, request: PageRequest) -> str:
-    if not asked.is_pending:
-        return describe_resolution(asked)
-    return why_alone(asked) or why_not_approve(asked, request.caller, Via.BULK)
+def _refusal(hitl_request: HitlRequest, request: PageRequest) -> str:
+    if not hitl_request.is_pending:
+        return describe_resolution(hitl_request)
+    return why_alone(hitl_request) or why_not_approve(hitl_request, request.caller, Via.BULK)
 
 
 def _answer(request: PageRequest, screen: Screen) -> HttpResponse:

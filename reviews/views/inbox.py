@@ -40,10 +40,10 @@ def listing(request: PageRequest) -> HttpResponse:
 
 
 @page(ANSWERERS, model=HitlRequest)
-def detail(request: PageRequest, asked: HitlRequest) -> HttpResponse:
+def detail(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
     screen = Screen(request)
-    claims.claim(asked, screen.tab, by=request.caller)
-    return screen.show(asked)
+    claims.claim(hitl_request, screen.tab, by=request.caller)
+    return screen.show(hitl_request)
 
 
 @page(ANSWERERS, methods=("POST",), idempotent=True)
@@ -52,18 +52,18 @@ def next_request(request: PageRequest) -> HttpResponse:
 
 
 @page(ANSWERERS, model=HitlRequest, methods=("POST",), idempotent=True)
-def skip(request: PageRequest, asked: HitlRequest) -> HttpResponse:
+def skip(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
     screen = Screen(request)
-    screen.skip(asked)
-    return screen.show_next(skipped=asked)
+    screen.skip(hitl_request)
+    return screen.show_next(skipped=hitl_request)
 
 
 @page(ANSWERERS, model=HitlRequest, methods=("POST",), idempotent=True)
-def claim(request: PageRequest, asked: HitlRequest) -> HttpResponse:
+def claim(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
     tab = Screen(request).tab
     if "take_over" in request.GET:
-        claims.take_over(asked, tab, by=request.caller)
-    claims.renew(asked, tab, by=request.caller)
+        claims.take_over(hitl_request, tab, by=request.caller)
+    claims.renew(hitl_request, tab, by=request.caller)
     return HttpResponse(status=204)
 
 

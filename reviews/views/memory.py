@@ -48,9 +48,12 @@ def change(request: PageRequest, memory: Memory) -> HttpResponse:
 
 
 @page(ANSWERERS, model=HitlRequest, methods=("GET", "POST"))
-def lesson(request: PageRequest, asked: HitlRequest) -> HttpResponse:
+def lesson(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
     return _edit(
-        request, asked.agent, _draft(asked), lambda text: memories.save_lesson(asked, text, by=request.caller)
+        request,
+        hitl_request.agent,
+        _draft(hitl_request),
+        lambda text: memories.save_lesson(hitl_request, text, by=request.caller),
     )
 
 
@@ -70,20 +73,21 @@ def _edit(
 
 
 @masked()  # Agents will recall it.
-def _draft(asked: HitlRequest) -> str:
+def _draft(hitl_request: HitlRequest) -> str:
     """A first wording, which the reviewer makes general."""
     original, edited = (
-        summarize_call(asked.tool_name, each) for each in (asked.original_arguments, asked.arguments)
+        summarize_call(hitl_request.tool_name, each)
+        for each in (hitl_request.original_arguments, hitl_request.arguments)
     )
     subject = (
         original
-        if asked.arguments is not None
-        else plain(asked.data.get("message") or asked.data.get("action"))
+        if hitl_request.arguments is not None
+        else plain(hitl_request.data.get("message") or hitl_request.data.get("action"))
     )
-    said = " ".join(filter(None, [plain(asked.value), asked.reason]))
+    said = " ".join(filter(None, [plain(hitl_request.value), hitl_request.reason]))
     text = (
         f"A reviewer changed {original} to {edited}. {said}"
-        if asked.edited
+        if hitl_request.edited
         else f"On {subject}, a reviewer said: {said}"
     )
     return text.strip()

@@ -155,12 +155,12 @@ def _preview(request: PageRequest, typed: QueryDict, existing: Rule | None) -> J
     return context | {"rule": form.rule, "test": backtest(form.rule), "able": able.count()}
 
 
-def _rule_like(asked: HitlRequest) -> Rule:
+def _rule_like(hitl_request: HitlRequest) -> Rule:
     """A start for the editor: rows for each plain argument that is no secret, to loosen or remove."""
-    rule, arguments = rule_for_scope(asked, "always"), asked.arguments or {}
+    rule, arguments = rule_for_scope(hitl_request, "always"), hitl_request.arguments or {}
     rule.when = []
     for key, value in arguments.items():
-        if key.isidentifier() and secrets.mask_at(value, asked.schema, [key]) == value:
+        if key.isidentifier() and secrets.mask_at(value, hitl_request.schema, [key]) == value:
             bounds = {"gte": 0, "lte": value} if is_quantity(key, value) and value > 0 else {"eq": value}
             rule.when += [{"path": key, "op": op, "value": bound} for op, bound in bounds.items()]
     op, names = ("only_keys", [*arguments]) if arguments else ("eq", {})

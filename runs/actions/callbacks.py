@@ -31,9 +31,9 @@ def complete_callback(callback_id: str, payload: Json) -> HitlRequest:
         raise NotFound("There is no such callback.")
     strict_json.check_json(payload, "body")
     with transaction.atomic():
-        request = lock_request(callback.request)
-        expire(request)
-        if request.is_pending:
+        hitl_request = lock_request(callback.request)
+        expire(hitl_request)
+        if hitl_request.is_pending:
             if error := payload.get("error"):
                 cause = error if error in OAUTH_ERRORS else "an error"
                 answer = Answer(decision="deny", reason=f"The service answered with {cause}.")
@@ -41,15 +41,17 @@ def complete_callback(callback_id: str, payload: Json) -> HitlRequest:
                 answer = Answer(decision="respond", value="The callback arrived.")
                 callback.payload = payload
                 callback.save(update_fields=["payload"])
-            settle(request, answer, by=Caller.system(request.project, "callback"), via=Via.CALLBACK)
-            return request
+            settle(hitl_request, answer, by=Caller.system(hitl_request.project, "callback"), via=Via.CALLBACK)
+            return hitl_request
     # Outside the transaction, so that an expiry found above is kept.
-    if request.via == Via.CALLBACK:
+    if hitl_request.via == Via.CALLBACK:
         raise Conflict("This callback has already been used.", code="already_used")
-    raise Conflict(f"It is too late: the request is {request.outcome}.", code=f"already_{request.status}")
+    raise Conflict(
+        f"It is too late: the request is {hitl_request.outcome}.", code=f"already_{hitl_request.status}"
+    )
 
 
-def offer_callback(request: HitlRequest) -> None:
+def offer_callback(hitl_request: HitlRequest) -> None:
     """A hosted tool brings its own id, since it builds its address before it asks."""
-    if request.hitl_type == EXTERNAL_AUTH and request.invocation.driver == Driver.EXTERNAL:
-        Callback.objects.create(request=request)
+    if hitl_request.hitl_type == EXTERNAL_AUTH and hitl_request.invocation.driver == Driver.EXTERNAL:
+        Callback.objects.create(request=hitl_request)

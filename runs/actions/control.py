@@ -9,6 +9,7 @@ from django.utils import timezone
 from runs.actions.audit import audit
 from runs.actions.events import emit
 from runs.actions.locks import lock, save_run
+from runs.actions.rules import lineage
 from runs.actions.runs import check_session_is_free, end_run
 from runs.actions.scheduling import continue_run, enqueue
 from runs.models import Caller, Guidance, Invocation, Session, State
@@ -21,21 +22,19 @@ from runs.protocol.strict_json import Json
 EVERY_AGENT = "*"
 
 
-def unfinished_tree(invocation: Invocation) -> Iterator[Invocation]:
+def unfinished_tree(run: Invocation) -> Iterator[Invocation]:
     """A locked run, then its unfinished descendants, each locked."""
-    yield invocation
-    for child in invocation.children.filter(state__in=UNFINISHED).order_by("created_at"):
+    yield run
+    for child in run.children.filter(state__in=UNFINISHED).order_by("created_at"):
         yield from unfinished_tree(lock(child))
 
 
-def _lock_unfinished(invocation: Invocation, by: Caller, roles: tuple[str, ...], verb: str) -> Invocation:
+def _lock_unfinished(run: Invocation, by: Caller, roles: tuple[str, ...], verb: str) -> Invocation:
     by.require(roles, f"{verb} a run")
-    invocation = lock(invocation)
-    if invocation.has_ended:
-        raise Conflict(
-            f"The run has ended ({invocation.state}), so there is nothing to {verb}.", code="ended"
-        )
-    return invocation
+    run = lock(run)
+    if run.has_ended:
+        raise Conflict(f"The run has ended ({run.state}), so there is nothing to {verb}.", code="ended")
+    return run
 
 
 @transaction.atomic
@@ -59,9 +58,7 @@ def steer(invocation: Invocation, text: str, *, by: Caller, agent: str | None = 
 
 def inherit_guidance(child: Invocation) -> None:
     """Give a new sub-agent what was sent to all agents, or to its name, before it started."""
-    ancestors, run = [], child
-    while run.parent:
-        ancestors.append(run := run.parent)
+    ancestors = lineage(child)[1:]
     meant = Guidance.objects.filter(sent_to__in=ancestors, audience__in=(EVERY_AGENT, child.agent))
     for fields in meant.order_by("pk").values("text", "author", "is_from_token"):
         _queue_guidance(child, **fields)
@@ -76,16 +73,14 @@ def _queue_guidance(run: Invocation, **fields: Any) -> Guidance:
     return guidance
 
 
-def deliver_guidance(
-    invocation: Invocation, step: int | None = None, up_to: int | None = None
-) -> list[Guidance]:
+def deliver_guidance(run: Invocation, step: int | None = None, up_to: int | None = None) -> list[Guidance]:
     """Take a locked run's queued guidance, in order. Hand it to the agent in the same transaction."""
-    queued = invocation.guidance.filter(delivered_at=None).order_by("pk")
+    queued = run.guidance.filter(delivered_at=None).order_by("pk")
     taken = list(queued if up_to is None else queued.filter(pk__lte=up_to))
     if taken:
         Guidance.objects.filter(pk__in=[each.pk for each in taken]).update(delivered_at=timezone.now())
         delivered = {"status": "delivered", "step": step}
-        emit(invocation, [BlockEvent(each.block_id, "patch", delivered) for each in taken])
+        emit(run, [BlockEvent(each.block_id, "patch", delivered) for each in taken])
     return taken
 
 
@@ -118,26 +113,26 @@ def resume(invocation: Invocation, *, by: Caller) -> Invocation:
 
 
 @transaction.atomic
-def abort(invocation: Invocation, *, by: Caller) -> Invocation:
-    invocation = _lock_unfinished(invocation, by, OPERATORS, "abort")
-    end_run(invocation, State.ABORTED, error=f"Aborted by {by.label}.")
-    audit("run.aborted", invocation.agent, by=by, run=invocation.id)
-    return invocation
+def abort(run: Invocation, *, by: Caller) -> Invocation:
+    run = _lock_unfinished(run, by, OPERATORS, "abort")
+    end_run(run, State.ABORTED, error=f"Aborted by {by.label}.")
+    audit("run.aborted", run.agent, by=by, run=run.id)
+    return run
 
 
 @transaction.atomic
-def retry(invocation: Invocation, *, by: Caller) -> Invocation:
+def retry(run: Invocation, *, by: Caller) -> Invocation:
     """Queue a failed run again. Its driver carries on from what is stored."""
     by.require(ANSWERERS, "retry a run")
-    session = Session.objects.select_for_update(no_key=True).get(id=invocation.session_id)
-    invocation = lock(invocation)
-    if invocation.state != State.FAILED or not invocation.runs_in_worker or invocation.parent_id:
+    session = Session.objects.select_for_update(no_key=True).get(id=run.session_id)
+    run = lock(run)
+    if run.state != State.FAILED or not run.runs_in_worker or run.parent_id:
         raise Conflict("Only a failed top-level run that Sayso itself drives can be retried.")
     check_session_is_free(session)
-    if session.invocations.filter(parent=None, created_at__gt=invocation.created_at).exists():
+    if session.invocations.filter(parent=None, created_at__gt=run.created_at).exists():
         raise Conflict("The conversation has moved on since this run. Fork it instead.")
-    audit("run.retried", invocation.agent, by=by, run=invocation.id, error=invocation.error)
-    invocation.error, invocation.ended_at, invocation.lapses = None, None, 0
-    save_run(invocation, "error", "ended_at", "lapses")
-    enqueue(invocation)
-    return invocation
+    audit("run.retried", run.agent, by=by, run=run.id, error=run.error)
+    run.error, run.ended_at, run.lapses = None, None, 0
+    save_run(run, "error", "ended_at", "lapses")
+    enqueue(run)
+    return run

@@ -25,19 +25,19 @@ _PROGRESS = ("last_seq", "tail_size", "updated_at")
 _SNAPSHOT = ("snapshot", "snapshot_seq", "snapshot_size")
 
 
-def emit(invocation: Invocation, events: Sequence[BlockEvent]) -> int:
+def emit(run: Invocation, events: Sequence[BlockEvent]) -> int:
     """Store events on a locked run, all or none, and return its `seq`."""
     now = timezone.now()
     kept = [(position, event) for position, event in enumerate(events) if not event.transient]
-    numbered = [(position, seq, event) for seq, (position, event) in enumerate(kept, invocation.seq + 1)]
+    numbered = [(position, seq, event) for seq, (position, event) in enumerate(kept, run.seq + 1)]
     by_block: dict[str, Numbered] = defaultdict(list)
     for each in numbered:
         by_block[each[2].block_id].append(each)
 
-    stored = fast_sql.rows(Block, invocation=invocation.id, block_id=list(by_block), defer="snapshot")
+    stored = fast_sql.rows(Block, invocation=run.id, block_id=list(by_block), defer="snapshot")
     blocks = {block.block_id: block for block in stored}
     for block_id, own in by_block.items():
-        block = blocks[block_id] = blocks.get(block_id) or _new_block(invocation, *own[0][1:])
+        block = blocks[block_id] = blocks.get(block_id) or _new_block(run, *own[0][1:])
         block.tail_size += len(strict_json.dumps([event.data for _, _, event in own]))
         block.last_seq, block.updated_at = own[-1][1], now
     rewritten = {key: block for key, block in blocks.items() if _needs_snapshot(block, by_block[key])}
@@ -51,22 +51,22 @@ def emit(invocation: Invocation, events: Sequence[BlockEvent]) -> int:
     fast_sql.update([block for block in rewritten.values() if block.pk], _SNAPSHOT + _PROGRESS)
     fast_sql.update([block for key, block in blocks.items() if block.pk and key not in rewritten], _PROGRESS)
     fast_sql.insert([block for block in blocks.values() if not block.pk])
-    _insert(invocation, numbered, now)
-    invocation.seq += len(numbered)
-    invocation.active_at = now
-    invocation.save(update_fields=["seq", "active_at"])
+    _insert(run, numbered, now)
+    run.seq += len(numbered)
+    run.active_at = now
+    run.save(update_fields=["seq", "active_at"])
     if custom := [key for key, block in blocks.items() if block.kind in kinds.merges]:
-        transaction.on_commit(lambda: _snapshot_custom_blocks(invocation, custom), robust=True)
+        transaction.on_commit(lambda: _snapshot_custom_blocks(run, custom), robust=True)
     if events:
-        announce_run(invocation, [asdict(event) for event in events if event.transient])
-    return invocation.seq
+        announce_run(run, [asdict(event) for event in events if event.transient])
+    return run.seq
 
 
-def check_custom_merges(invocation: Invocation, events: Sequence[BlockEvent]) -> None:
+def check_custom_merges(run: Invocation, events: Sequence[BlockEvent]) -> None:
     """Refuse a batch that a kind's own merge cannot take. Call it before locking the run."""
     if not kinds.merges or not events:
         return
-    stored = fast_sql.rows(Block, invocation=invocation.id, block_id=list({each.block_id for each in events}))
+    stored = fast_sql.rows(Block, invocation=run.id, block_id=list({each.block_id for each in events}))
     kind_of = {block.block_id: block.kind for block in stored}
     data = {each.block_id: each.data for each in with_data(b for b in stored if b.kind in kinds.merges)}
     for position, event in enumerate(events):
@@ -79,12 +79,12 @@ def check_custom_merges(invocation: Invocation, events: Sequence[BlockEvent]) ->
 
 
 @unmasked()
-def _snapshot_custom_blocks(invocation: Invocation, block_ids: list[str]) -> None:
+def _snapshot_custom_blocks(run: Invocation, block_ids: list[str]) -> None:
     """A kind's own merge is the user's code, so it runs after the commit, with no lock held."""
-    blocks = with_data(fast_sql.rows(Block, invocation=invocation.id, block_id=block_ids))
+    blocks = with_data(fast_sql.rows(Block, invocation=run.id, block_id=block_ids))
     sizes = [len(strict_json.dumps(block.data)) for block in blocks]
     with transaction.atomic():
-        lock(invocation)
+        lock(run)
         for block, size in zip(blocks, sizes, strict=True):
             # If it has later events by now, their writer takes the snapshot.
             Block.objects.filter(pk=block.pk, last_seq=block.last_seq).update(
@@ -92,9 +92,9 @@ def _snapshot_custom_blocks(invocation: Invocation, block_ids: list[str]) -> Non
             )
 
 
-def _new_block(invocation: Invocation, seq: int, event: BlockEvent) -> Block:
+def _new_block(run: Invocation, seq: int, event: BlockEvent) -> Block:
     return Block(
-        invocation_id=invocation.id,
+        invocation_id=run.id,
         block_id=event.block_id,
         parent_id=event.parent_id or "",
         kind=event.kind,
@@ -158,8 +158,8 @@ def _insert(invocation: Invocation, numbered: Numbered, now: datetime) -> None:
             cursor.executemany(f"INSERT INTO {Event._meta.db_table} {columns}", rows)
 
 
-def show(invocation: Invocation, *events: BlockEvent) -> None:
+def show(run: Invocation, *events: BlockEvent) -> None:
     """Emit on a locked run, in its agent's name. A sub-agent's blocks are on a branch of their own."""
-    actor = {"id": invocation.agent, "role": "assistant", "name": invocation.agent}
-    branch = f"{invocation.agent[:100]}-{invocation.id.hex[:8]}" if invocation.parent_id else None
-    emit(invocation, [replace(e, actor=e.actor or actor, branch=e.branch or branch) for e in events])
+    actor = {"id": run.agent, "role": "assistant", "name": run.agent}
+    branch = f"{run.agent[:100]}-{run.id.hex[:8]}" if run.parent_id else None
+    emit(run, [replace(e, actor=e.actor or actor, branch=e.branch or branch) for e in events])

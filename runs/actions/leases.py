@@ -42,12 +42,12 @@ def lease_end() -> datetime:
 def claim(invocation_id: UUID | str) -> Lease | None:
     """Of any number of wake-ups for a queued run, one gets the lease."""
     queued = fast_sql.row(Invocation, id=invocation_id, state=State.QUEUED)
-    if queued is None or (invocation := lock(queued)).state != State.QUEUED:
+    if queued is None or (run := lock(queued)).state != State.QUEUED:
         return None
-    invocation.state, invocation.lease_until, invocation.woken = State.RUNNING, lease_end(), False
-    invocation.attempt += 1
-    save_run(invocation, "state", "lease_until", "woken", "attempt")
-    return Lease(invocation, invocation.attempt)
+    run.state, run.lease_until, run.woken = State.RUNNING, lease_end(), False
+    run.attempt += 1
+    save_run(run, "state", "lease_until", "woken", "attempt")
+    return Lease(run, run.attempt)
 
 
 @contextmanager
@@ -55,93 +55,89 @@ def held(lease: Lease) -> Iterator[Invocation]:
     """A transaction with the run locked. Every write by a driver is inside one, so a stale worker's fail."""
     with transaction.atomic():
         try:
-            invocation = lock(lease.invocation)
+            run = lock(lease.invocation)
         except NotFound:
             raise LeaseLost from None
-        if invocation.attempt != lease.attempt or invocation.state != State.RUNNING:
+        if run.attempt != lease.attempt or run.state != State.RUNNING:
             lease.lost.set()
             lease.news.set()
             raise LeaseLost
-        yield invocation
+        yield run
 
 
-def note_progress(invocation: Invocation) -> None:
+def note_progress(run: Invocation) -> None:
     """A step was completed, so earlier lapses were not a crash loop."""
-    if invocation.lapses:
-        invocation.lapses = 0
-        invocation.save(update_fields=["lapses"])
+    if run.lapses:
+        run.lapses = 0
+        run.save(update_fields=["lapses"])
 
 
 def stop_at_boundary(lease: Lease) -> bool:
     """Between steps: give the run up if a person paused it or the process is stopping."""
-    with held(lease) as invocation:
-        if invocation.pause_requested or lease.draining.is_set():
-            release(invocation)
+    with held(lease) as run:
+        if run.pause_requested or lease.draining.is_set():
+            release(run)
             return True
     return False
 
 
 def suspend(lease: Lease) -> bool:
     """Leave the run as rows only. False means that news came meanwhile, and the driver must look again."""
-    with held(lease) as invocation:
-        if invocation.woken:
-            invocation.woken = False
-            invocation.save(update_fields=["woken"])
+    with held(lease) as run:
+        if run.woken:
+            run.woken = False
+            run.save(update_fields=["woken"])
             return False
-        park(invocation)
+        park(run)
         return True
 
 
-def park(invocation: Invocation) -> None:
+def park(run: Invocation) -> None:
     """Suspend a locked run whose driver has looked for news under this same lock."""
-    note_progress(invocation)
-    _park(invocation, State.PAUSED if invocation.pause_requested else State.SUSPENDED)
+    note_progress(run)
+    _park(run, State.PAUSED if run.pause_requested else State.SUSPENDED)
 
 
 def complete(lease: Lease, output: Any) -> bool:
     """End well. False means that guidance came meanwhile, and the agent must take another turn."""
-    with held(lease) as invocation:
-        if invocation.guidance.filter(delivered_at=None).exists():
+    with held(lease) as run:
+        if run.guidance.filter(delivered_at=None).exists():
             return False
-        end_run(invocation, State.COMPLETED, output=output)
+        end_run(run, State.COMPLETED, output=output)
         return True
 
 
 def fail(lease: Lease, cause: str) -> None:
-    with held(lease) as invocation:
-        end_run(invocation, State.FAILED, error=cause)
+    with held(lease) as run:
+        end_run(run, State.FAILED, error=cause)
 
 
-def release(invocation: Invocation) -> None:
+def release(run: Invocation) -> None:
     """Take a locked, running run from its worker, for any worker to pick up."""
-    invocation.attempt += 1
-    invocation.save(update_fields=["attempt"])
-    if invocation.pause_requested:
-        _park(invocation, State.PAUSED)
+    run.attempt += 1
+    run.save(update_fields=["attempt"])
+    if run.pause_requested:
+        _park(run, State.PAUSED)
     else:
-        enqueue(invocation)
+        enqueue(run)
 
 
 @transaction.atomic
-def recover(invocation: Invocation) -> None:
+def recover(run: Invocation) -> None:
     """Hand on a run whose worker stopped renewing its lease."""
-    invocation = lock(invocation)
-    if (
-        invocation.state != State.RUNNING
-        or not invocation.lease_until
-        or invocation.lease_until > timezone.now()
-    ):
+    run = lock(run)
+    if run.state != State.RUNNING or not run.lease_until or run.lease_until > timezone.now():
         return
-    invocation.lapses += 1
-    invocation.save(update_fields=["lapses"])
-    audit("run.lease_lapsed", invocation.agent, by=Caller.system(invocation.project), run=invocation.id)
-    if invocation.lapses < limits.LAPSES_IN_A_ROW:
-        release(invocation)
+    run.lapses += 1
+    run.save(update_fields=["lapses"])
+    audit("run.lease_lapsed", run.agent, by=Caller.system(run.project), run=run.id)
+    if run.lapses < limits.LAPSES_IN_A_ROW:
+        release(run)
     else:
-        cause = f"Its worker died or froze {invocation.lapses} times in a row. See the server's log."
-        end_run(invocation, State.FAILED, error=cause)
+        cause = f"Its worker died or froze {run.lapses} times in a row. See the server's log."
+        end_run(run, State.FAILED, error=cause)
 
 
-def _park(invocation: Invocation, state: State) -> None:
-    invocation.state, invocation.lease_until = state, None
-    save_run(invocation, "state", "lease_until")
+def _park(run: Invocation, state: State) -> None:
+    run.state, run.lease_until = state, None
+    save_run(run, "state", "lease_until")

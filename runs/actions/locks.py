@@ -11,54 +11,54 @@ from runs.protocol.errors import NotFound
 from runs.protocol.strict_json import Json
 
 
-def lock(invocation: Invocation) -> Invocation:
+def lock(run: Invocation) -> Invocation:
     """A fresh copy, locked until the transaction ends. A tree's root is locked first, against deadlocks."""
-    if invocation.root_id:
-        lock_by_id(invocation.root_id)
-    return lock_by_id(invocation.id)
+    if run.root_id:
+        lock_by_id(run.root_id)
+    return lock_by_id(run.id)
 
 
 def lock_by_id(invocation_id: UUID) -> Invocation:
     # The lock leaves the key free, or inserting a row that refers to the run would wait for it too.
     assert connection.in_atomic_block, "a lock lasts only as long as its transaction"
-    if invocation := fast_sql.row(Invocation, id=invocation_id, lock=True):
-        return invocation
+    if run := fast_sql.row(Invocation, id=invocation_id, lock=True):
+        return run
     raise NotFound("The run has been deleted.")
 
 
-def lock_request(request: HitlRequest) -> HitlRequest:
+def lock_request(hitl_request: HitlRequest) -> HitlRequest:
     """A fresh copy, whose `invocation` is locked.
 
     Locking the request alone would let two people answer siblings, each see the other still pending, and
     leave the run asleep.
     """
-    invocation = lock(request.invocation)
-    (fresh,) = fast_sql.rows(HitlRequest, id=request.id)
-    fresh.invocation = invocation
+    run = lock(hitl_request.invocation)
+    (fresh,) = fast_sql.rows(HitlRequest, id=hitl_request.id)
+    fresh.invocation = run
     return fresh
 
 
-def save_run(invocation: Invocation, *fields: str) -> None:
+def save_run(run: Invocation, *fields: str) -> None:
     """Store fields of a locked run, and tell its viewers."""
-    invocation.version += 1
-    invocation.active_at = timezone.now()
-    invocation.save(update_fields=[*fields, "version", "active_at"])
-    announce_run(invocation)
+    run.version += 1
+    run.active_at = timezone.now()
+    run.save(update_fields=[*fields, "version", "active_at"])
+    announce_run(run)
     if "state" in fields:
-        announce(invocation.project_id, "runs")
+        announce(run.project_id, "runs")
 
 
-def save_request(request: HitlRequest) -> None:
+def save_request(hitl_request: HitlRequest) -> None:
     """Store a request whose run is locked, and tell the inbox and the run's viewers."""
-    save_run(request.invocation)
-    request.version = request.invocation.version
-    request.save()
-    announce(request.project_id, "requests", request=str(request.id))
+    save_run(hitl_request.invocation)
+    hitl_request.version = hitl_request.invocation.version
+    hitl_request.save()
+    announce(hitl_request.project_id, "requests", request=str(hitl_request.id))
 
 
-def announce_run(invocation: Invocation, transient: list[Json] | None = None) -> None:
-    notice = {"invocation": str(invocation.id), "transient": transient or []}
-    for each in {invocation.id, invocation.tree_id}:
+def announce_run(run: Invocation, transient: list[Json] | None = None) -> None:
+    notice = {"invocation": str(run.id), "transient": transient or []}
+    for each in {run.id, run.tree_id}:
         bus.publish(bus.run_topic(each), notice)
 
 

@@ -13,14 +13,14 @@ from runs.protocol.transcript import blocks_of_turn, delegation_block_id, input_
 
 
 def append_messages(
-    invocation: Invocation, bodies: Sequence[Json], *, block_ids: Sequence[str] = (), is_context: bool = False
+    run: Invocation, bodies: Sequence[Json], *, block_ids: Sequence[str] = (), is_context: bool = False
 ) -> list[Message]:
     """Add chat messages to a locked run."""
-    last = invocation.messages.aggregate(last=Max("index"))["last"]
+    last = run.messages.aggregate(last=Max("index"))["last"]
     start = 0 if last is None else last + 1
     return Message.objects.bulk_create(
         Message(
-            invocation=invocation,
+            invocation=run,
             index=start + offset,
             role=body["role"],
             body=body,
@@ -37,11 +37,11 @@ def store_prompt(project_id: int, system: str, tools: list[Json]) -> Prompt:
     return Prompt.objects.get_or_create(project_id=project_id, digest=digest, defaults=defaults)[0]
 
 
-def add_transcript(invocation: Invocation, turns: Sequence[ImportedMessage]) -> list[Message]:
+def add_transcript(run: Invocation, turns: Sequence[ImportedMessage]) -> list[Message]:
     """Append messages, with their blocks, to a locked run. The message that is its input gets no block."""
-    last = invocation.messages.aggregate(last=Max("index"))["last"]
+    last = run.messages.aggregate(last=Max("index"))["last"]
     start = 0 if last is None else last + 1
-    shown_as_input = input_position(turns, invocation.input)
+    shown_as_input = input_position(turns, run.input)
     calls: dict[str, BlockEvent] = {}
     events: list[BlockEvent] = []
     messages = []
@@ -58,7 +58,7 @@ def add_transcript(invocation: Invocation, turns: Sequence[ImportedMessage]) -> 
         events += drawn
         messages.append(
             Message(
-                invocation_id=invocation.id,
+                invocation_id=run.id,
                 index=index,
                 role=turn.body["role"],
                 body=turn.body,
@@ -67,5 +67,5 @@ def add_transcript(invocation: Invocation, turns: Sequence[ImportedMessage]) -> 
             )
         )
     for first in range(0, len(events), limits.EVENTS_PER_BATCH):
-        emit(invocation, events[first : first + limits.EVENTS_PER_BATCH])
+        emit(run, events[first : first + limits.EVENTS_PER_BATCH])
     return Message.objects.bulk_create(messages)

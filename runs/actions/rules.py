@@ -18,9 +18,9 @@ _COLUMNS = [
 ]
 
 
-def lineage(invocation: Invocation) -> list[Invocation]:
+def lineage(run: Invocation) -> list[Invocation]:
     """The run, then each run above it. The last is the one that somebody started."""
-    runs = [invocation]
+    runs = [run]
     while parent := runs[-1].parent:
         runs.append(parent)
     return runs

@@ -36,7 +36,7 @@ def start_run(
 ) -> Invocation:
     """Create a run; `fields` are further columns. A worker's run is queued with its input as a message."""
     by.require(OPERATORS, "start a run")
-    invocation = Invocation.objects.create(
+    run = Invocation.objects.create(
         project=by.project,
         session=_free_session(session_id, by) if session_id else _new_session(by),
         agent=strict_json.check_name(agent, "agent"),
@@ -50,14 +50,14 @@ def start_run(
         token_name=by.token_name,
         **fields,
     )
-    if invocation.runs_in_worker:
+    if run.runs_in_worker:
         if input:
-            append_messages(invocation, [{"role": "user", "content": guidance.relabel(input, by.token_name)}])
-        enqueue(invocation)
+            append_messages(run, [{"role": "user", "content": guidance.relabel(input, by.token_name)}])
+        enqueue(run)
     else:
         announce(by.project.pk, "runs")
-    audit("run.started", agent, by=by, run=invocation.id)
-    return invocation
+    audit("run.started", agent, by=by, run=run.id)
+    return run
 
 
 def title_of(text: str | None) -> str:
@@ -82,27 +82,27 @@ def check_session_is_free(session: Session) -> None:
         raise Conflict(f"its run {busy.id} is still {busy.state}", field="session_id", code="session_busy")
 
 
-def end_run(invocation: Invocation, state: State, *, output: Any = None, error: Any = None) -> None:
+def end_run(run: Invocation, state: State, *, output: Any = None, error: Any = None) -> None:
     """End a locked run and its unfinished descendants. Nothing stays pending, approved or half drawn."""
-    invocation.state, invocation.output, invocation.error = state, output, error
-    invocation.ended_at, invocation.lease_until, invocation.pause_requested = timezone.now(), None, False
-    invocation.attempt += 1
-    save_run(invocation, "state", "output", "error", "ended_at", "lease_until", "pause_requested", "attempt")
-    close_open_requests(invocation)
-    if state != State.COMPLETED and invocation.driver != Driver.IMPORTED:
-        close_open_blocks(invocation, "aborted" if state == State.ABORTED else "failed")
-    if unread := invocation.guidance.filter(delivered_at=None):
-        emit(invocation, [BlockEvent(each.block_id, "patch", {"status": "undelivered"}) for each in unread])
-    for child in invocation.children.filter(state__in=UNFINISHED):
+    run.state, run.output, run.error = state, output, error
+    run.ended_at, run.lease_until, run.pause_requested = timezone.now(), None, False
+    run.attempt += 1
+    save_run(run, "state", "output", "error", "ended_at", "lease_until", "pause_requested", "attempt")
+    close_open_requests(run)
+    if state != State.COMPLETED and run.driver != Driver.IMPORTED:
+        close_open_blocks(run, "aborted" if state == State.ABORTED else "failed")
+    if unread := run.guidance.filter(delivered_at=None):
+        emit(run, [BlockEvent(each.block_id, "patch", {"status": "undelivered"}) for each in unread])
+    for child in run.children.filter(state__in=UNFINISHED):
         end_run(lock(child), State.ABORTED, error="The run that delegated to it has ended.")
-    hooks.run_ended(invocation)
-    if invocation.parent:
-        wake_run(lock(invocation.parent))
+    hooks.run_ended(run)
+    if run.parent:
+        wake_run(lock(run.parent))
 
 
-def close_open_blocks(invocation: Invocation, status: str, kinds: tuple[str, ...] = ()) -> None:
+def close_open_blocks(run: Invocation, status: str, kinds: tuple[str, ...] = ()) -> None:
     """Mark what was under way on a locked run: its blocks of `kinds`, or of any kind."""
-    rows = invocation.blocks.filter(kind__in=kinds) if kinds else invocation.blocks.exclude(kind="guidance")
+    rows = run.blocks.filter(kind__in=kinds) if kinds else run.blocks.exclude(kind="guidance")
     blocks = with_data(rows.order_by("first_seq"), is_locked=True)
     events = [
         BlockEvent(block.block_id, "patch", {"status": status})
@@ -110,4 +110,4 @@ def close_open_blocks(invocation: Invocation, status: str, kinds: tuple[str, ...
         if block.data.get("status") in OPEN_STATUSES
     ]
     if events:
-        emit(invocation, events)
+        emit(run, events)

@@ -24,28 +24,28 @@ def send_task(name: str, *arguments: str | int) -> None:
     transaction.on_commit(send, robust=True)
 
 
-def enqueue(invocation: Invocation) -> None:
-    invocation.state, invocation.queued_at, invocation.lease_until = State.QUEUED, timezone.now(), None
-    save_run(invocation, "state", "queued_at", "lease_until")
-    send_task("runs.advance", str(invocation.id))
+def enqueue(run: Invocation) -> None:
+    run.state, run.queued_at, run.lease_until = State.QUEUED, timezone.now(), None
+    save_run(run, "state", "queued_at", "lease_until")
+    send_task("runs.advance", str(run.id))
 
 
-def is_waiting_for_people(invocation: Invocation) -> bool:
-    return fast_sql.exists(HitlRequest, invocation=invocation.id, status=Status.PENDING)
+def is_waiting_for_people(run: Invocation) -> bool:
+    return fast_sql.exists(HitlRequest, invocation=run.id, status=Status.PENDING)
 
 
-def wake_run(invocation: Invocation) -> None:
+def wake_run(run: Invocation) -> None:
     """There is news for the run: have its driver look."""
-    if invocation.state == State.RUNNING and invocation.runs_in_worker:
-        invocation.woken = True
-        invocation.save(update_fields=["woken"])
-    elif invocation.state == State.SUSPENDED:
-        continue_run(invocation)
+    if run.state == State.RUNNING and run.runs_in_worker:
+        run.woken = True
+        run.save(update_fields=["woken"])
+    elif run.state == State.SUSPENDED:
+        continue_run(run)
 
 
-def continue_run(invocation: Invocation) -> None:
-    if invocation.runs_in_worker:
-        enqueue(invocation)
+def continue_run(run: Invocation) -> None:
+    if run.runs_in_worker:
+        enqueue(run)
     else:
-        invocation.state = State.SUSPENDED if is_waiting_for_people(invocation) else State.RUNNING
-        save_run(invocation, "state")
+        run.state = State.SUSPENDED if is_waiting_for_people(run) else State.RUNNING
+        save_run(run, "state")

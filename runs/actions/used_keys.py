@@ -23,16 +23,18 @@ def keep_keys(runs: QuerySet[Invocation]) -> None:
     owners = dict(runs.values_list("id", "token_name"))
     keys = [
         UsedKey(
-            project_id=request.project_id,
-            hitl_id=request.hitl_id,
-            token_name=owners[request.invocation_id],
-            invocation_id=request.invocation_id,
-            fingerprint=_fingerprint(request.first_type, request.tool_name, request.original_arguments),
-            outcome=_outcome(request),
-            decided_by=request.resolved_by_name,
-            decided_at=request.resolved_at or timezone.now(),
+            project_id=hitl_request.project_id,
+            hitl_id=hitl_request.hitl_id,
+            token_name=owners[hitl_request.invocation_id],
+            invocation_id=hitl_request.invocation_id,
+            fingerprint=_fingerprint(
+                hitl_request.first_type, hitl_request.tool_name, hitl_request.original_arguments
+            ),
+            outcome=_outcome(hitl_request),
+            decided_by=hitl_request.resolved_by_name,
+            decided_at=hitl_request.resolved_at or timezone.now(),
         )
-        for request in requests.defer("arguments", "result", "data", "schema").iterator(20)
+        for hitl_request in requests.defer("arguments", "result", "data", "schema").iterator(20)
     ]
     UsedKey.objects.bulk_create(keys, batch_size=100, ignore_conflicts=True)
 
@@ -49,7 +51,7 @@ def recall_request(key: UsedKey, question: Question) -> HitlRequest:
         state=State.COMPLETED,
         token_name=key.token_name,
     )
-    request = HitlRequest(
+    hitl_request = HitlRequest(
         project_id=key.project_id,
         invocation=run,
         hitl_id=key.hitl_id,
@@ -63,22 +65,22 @@ def recall_request(key: UsedKey, question: Question) -> HitlRequest:
         resolved_at=key.decided_at,
     )
     if key.outcome == Outcome.DENIED:
-        request.decision = "deny"
+        hitl_request.decision = "deny"
     elif key.outcome in (Outcome.EXPIRED, Outcome.CLOSED):
-        request.status = Status.EXPIRED if key.outcome == Outcome.EXPIRED else Status.CANCELLED
+        hitl_request.status = Status.EXPIRED if key.outcome == Outcome.EXPIRED else Status.CANCELLED
     else:
-        request.decision, request.started_at = "approve", key.decided_at
-        request.finished_at = None if key.outcome == Outcome.UNKNOWN else key.decided_at
-        request.result_is_error = key.outcome == Outcome.FAILED
-    return request
+        hitl_request.decision, hitl_request.started_at = "approve", key.decided_at
+        hitl_request.finished_at = None if key.outcome == Outcome.UNKNOWN else key.decided_at
+        hitl_request.result_is_error = key.outcome == Outcome.FAILED
+    return hitl_request
 
 
-def _outcome(request: HitlRequest) -> str:
-    if request.finished_at:
-        return Outcome.FAILED if request.result_is_error else Outcome.SUCCEEDED
-    if request.started_at:
+def _outcome(hitl_request: HitlRequest) -> str:
+    if hitl_request.finished_at:
+        return Outcome.FAILED if hitl_request.result_is_error else Outcome.SUCCEEDED
+    if hitl_request.started_at:
         return Outcome.UNKNOWN
-    return {"denied": Outcome.DENIED, "expired": Outcome.EXPIRED}.get(request.outcome, Outcome.CLOSED)
+    return {"denied": Outcome.DENIED, "expired": Outcome.EXPIRED}.get(hitl_request.outcome, Outcome.CLOSED)
 
 
 def _fingerprint(hitl_type: str, tool_name: str, arguments: Json | None) -> str:

@@ -94,8 +94,8 @@ class RequestAdmin(ReadOnlyAdmin):
     links = ("in_sayso",)
 
     @admin.display(description="In Sayso")
-    def in_sayso(self, request: HitlRequest) -> str:
-        return link(request.get_absolute_url(), "Open")
+    def in_sayso(self, hitl_request: HitlRequest) -> str:
+        return link(hitl_request.get_absolute_url(), "Open")
 
     @admin.action(description="Cancel the selected requests")
     def cancel(self, request: Any, queryset: QuerySet[HitlRequest]) -> None:

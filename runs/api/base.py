@@ -66,8 +66,8 @@ def error_response(error: Refused) -> HttpResponse:
 
 def find_invocation(caller: Caller, invocation_id: UUID | str) -> Invocation:
     with suppress(ValidationError):
-        if invocation := fast_sql.row(Invocation, id=invocation_id, **caller.reach()):
-            return invocation
+        if run := fast_sql.row(Invocation, id=invocation_id, **caller.reach()):
+            return run
     raise _not_found("invocation", caller)
 
 

@@ -107,11 +107,11 @@ def _columns(row: object, shape: type[BaseModel], *, blank_is_null: tuple[str, .
     return found | {name: found[name] or None for name in blank_is_null}
 
 
-def show_invocation(invocation: Invocation) -> Json:
-    shown = _columns(invocation, InvocationOut, blank_is_null=("model", "token_name"))
+def show_invocation(run: Invocation) -> Json:
+    shown = _columns(run, InvocationOut, blank_is_null=("model", "token_name"))
     objects = {name: shown[name] or {} for name in ("usage", "vars", "metadata")}
-    shown["silent_since"] = invocation.silent_since if invocation.is_silent else None
-    return shown | objects | {"url": settings.SAYSO_URL + invocation.get_absolute_url()}
+    shown["silent_since"] = run.silent_since if run.is_silent else None
+    return shown | objects | {"url": settings.SAYSO_URL + run.get_absolute_url()}
 
 
 def show_block(block: Block) -> Json:
@@ -122,43 +122,43 @@ def _is_agent_of(caller: Caller, run: Invocation) -> bool:
     return caller.role == AGENT and run.driver == Driver.EXTERNAL
 
 
-def show_request(request: HitlRequest, to: Caller) -> Json:
+def show_request(hitl_request: HitlRequest, to: Caller) -> Json:
     optional = ("tool_name", "tool_call_id", "block_id", "node_id", "reason", "rule_name")
-    answer = _show_answer(request) if request.status == Status.ANSWERED else {}
-    shown = _columns(request, RequestOut, blank_is_null=optional) | {
-        "token_name": request.invocation.token_name or None,
-        "warning": RESTORE_WARNING if request.type_as_asked else None,
+    answer = _show_answer(hitl_request) if hitl_request.status == Status.ANSWERED else {}
+    shown = _columns(hitl_request, RequestOut, blank_is_null=optional) | {
+        "token_name": hitl_request.invocation.token_name or None,
+        "warning": RESTORE_WARNING if hitl_request.type_as_asked else None,
         "answer": answer or None,
-        "call": _show_call(request) if request.started_at else None,
-        "url": settings.SAYSO_URL + request.get_absolute_url(),
+        "call": _show_call(hitl_request) if hitl_request.started_at else None,
+        "url": settings.SAYSO_URL + hitl_request.get_absolute_url(),
     }
-    is_its_agent = _is_agent_of(to, request.invocation)
-    if callback := request.hitl_type == "external_auth" and getattr(request, "callback", None):
-        if to.may_answer and request.is_pending:  # With the id, an agent could answer itself.
+    is_its_agent = _is_agent_of(to, hitl_request.invocation)
+    if callback := hitl_request.hitl_type == "external_auth" and getattr(hitl_request, "callback", None):
+        if to.may_answer and hitl_request.is_pending:  # With the id, an agent could answer itself.
             shown |= {"callback_id": callback.callback_id, "callback_url": callback.url}
-        if is_its_agent and request.via == Via.CALLBACK and request.decision == "respond":
+        if is_its_agent and hitl_request.via == Via.CALLBACK and hitl_request.decision == "respond":
             answer["value"] = callback.payload
     return shown
 
 
-def _show_answer(request: HitlRequest) -> Json:
+def _show_answer(hitl_request: HitlRequest) -> Json:
     return {
-        "decision": request.decision,
-        "arguments": request.arguments if request.is_approved else None,
-        "value": request.value,
-        "reason": request.reason or None,
-        "by": request.resolved_by_name,
-        "at": request.resolved_at,
-        "edited": request.edited,
-        "via": request.via,
+        "decision": hitl_request.decision,
+        "arguments": hitl_request.arguments if hitl_request.is_approved else None,
+        "value": hitl_request.value,
+        "reason": hitl_request.reason or None,
+        "by": hitl_request.resolved_by_name,
+        "at": hitl_request.resolved_at,
+        "edited": hitl_request.edited,
+        "via": hitl_request.via,
     }
 
 
-def _show_call(request: HitlRequest) -> Json:
-    reported = "failed" if request.result_is_error else "succeeded"
+def _show_call(hitl_request: HitlRequest) -> Json:
+    reported = "failed" if hitl_request.result_is_error else "succeeded"
     return {
-        "outcome": reported if request.finished_at else "unknown",
-        "output": request.result,
-        "started_at": request.started_at,
-        "finished_at": request.finished_at,
+        "outcome": reported if hitl_request.finished_at else "unknown",
+        "output": hitl_request.result,
+        "started_at": hitl_request.started_at,
+        "finished_at": hitl_request.finished_at,
     }

@@ -80,22 +80,22 @@ _watchers: dict[int, _Watcher] = {}
 
 
 @asynccontextmanager
-async def _watching(request: HitlRequest) -> AsyncIterator["asyncio.Future[None]"]:
-    if request.project_id not in _watchers:
-        _watchers[request.project_id] = _Watcher(request.project_id)
-    watcher = _watchers[request.project_id]
+async def _watching(hitl_request: HitlRequest) -> AsyncIterator["asyncio.Future[None]"]:
+    if hitl_request.project_id not in _watchers:
+        _watchers[hitl_request.project_id] = _Watcher(hitl_request.project_id)
+    watcher = _watchers[hitl_request.project_id]
     resolved = asyncio.get_running_loop().create_future()
-    watcher.waiters[request.id].add(resolved)
+    watcher.waiters[hitl_request.id].add(resolved)
     try:
         await watcher.listening.wait()
-        await watcher.look_at([request.id])  # The answer may have come before anyone listened.
+        await watcher.look_at([hitl_request.id])  # The answer may have come before anyone listened.
         yield resolved
     finally:
-        watcher.waiters[request.id].discard(resolved)
-        if not watcher.waiters[request.id]:
-            del watcher.waiters[request.id]
+        watcher.waiters[hitl_request.id].discard(resolved)
+        if not watcher.waiters[hitl_request.id]:
+            del watcher.waiters[hitl_request.id]
         if not watcher.waiters:
-            _watchers.pop(request.project_id).task.cancel()
+            _watchers.pop(hitl_request.project_id).task.cancel()
 
 
 async def long_poll(scope: dict[str, Any], receive: Receive, send: Send) -> None:

@@ -30,11 +30,11 @@ class Exchange:
 class History:
     """The messages of the session's top-level runs, or of one sub-agent alone. Each is read once."""
 
-    def __init__(self, invocation: Invocation) -> None:
+    def __init__(self, run: Invocation) -> None:
         self.exchanges: list[Exchange] = []
-        self.runs = Q(invocation_id=invocation.id)
-        if invocation.parent_id is None:
-            self.runs = Q(invocation__session_id=invocation.session_id, invocation__parent=None)
+        self.runs = Q(invocation_id=run.id)
+        if run.parent_id is None:
+            self.runs = Q(invocation__session_id=run.session_id, invocation__parent=None)
         self._unanswered: dict[str, Exchange] = {}
         self._last = 0
 

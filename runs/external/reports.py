@@ -33,41 +33,41 @@ def start_external(agent: str, *, by: Caller, **fields: Any) -> Invocation:
     return start_run(agent, Driver.EXTERNAL, by=by, **fields)
 
 
-def check_reporter(invocation: Invocation, by: Caller) -> None:
+def check_reporter(run: Invocation, by: Caller) -> None:
     by.require(REPORTERS, "report on a run")
-    if invocation.driver != Driver.EXTERNAL:
-        cause = f"Only an external run takes reports, and this one is {invocation.driver}."
+    if run.driver != Driver.EXTERNAL:
+        cause = f"Only an external run takes reports, and this one is {run.driver}."
         raise Conflict(cause, code="not_external")
 
 
-def lock_for_report(invocation: Invocation, by: Caller) -> Invocation:
-    check_reporter(invocation, by)
-    invocation = lock(invocation)
-    if invocation.has_ended:
-        raise Conflict(f"The run has ended ({invocation.state}).", code="ended")
-    set_silent(invocation, False)
-    return invocation
+def lock_for_report(run: Invocation, by: Caller) -> Invocation:
+    check_reporter(run, by)
+    run = lock(run)
+    if run.has_ended:
+        raise Conflict(f"The run has ended ({run.state}).", code="ended")
+    set_silent(run, False)
+    return run
 
 
 def report_events(
-    invocation: Invocation, events: Sequence[BlockEvent], *, by: Caller, before_write: BeforeWrite = nothing
+    run: Invocation, events: Sequence[BlockEvent], *, by: Caller, before_write: BeforeWrite = nothing
 ) -> int:
-    check_reporter(invocation, by)
+    check_reporter(run, by)
     for position, event in enumerate(events):
         if guidance.BLOCK_ID.fullmatch(event.block_id):
             raise Invalid("is kept for the guidance that Sayso stores", field=f"events[{position}].block_id")
-    if not events and invocation.state == State.SUSPENDED:
-        return invocation.seq  # A waiting run is never taken for silent, so its heartbeat writes nothing.
-    if not invocation.has_ended:
-        check_custom_merges(invocation, events)
+    if not events and run.state == State.SUSPENDED:
+        return run.seq  # A waiting run is never taken for silent, so its heartbeat writes nothing.
+    if not run.has_ended:
+        check_custom_merges(run, events)
     before_write()
     with transaction.atomic():
-        return emit(lock_for_report(invocation, by), events)
+        return emit(lock_for_report(run, by), events)
 
 
 @transaction.atomic
 def report_messages(
-    invocation: Invocation,
+    run: Invocation,
     bodies: list[Json],
     *,
     by: Caller,
@@ -77,7 +77,7 @@ def report_messages(
     tools: list[Json] | None = None,
 ) -> int:
     """Append chat messages, and return how many the run has."""
-    invocation = lock_for_report(invocation, by)
+    run = lock_for_report(run, by)
     read = [as_chat_messages(body, f"messages[{position}]") for position, body in enumerate(bodies)]
     chat.check_tools(tools or [])
     if block_ids is not None and len(block_ids) != len(bodies):
@@ -87,64 +87,64 @@ def report_messages(
         for block_id, split in zip(block_ids or [None] * len(read), read, strict=True)
         for position in range(len(split))
     ]
-    messages = append_messages(invocation, list(chain(*read)), block_ids=shown_at, is_context=is_context)
+    messages = append_messages(run, list(chain(*read)), block_ids=shown_at, is_context=is_context)
     if not is_context:
-        _link_requests(invocation, messages)
-    invocation.model = model or invocation.model
-    invocation.tools = invocation.tools if tools is None else tools
-    save_run(invocation, "model", "tools")
-    return invocation.messages.count()
+        _link_requests(run, messages)
+    run.model = model or run.model
+    run.tools = run.tools if tools is None else tools
+    save_run(run, "model", "tools")
+    return run.messages.count()
 
 
-def _link_requests(invocation: Invocation, messages: list[Message]) -> None:
+def _link_requests(run: Invocation, messages: list[Message]) -> None:
     """Some frameworks hand over a turn only after its calls were asked about, or give calls no id."""
     turns = [message for message in messages if message.role == "assistant"]
     by_call = {call_id: turn for turn in turns for call_id in chat.call_ids(turn.body) if call_id}
     by_block = {turn.block_id: turn for turn in turns if turn.block_id}
-    unlinked = invocation.requests.filter(message=None).values_list("id", "tool_call_id", "block_id")
+    unlinked = run.requests.filter(message=None).values_list("id", "tool_call_id", "block_id")
     for request_id, call_id, block_id in unlinked if turns else ():
         if turn := by_call.get(call_id) or by_block.get(block_id):
             HitlRequest.objects.filter(id=request_id).update(message=turn)
 
 
 @transaction.atomic
-def take_guidance(invocation: Invocation, *, by: Caller) -> tuple[Invocation, list[Guidance]]:
-    invocation = lock_for_report(invocation, by)
-    emit(invocation, [])  # A sign of life.
-    return invocation, deliver_guidance(invocation)
+def take_guidance(run: Invocation, *, by: Caller) -> tuple[Invocation, list[Guidance]]:
+    run = lock_for_report(run, by)
+    emit(run, [])  # A sign of life.
+    return run, deliver_guidance(run)
 
 
 @transaction.atomic
 def finish(
-    invocation: Invocation, ending: Json, *, by: Caller, usage: Json | None = None, when_settled: bool = False
+    run: Invocation, ending: Json, *, by: Caller, usage: Json | None = None, when_settled: bool = False
 ) -> Invocation:
     """`ending` holds the `state`, `output` and `error`."""
-    invocation = lock_for_report(invocation, by)
-    invocation.usage = usage or invocation.usage
+    run = lock_for_report(run, by)
+    run.usage = usage or run.usage
     if when_settled:
-        invocation.driver_state[ENDING] = ending
-        save_run(invocation, "usage", "driver_state")
-        end_if_settled(invocation)
+        run.driver_state[ENDING] = ending
+        save_run(run, "usage", "driver_state")
+        end_if_settled(run)
     else:
-        save_run(invocation, "usage")
-        end_run(invocation, State(ending["state"]), output=ending["output"], error=ending["error"])
-    return invocation
+        save_run(run, "usage")
+        end_run(run, State(ending["state"]), output=ending["output"], error=ending["error"])
+    return run
 
 
-def end_if_settled(invocation: Invocation) -> None:
+def end_if_settled(run: Invocation) -> None:
     """End a locked run that lives on only for its requests, once they are all done with."""
-    if invocation.driver != Driver.EXTERNAL or invocation.has_ended or ENDING not in invocation.driver_state:
+    if run.driver != Driver.EXTERNAL or run.has_ended or ENDING not in run.driver_state:
         return
-    if invocation.requests.filter(Q(status=Status.PENDING) | UNREPORTED_APPROVAL).exists():
+    if run.requests.filter(Q(status=Status.PENDING) | UNREPORTED_APPROVAL).exists():
         return
-    ending = invocation.driver_state[ENDING]
+    ending = run.driver_state[ENDING]
     if ending:
-        end_run(invocation, State(ending["state"]), output=ending["output"], error=ending["error"])
-    elif failed := invocation.requests.filter(result_is_error=True).first():
-        end_run(invocation, State.FAILED, error=failed.result)
+        end_run(run, State(ending["state"]), output=ending["output"], error=ending["error"])
+    elif failed := run.requests.filter(result_is_error=True).first():
+        end_run(run, State.FAILED, error=failed.result)
     else:
-        end_run(invocation, State.COMPLETED)
+        end_run(run, State.COMPLETED)
 
 
-def end_with_last_request(request: HitlRequest) -> None:
-    end_if_settled(request.invocation)
+def end_with_last_request(hitl_request: HitlRequest) -> None:
+    end_if_settled(hitl_request.invocation)

@@ -27,7 +27,7 @@ TURNS_SEARCHED = 20
 
 def ask(
     question: Question,
-    invocation: Invocation | None,
+    run: Invocation | None,
     *,
     by: Caller,
     check_name: Callable[..., None],
@@ -42,27 +42,27 @@ def ask(
     by.require(REPORTERS, "open a request")
     question = _checked(question)
     same_id = HitlRequest.objects.filter(project=by.project, hitl_id=question.hitl_id)
-    request = same_id.select_related("invocation").first()
+    hitl_request = same_id.select_related("invocation").first()
     # Read second, so that a deletion between the two reads cannot make the key look free.
     key = fast_sql.row(UsedKey, project=by.project.pk, hitl_id=question.hitl_id)
-    if key and (request is None or request.invocation.driver == Driver.IMPORTED):
+    if key and (hitl_request is None or hitl_request.invocation.driver == Driver.IMPORTED):
         _check_is_own(key.token_name, by)
         return recall_request(key, question), False
-    if request is None:
-        if invocation:
-            check_reporter(invocation, by)
-        check_name(invocation.agent if invocation else agent or by.name, by=by)
+    if hitl_request is None:
+        if run:
+            check_reporter(run, by)
+        check_name(run.agent if run else agent or by.name, by=by)
         if question.hitl_type == "permission":
             parse_ahead(by.project.pk, question.tool_name, question.arguments)
         before_write()
         try:
-            return collect(_open(question, invocation, by, agent), by=by), True
+            return collect(_open(question, run, by, agent), by=by), True
         except IntegrityError:  # Another process asked the same at the same moment.
-            if (request := same_id.select_related("invocation").first()) is None:
+            if (hitl_request := same_id.select_related("invocation").first()) is None:
                 raise
-    _check_is_own(request.invocation.token_name, by)
-    _check_is_same(request, question)
-    return collect(request, by=by), False
+    _check_is_own(hitl_request.invocation.token_name, by)
+    _check_is_same(hitl_request, question)
+    return collect(hitl_request, by=by), False
 
 
 @transaction.atomic
@@ -76,9 +76,9 @@ def _open(question: Question, invocation: Invocation | None, by: Caller, agent: 
     question = replace(question, message=_turn_that_called(run, question.tool_call_id))
     if question.hitl_type != "permission":
         return open_request(run, question)
-    request = gate_call(run, question, gated=True)
-    assert request is not None
-    return request
+    hitl_request = gate_call(run, question, gated=True)
+    assert hitl_request is not None
+    return hitl_request
 
 
 def _checked(question: Question) -> Question:
@@ -112,59 +112,67 @@ def _check_is_own(token_name: str, by: Caller) -> None:
         raise NotFound(cause, field="hitl_id")
 
 
-def _check_is_same(request: HitlRequest, question: Question) -> None:
+def _check_is_same(hitl_request: HitlRequest, question: Question) -> None:
     for name, stored in {
-        "hitl_type": request.first_type,
-        "tool_name": request.tool_name,
-        "arguments": request.original_arguments,
-        "data": request.data,
-        "schema": request.schema,
+        "hitl_type": hitl_request.first_type,
+        "tool_name": hitl_request.tool_name,
+        "arguments": hitl_request.original_arguments,
+        "data": hitl_request.data,
+        "schema": hitl_request.schema,
     }.items():
         if not strict_json.same(stored, getattr(question, name)):
-            cause = f"'{request.hitl_id}' already names a request that differs in its {name}"
+            cause = f"'{hitl_request.hitl_id}' already names a request that differs in its {name}"
             raise Conflict(cause, field="hitl_id", code="hitl_id_taken")
 
 
-def _turn_that_called(invocation: Invocation, call_id: str) -> Message | None:
+def _turn_that_called(run: Invocation, call_id: str) -> Message | None:
     if not call_id:
         return None
-    turns = invocation.messages.filter(role="assistant", is_context=False).order_by("-index")
+    turns = run.messages.filter(role="assistant", is_context=False).order_by("-index")
     return next((turn for turn in turns[:TURNS_SEARCHED] if call_id in chat.call_ids(turn.body)), None)
 
 
-def collect(request: HitlRequest, *, by: Caller) -> HitlRequest:
+def collect(hitl_request: HitlRequest, *, by: Caller) -> HitlRequest:
     """The request as it stands. Once its agent has read the answer here, the receipt says so."""
-    is_recipient = by.role == AGENT and request.invocation.driver == Driver.EXTERNAL
-    if request.is_overdue or (is_recipient and not request.is_pending and not request.delivered_at):
+    is_recipient = by.role == AGENT and hitl_request.invocation.driver == Driver.EXTERNAL
+    if hitl_request.is_overdue or (
+        is_recipient and not hitl_request.is_pending and not hitl_request.delivered_at
+    ):
         with transaction.atomic():
-            request = lock_request(request)
-            expire(request)
+            hitl_request = lock_request(hitl_request)
+            expire(hitl_request)
             if is_recipient:
-                requests.mark_delivered(request)
-                set_silent(request.invocation, False)
-    return request
+                requests.mark_delivered(hitl_request)
+                set_silent(hitl_request.invocation, False)
+    return hitl_request
 
 
 @transaction.atomic
-def start_call(request: HitlRequest, *, by: Caller) -> HitlRequest:
-    check_reporter(request.invocation, by)
-    request = lock_request(request)
-    requests.spend_approval(request)
-    set_silent(request.invocation, False)
-    audit("request.started", request.hitl_id, by=by, run=request.invocation_id, tool=request.tool_name)
-    return request
+def start_call(hitl_request: HitlRequest, *, by: Caller) -> HitlRequest:
+    check_reporter(hitl_request.invocation, by)
+    hitl_request = lock_request(hitl_request)
+    requests.spend_approval(hitl_request)
+    set_silent(hitl_request.invocation, False)
+    audit(
+        "request.started",
+        hitl_request.hitl_id,
+        by=by,
+        run=hitl_request.invocation_id,
+        tool=hitl_request.tool_name,
+    )
+    return hitl_request
 
 
 @transaction.atomic
-def report_result(request: HitlRequest, output: Any, *, is_error: bool, by: Caller) -> HitlRequest:
-    check_reporter(request.invocation, by)
-    request = lock_request(request)
-    if not request.started_at:
+def report_result(hitl_request: HitlRequest, output: Any, *, is_error: bool, by: Caller) -> HitlRequest:
+    check_reporter(hitl_request.invocation, by)
+    hitl_request = lock_request(hitl_request)
+    if not hitl_request.started_at:
         raise Conflict("No approval has been spent: POST to /start first.", code="not_started")
-    if not request.finished_at:
-        requests.record_result(request, output, is_error=is_error)
-        set_silent(request.invocation, False)
-        end_if_settled(request.invocation)
-    elif not strict_json.same([request.result, request.result_is_error], [output, is_error]):
+    if not hitl_request.finished_at:
+        requests.record_result(hitl_request, output, is_error=is_error)
+        set_silent(hitl_request.invocation, False)
+        end_if_settled(hitl_request.invocation)
+    elif not strict_json.same([hitl_request.result, hitl_request.result_is_error], [output, is_error]):
         raise Conflict("Another result has already been reported.", code="already_reported")
-    return request
+    return hitl_request

@@ -21,14 +21,14 @@ def silent_after() -> timedelta:
     return max(timedelta(seconds=2 * settings.SAYSO_LEASE_SECONDS), SHORTEST_SILENCE)
 
 
-def set_silent(invocation: Invocation, is_silent: bool) -> None:
+def set_silent(run: Invocation, is_silent: bool) -> None:
     """On a locked run. Unlike `save_run`, this is itself no sign of life."""
-    if is_silent != (invocation.silent_since is not None):
-        invocation.silent_since = invocation.active_at if is_silent else None
-        invocation.version += 1
-        invocation.save(update_fields=["silent_since", "version"])
-        announce_run(invocation)
-        announce(invocation.project_id, "runs")
+    if is_silent != (run.silent_since is not None):
+        run.silent_since = run.active_at if is_silent else None
+        run.version += 1
+        run.save(update_fields=["silent_since", "version"])
+        announce_run(run)
+        announce(run.project_id, "runs")
 
 
 def _running() -> QuerySet[Invocation]:
@@ -39,8 +39,8 @@ def mark_silent_runs() -> None:
     quiet = _running().filter(silent_since=None, active_at__lte=timezone.now() - silent_after())
 
     @transaction.atomic
-    def mark(invocation: Invocation) -> None:
-        locked = lock(invocation)
+    def mark(run: Invocation) -> None:
+        locked = lock(run)
         if quiet.filter(id=locked.id).exists():
             set_silent(locked, True)
 
@@ -55,8 +55,8 @@ def fail_abandoned_runs() -> None:
     abandoned = _running().filter(~Exists(unspent), active_at__lte=timezone.now() - FAILED_AFTER)
 
     @transaction.atomic
-    def fail(invocation: Invocation) -> None:
-        locked = lock(invocation)
+    def fail(run: Invocation) -> None:
+        locked = lock(run)
         if abandoned.filter(id=locked.id).exists():
             cause = "Its agent gave no sign of life for 24 hours, and never reported how the run ended."
             end_run(locked, State.FAILED, error=cause)

@@ -21,22 +21,22 @@ def suspend_call(call: ToolCall, question: Question, state: Any, callback_id: st
         link = f"{settings.SAYSO_URL}/calls/{call.id}/authorize/"
         public = {"auth_url": link, "auth_host": urlsplit(auth_url).hostname} if auth_url else {}
         question = replace(question, data=question.data | public)
-    request = open_request(call.invocation, question)
-    Checkpoint.objects.create(call=call, request=request, state=state, status=_status_for(request))
+    hitl_request = open_request(call.invocation, question)
+    Checkpoint.objects.create(call=call, request=hitl_request, state=state, status=_status_for(hitl_request))
     if question.hitl_type == EXTERNAL_AUTH:
-        Callback.objects.create(request=request, callback_id=callback_id, auth_url=auth_url)
-    call.waiting_on, call.failures = request, 0
+        Callback.objects.create(request=hitl_request, callback_id=callback_id, auth_url=auth_url)
+    call.waiting_on, call.failures = hitl_request, 0
     move(call, Stage.SUSPENDED, status="waiting")
 
 
-def settle_checkpoint(request: HitlRequest) -> None:
-    if request.wakes_alone:
-        Checkpoint.objects.filter(request=request).update(status=_status_for(request))
+def settle_checkpoint(hitl_request: HitlRequest) -> None:
+    if hitl_request.wakes_alone:
+        Checkpoint.objects.filter(request=hitl_request).update(status=_status_for(hitl_request))
 
 
-def _status_for(request: HitlRequest) -> str:
-    if request.status != Status.ANSWERED:
-        return request.status
-    if request.decision != "deny":
+def _status_for(hitl_request: HitlRequest) -> str:
+    if hitl_request.status != Status.ANSWERED:
+        return hitl_request.status
+    if hitl_request.decision != "deny":
         return Checkpoint.Status.COMPLETED
-    return Checkpoint.Status.FAILED if request.via == Via.CALLBACK else Checkpoint.Status.CANCELLED
+    return Checkpoint.Status.FAILED if hitl_request.via == Via.CALLBACK else Checkpoint.Status.CANCELLED

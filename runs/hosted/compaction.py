@@ -52,14 +52,14 @@ class Compactor:
             self._rate = min(1.0, max(TOKENS_PER_BYTE, (turn.reply.input_tokens or 0) / size))
             return turn
 
-    def keep_measures(self, invocation: Invocation) -> None:
+    def keep_measures(self, run: Invocation) -> None:
         """Store on a locked run what was learnt of the model, for whichever worker goes on."""
         learnt = {"rate": round(self._rate, 2)}
         if self._limit < self._work.agent.context_tokens:
             learnt["limit"] = self._limit
-        if learnt != invocation.driver_state.get("memory", {"rate": TOKENS_PER_BYTE}):
-            invocation.driver_state["memory"] = learnt
-            invocation.save(update_fields=["driver_state"])
+        if learnt != run.driver_state.get("memory", {"rate": TOKENS_PER_BYTE}):
+            run.driver_state["memory"] = learnt
+            run.save(update_fields=["driver_state"])
 
     def _entries(self) -> list[Entry]:
         if self._summary is None:
@@ -101,12 +101,10 @@ class Compactor:
         length = max(1000, int(ONE_READING * self._limit / self._rate * len(text) / text_bytes(text)))
         for start in range(0, len(text), length):
             summary = self._fold(summary, text[start : start + length])
-        with self._work.held() as invocation:
-            self._summary = Summary.objects.create(
-                invocation=invocation, through=older[-1].message.pk, text=summary
-            )
+        with self._work.held() as run:
+            self._summary = Summary.objects.create(invocation=run, through=older[-1].message.pk, text=summary)
             data = {"content": summary, "messages": len(entries_of(self._split()[0]))}
-            show(invocation, BlockEvent(f"summary-{self._summary.pk}", data=data, kind="summary"))
+            show(run, BlockEvent(f"summary-{self._summary.pk}", data=data, kind="summary"))
         return True
 
     def _fold(self, summary: str, part: str) -> str:
@@ -116,8 +114,8 @@ class Compactor:
         call, reply = ask(
             self._work, self._work.model.for_plain_text(), system, [material], [], lambda piece: None
         )
-        with self._work.held() as invocation:
-            end_model_call(invocation, call, **facts_of(reply) | {"finish_reason": "summary"})
+        with self._work.held() as run:
+            end_model_call(run, call, **facts_of(reply) | {"finish_reason": "summary"})
         if (
             reply.refusal
             or reply.finish_reason == "content_filter"

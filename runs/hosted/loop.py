@@ -24,46 +24,46 @@ CUT_OFF = "The call was cut off at the model's limit on length, so the tool did 
 
 def converse(agent: Agent, lease: Lease) -> None:
     with RunContext(agent, lease) as work:
-        invocation, memory = lease.invocation, None
-        if invocation.steps and not ToolScheduler(work, tools_of_open_turn(agent, invocation)).finish_turn():
+        run, memory = lease.invocation, None
+        if run.steps and not ToolScheduler(work, tools_of_open_turn(agent, run)).finish_turn():
             return
         while True:
-            with work.held() as invocation:
-                if not pass_boundary(work, invocation):
+            with work.held() as run:
+                if not pass_boundary(work, run):
                     return
             memory = memory or Compactor(work)
-            offer = offer_for(agent, invocation, invocation.steps + 1, work.history.refresh().exchanges)
+            offer = offer_for(agent, run, run.steps + 1, work.history.refresh().exchanges)
             turn = memory.take_turn(offer)
-            with work.held() as invocation:
-                memory.keep_measures(invocation)
-                _act_on(work, invocation, turn)
-            if invocation.has_ended:
+            with work.held() as run:
+                memory.keep_measures(run)
+                _act_on(work, run, turn)
+            if run.has_ended:
                 return
             if turn.reply.message.get("tool_calls") and not ToolScheduler(work, offer.tools).finish_turn():
                 return
 
 
-def _act_on(work: RunContext, invocation: Invocation, turn: StreamedReply) -> None:
+def _act_on(work: RunContext, run: Invocation, turn: StreamedReply) -> None:
     """One transaction stores the reply and ends the run, so guidance comes either before it or too late."""
     reply = turn.reply
     if reply.finish_reason == "content_filter":
         turn.blocks.break_off()
         turn.blocks.notice("content_filter", FILTERED, recoverable=False)
-        work.write(invocation)
-        end_model_call(invocation, turn.call, error=FILTERED, **facts_of(reply))
-        end_run(invocation, State.FAILED, error=FILTERED)
+        work.write(run)
+        end_model_call(run, turn.call, error=FILTERED, **facts_of(reply))
+        end_run(run, State.FAILED, error=FILTERED)
         return
-    message = store_turn(work, invocation, turn)
+    message = store_turn(work, run, turn)
     if message.body.get("tool_calls"):
-        _store_calls(invocation, message, turn)
-    elif not invocation.guidance.filter(delivered_at=None).exists():
-        end_run(invocation, State.COMPLETED, output=message.body.get("content") or reply.refusal)
+        _store_calls(run, message, turn)
+    elif not run.guidance.filter(delivered_at=None).exists():
+        end_run(run, State.COMPLETED, output=message.body.get("content") or reply.refusal)
 
 
-def _store_calls(invocation: Invocation, message: Message, turn: StreamedReply) -> None:
+def _store_calls(run: Invocation, message: Message, turn: StreamedReply) -> None:
     stored = ToolCall.objects.bulk_create(
         ToolCall(
-            invocation=invocation,
+            invocation=run,
             message=message,
             position=position,
             call_id=each["id"],

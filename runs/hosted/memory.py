@@ -22,16 +22,16 @@ LONGEST_MEMORY = 2000
 @transaction.atomic
 def remember_for_call(call_id: str, text: str) -> None:
     """Once for each approval, however often a crash repeats the call."""
-    request = ToolCall.objects.get(id=call_id).permission
-    assert request is not None, "`remember` is gated"
-    if not request.memories.exists():
-        _store(request, text, Caller.system(request.project, request.resolved_by_name))
+    hitl_request = ToolCall.objects.get(id=call_id).permission
+    assert hitl_request is not None, "`remember` is gated"
+    if not hitl_request.memories.exists():
+        _store(hitl_request, text, Caller.system(hitl_request.project, hitl_request.resolved_by_name))
 
 
 @transaction.atomic
-def save_lesson(request: HitlRequest, text: str, *, by: Caller) -> Memory:
+def save_lesson(hitl_request: HitlRequest, text: str, *, by: Caller) -> Memory:
     by.require(ANSWERERS, "save a lesson")
-    return _store(request, text, by)
+    return _store(hitl_request, text, by)
 
 
 @transaction.atomic
@@ -49,16 +49,16 @@ def forget(memory: Memory, *, by: Caller) -> None:
     memory.delete()
 
 
-def _store(request: HitlRequest, text: str, by: Caller) -> Memory:
+def _store(hitl_request: HitlRequest, text: str, by: Caller) -> Memory:
     memory = Memory.objects.create(
-        project=request.project,
-        agent=request.agent,
+        project=hitl_request.project,
+        agent=hitl_request.agent,
         text=_checked(text),
-        invocation=request.invocation,
-        request=request,
+        invocation=hitl_request.invocation,
+        request=hitl_request,
         author=by.name,
     )
-    audit("memory.saved", memory.agent, by=by, run=request.invocation_id, memory=memory.pk)
+    audit("memory.saved", memory.agent, by=by, run=hitl_request.invocation_id, memory=memory.pk)
     return memory
 
 

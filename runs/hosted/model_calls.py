@@ -13,18 +13,18 @@ from runs.protocol.strict_json import Json
 
 
 def begin_model_call(
-    invocation: Invocation, model: str, system: str, tools: list[Json], context: list[Json]
+    run: Invocation, model: str, system: str, tools: list[Json], context: list[Json]
 ) -> ModelCall:
     return ModelCall.objects.create(
-        invocation=invocation,
-        step=invocation.steps + 1,
+        invocation=run,
+        step=run.steps + 1,
         model=model,
-        prompt=store_prompt(invocation.project_id, system, tools),
+        prompt=store_prompt(run.project_id, system, tools),
         context=context,
     )
 
 
-def end_model_call(invocation: Invocation, call: ModelCall, **fields: Any) -> None:
+def end_model_call(run: Invocation, call: ModelCall, **fields: Any) -> None:
     """Store `fields` on the call, and add it to the run's totals. One with a `reply` is a step."""
     for name, value in fields.items():
         setattr(call, name, value)
@@ -32,16 +32,16 @@ def end_model_call(invocation: Invocation, call: ModelCall, **fields: Any) -> No
     call.save(update_fields=[*fields, "ended_at"])
     for name in ("input_tokens", "output_tokens", "cost"):
         if (amount := getattr(call, name)) is not None:
-            invocation.usage[name] = invocation.usage.get(name, 0) + amount
-    invocation.model = call.model
+            run.usage[name] = run.usage.get(name, 0) + amount
+    run.model = call.model
     if call.reply:
-        invocation.steps += 1
-        note_progress(invocation)
-    save_run(invocation, "usage", "model", "steps")
+        run.steps += 1
+        note_progress(run)
+    save_run(run, "usage", "model", "steps")
 
 
-def close_interrupted_call(invocation: Invocation) -> None:
+def close_interrupted_call(run: Invocation) -> None:
     """Mark the reply that a dead worker was streaming. The step is then taken again."""
-    unended = invocation.model_calls.filter(ended_at=None)
+    unended = run.model_calls.filter(ended_at=None)
     if unended.update(ended_at=timezone.now(), error="Its worker stopped before the reply was whole."):
-        close_open_blocks(invocation, "failed", kinds=("text", "thinking", "tool_use"))
+        close_open_blocks(run, "failed", kinds=("text", "thinking", "tool_use"))

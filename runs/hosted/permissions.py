@@ -51,14 +51,14 @@ def admit(call: ToolCall, tools: Mapping[str, Tool], validations: Validations) -
         call, "permission", data, arguments=call.arguments, schema=tool.schema, editable=tool.kind != "client"
     )
     may_repeat = is_restored(call.invocation) and not tool.idempotent and tool.kind != "delegate"
-    request = gate_call(call.invocation, question, gated=tool.requires_permission or may_repeat)
-    call.permission = call.waiting_on = request
-    if request and request.hitl_type == UNKNOWN_OUTCOME:
+    hitl_request = gate_call(call.invocation, question, gated=tool.requires_permission or may_repeat)
+    call.permission = call.waiting_on = hitl_request
+    if hitl_request and hitl_request.hitl_type == UNKNOWN_OUTCOME:
         call.starts = 1
         tool_calls.move(call, Stage.UNKNOWN, status="unknown", **block)
         return
     tool_calls.move(
-        call, Stage.READY, status="waiting" if request and request.is_pending else "ready", **block
+        call, Stage.READY, status="waiting" if hitl_request and hitl_request.is_pending else "ready", **block
     )
 
 
@@ -80,14 +80,14 @@ def _show_as_written(call: ToolCall, tool: Tool) -> None:
     show(call.invocation, BlockEvent(call.block_id, "patch", {"arguments": shown}))
 
 
-def check_tool_edit(request: HitlRequest, arguments: Json) -> Json | None:
+def check_tool_edit(hitl_request: HitlRequest, arguments: Json) -> Json | None:
     """A JSON Schema leaves out a tool's own validators. If the tool cannot be found now, its start checks."""
-    invocation = request.invocation
-    if invocation.driver != Driver.HOSTED or request.hitl_type != "permission":
+    run = hitl_request.invocation
+    if run.driver != Driver.HOSTED or hitl_request.hitl_type != "permission":
         return None
     with suppress(ProviderFailed):
-        agent = registry.find(invocation.agent)
-        if agent and (tool := tools_of_open_turn(agent, invocation).get(request.tool_name)):
+        agent = registry.find(run.agent)
+        if agent and (tool := tools_of_open_turn(agent, run).get(hitl_request.tool_name)):
             tool.parameters.bind(arguments)
             # What the edit leaves out runs with its default, which the rules and other approvers must see.
             return with_defaults(arguments, tool.parameters.coerce(arguments))

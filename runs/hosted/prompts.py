@@ -43,42 +43,42 @@ def fill(text: str, values: Mapping[str, Any]) -> str:
     return re.sub(r"\{\{\w+\}\}|\{(\w+)\}", replace, text)
 
 
-def instructions_for(agent: Agent, invocation: Invocation) -> str:
+def instructions_for(agent: Agent, run: Invocation) -> str:
     now = timezone.now()
     clock = {
         "current_date": f"{now:%Y-%m-%d}",
         "current_time": f"{now:%H:%M:%S} UTC",
         "current_datetime": f"{now:%Y-%m-%d %H:%M:%S} UTC",
     }
-    text = invocation.driver_state.get("instructions") or agent.instructions.strip() or DEFAULT_INSTRUCTIONS
-    return fill(text, clock | (invocation.vars or {}))
+    text = run.driver_state.get("instructions") or agent.instructions.strip() or DEFAULT_INSTRUCTIONS
+    return fill(text, clock | (run.vars or {}))
 
 
-def standing_tools(agent: Agent, invocation: Invocation) -> dict[str, Tool]:
+def standing_tools(agent: Agent, run: Invocation) -> dict[str, Tool]:
     """The tools that need no context provider. The agent's own win over others of the same name."""
     others = [builtins.ask_user] * agent.ask_user + [builtins.confirm] * agent.confirm
     if team := list(filter(None, map(registry.find, agent.sub_agent_names))):
         others.append(builtins.delegate_to(tuple((each.name, each.description) for each in team)))
-    others.extend(map(builtins.client_tool, invocation.driver_state.get("client_tools") or []))
+    others.extend(map(builtins.client_tool, run.driver_state.get("client_tools") or []))
     tools = dict(agent.own_tools)
     for each in others:
         tools.setdefault(each.name, each)
     return tools
 
 
-def offer_for(agent: Agent, invocation: Invocation, number: int, exchanges: list[Exchange]) -> Offer:
+def offer_for(agent: Agent, run: Invocation, number: int, exchanges: list[Exchange]) -> Offer:
     """Ask the context providers about the step `number`, which follows `exchanges`."""
-    parts = [instructions_for(agent, invocation), invocation.driver_state.get("extra_instructions")]
-    tools = standing_tools(agent, invocation)
+    parts = [instructions_for(agent, run), run.driver_state.get("extra_instructions")]
+    tools = standing_tools(agent, run)
     for provider in _providers(agent):
         step = Step(
             number=number,
-            run_id=str(invocation.id),
-            session_id=str(invocation.session_id),
-            project=invocation.project.slug,
+            run_id=str(run.id),
+            session_id=str(run.session_id),
+            project=run.project.slug,
             agent=agent.name,
-            input=invocation.input,
-            vars=strict_json.clone(invocation.vars or {}),
+            input=run.input,
+            vars=strict_json.clone(run.vars or {}),
             messages=strict_json.clone(bodies(entries_of(exchanges))),
         )
         try:
@@ -93,13 +93,13 @@ def offer_for(agent: Agent, invocation: Invocation, number: int, exchanges: list
     return Offer("\n\n".join(filter(None, parts)), tools)
 
 
-def tools_of_open_turn(agent: Agent, invocation: Invocation) -> dict[str, Tool]:
+def tools_of_open_turn(agent: Agent, run: Invocation) -> dict[str, Tool]:
     """The tools of the run's latest step, for a process that did not take that step itself."""
-    tools = standing_tools(agent, invocation)
-    others = invocation.tool_calls.filter(is_reported=False).exclude(name__in=tools)
+    tools = standing_tools(agent, run)
+    others = run.tool_calls.filter(is_reported=False).exclude(name__in=tools)
     if _providers(agent) and others.exists():
-        earlier = History(invocation).refresh().exchanges[:-1]
-        return offer_for(agent, invocation, invocation.steps, earlier).tools
+        earlier = History(run).refresh().exchanges[:-1]
+        return offer_for(agent, run, run.steps, earlier).tools
     return tools
 
 

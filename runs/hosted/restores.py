@@ -32,45 +32,52 @@ def doubt_run(run: Invocation, *, by: Caller) -> list[HitlRequest]:
     else:
         unspent &= Q(hitl_type__in=("permission", UNKNOWN_OUTCOME)) | Q(delivered_at=None)
     doubted = list(run.requests.filter(Q(status=Status.PENDING) | unspent))
-    for request in doubted:
-        _ask_again(request, by)
+    for hitl_request in doubted:
+        _ask_again(hitl_request, by)
     for call in turn:
         _doubt_call(call)
     return doubted
 
 
-def _ask_again(request: HitlRequest, by: Caller) -> None:
+def _ask_again(hitl_request: HitlRequest, by: Caller) -> None:
     """The request keeps its id, by which its agent waits. An earlier answer stays in the votes and audit."""
-    was = request.outcome
-    if request.is_approved:
-        request.status, request.decision, request.via, request.reason = Status.PENDING, "", "", ""
-        request.resolved_at = request.resolved_by = request.delivered_at = None
-        request.resolved_by_name, request.approvals_given, request.edited = "", 0, False
-    if "approve" in request.decisions:
-        request.revision += 1  # An approval written before the restore did not know of it.
-    request.expires_at = None  # An expiry would tell the agent that nothing ran.
-    mark_outcome_unknown(request)
-    save_request(request)
-    audit_request("request.outcome_unknown", request, by, was=was)
+    was = hitl_request.outcome
+    if hitl_request.is_approved:
+        hitl_request.status, hitl_request.decision, hitl_request.via, hitl_request.reason = (
+            Status.PENDING,
+            "",
+            "",
+            "",
+        )
+        hitl_request.resolved_at = hitl_request.resolved_by = hitl_request.delivered_at = None
+        hitl_request.resolved_by_name, hitl_request.approvals_given, hitl_request.edited = "", 0, False
+    if "approve" in hitl_request.decisions:
+        hitl_request.revision += 1  # An approval written before the restore did not know of it.
+    hitl_request.expires_at = None  # An expiry would tell the agent that nothing ran.
+    mark_outcome_unknown(hitl_request)
+    save_request(hitl_request)
+    audit_request("request.outcome_unknown", hitl_request, by, was=was)
 
 
 def _waits_for_approval(call: ToolCall) -> bool:
-    request = call.waiting_on
-    is_open = request is not None and (request.is_pending or request.is_approved)
+    hitl_request = call.waiting_on
+    is_open = hitl_request is not None and (hitl_request.is_pending or hitl_request.is_approved)
     return is_open and call.stage in (Stage.READY, Stage.UNKNOWN)
 
 
 def _doubt_call(call: ToolCall) -> None:
-    request = call.waiting_on
+    hitl_request = call.waiting_on
     is_continued = (
-        call.stage == Stage.SUSPENDED and request and request.outcome in ("approved", "edited", "replied")
+        call.stage == Stage.SUSPENDED
+        and hitl_request
+        and hitl_request.outcome in ("approved", "edited", "replied")
     )
     if _waits_for_approval(call):
         call.starts = max(call.starts, 1)
         tool_calls.move(call, Stage.UNKNOWN, status="unknown")
-    elif is_continued or (call.stage == Stage.READY and request is None):
+    elif is_continued or (call.stage == Stage.READY and hitl_request is None):
         # Nothing stood in its way. A worker finds it as after a crash, and asks unless it is idempotent.
-        if request:
-            mark_delivered(request)
+        if hitl_request:
+            mark_delivered(hitl_request)
         call.starts, call.waiting_on = max(call.starts, 1), None
         tool_calls.move(call, Stage.RUNNING, status="unknown")

@@ -27,12 +27,12 @@ class RunContext(EventBuffer):
         name = self.lease.invocation.driver_state.get("model") or agent.model or settings.SAYSO_MODEL
         return ModelSettings(name, agent.api, agent.base_url, agent.api_key_env, agent.sampling)
 
-    def must_stop(self, invocation: Invocation) -> bool:
-        return invocation.pause_requested or self.lease.draining.is_set()
+    def must_stop(self, run: Invocation) -> bool:
+        return run.pause_requested or self.lease.draining.is_set()
 
-    def count_time(self, invocation: Invocation) -> None:
+    def count_time(self, run: Invocation) -> None:
         """Add to a locked run's working time. While it waits for a person, no `Work` exists to count."""
         now = time.monotonic()
-        invocation.worked_seconds += now - self._clock
-        invocation.save(update_fields=["worked_seconds"])
+        run.worked_seconds += now - self._clock
+        run.save(update_fields=["worked_seconds"])
         self._clock = now

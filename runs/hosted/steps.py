@@ -28,26 +28,26 @@ class StreamedReply:
     blocks: ReplyBlocks
 
 
-def pass_boundary(work: RunContext, invocation: Invocation) -> bool:
+def pass_boundary(work: RunContext, run: Invocation) -> bool:
     """On a locked run, before a step: heed a pause and the budgets, then hand over guidance.
 
     False means that the run is no longer this worker's.
     """
-    close_interrupted_call(invocation)
-    work.count_time(invocation)
-    if work.must_stop(invocation):
-        release(invocation)
+    close_interrupted_call(run)
+    work.count_time(run)
+    if work.must_stop(run):
+        release(run)
         return False
-    if not may_take_step(invocation, _budget_of):
+    if not may_take_step(run, _budget_of):
         return False
-    hand_over_guidance(invocation)
+    hand_over_guidance(run)
     return True
 
 
-def hand_over_guidance(invocation: Invocation) -> None:
-    if taken := deliver_guidance(invocation, invocation.steps + 1):
+def hand_over_guidance(run: Invocation) -> None:
+    if taken := deliver_guidance(run, run.steps + 1):
         block_ids = [guidance.block_id for guidance in taken]
-        append_messages(invocation, [guidance.as_message for guidance in taken], block_ids=block_ids)
+        append_messages(run, [guidance.as_message for guidance in taken], block_ids=block_ids)
 
 
 def stream_turn(
@@ -70,10 +70,10 @@ def stream_turn(
     return StreamedReply(call, reply, blocks)
 
 
-def store_turn(work: RunContext, invocation: Invocation, turn: StreamedReply) -> Message:
-    (message,) = append_messages(invocation, [turn.reply.message], block_ids=[turn.blocks.first])
-    end_model_call(invocation, turn.call, reply=message, **facts_of(turn.reply))
-    work.count_time(invocation)
+def store_turn(work: RunContext, run: Invocation, turn: StreamedReply) -> Message:
+    (message,) = append_messages(run, [turn.reply.message], block_ids=[turn.blocks.first])
+    end_model_call(run, turn.call, reply=message, **facts_of(turn.reply))
+    work.count_time(run)
     return message
 
 
@@ -86,15 +86,15 @@ def ask(
     on_piece: Callable[[Piece], None],
 ) -> tuple[ModelCall, Reply]:
     """Record what the model is given, and wait for its reply with no database connection."""
-    with work.held() as invocation:
-        call = begin_model_call(invocation, model.model, system, tools, references(entries))
+    with work.held() as run:
+        call = begin_model_call(run, model.model, system, tools, references(entries))
     release_connection()
     messages = [{"role": "system", "content": system}, *bodies(entries)]
     try:
         return call, ask_model(model, messages, tools, on_piece=on_piece, stop=work.lease.lost)
     except ModelError as error:
-        with work.held() as invocation:
-            end_model_call(invocation, call, error=str(error))
+        with work.held() as run:
+            end_model_call(run, call, error=str(error))
         raise
 
 

@@ -34,18 +34,18 @@ class Outcome:
         return self.status in ("failed", "aborted")
 
 
-def open_calls(invocation: Invocation, **filters: Any) -> list[ToolCall]:
+def open_calls(run: Invocation, **filters: Any) -> list[ToolCall]:
     """The calls of the turn under way. Their requests share the locked run, as actions on them need."""
-    calls = fast_sql.rows(ToolCall, invocation=invocation.id, **(filters or {"is_reported": False}))
+    calls = fast_sql.rows(ToolCall, invocation=run.id, **(filters or {"is_reported": False}))
     for call in calls:
-        call.invocation = invocation
+        call.invocation = run
         asked: dict[object, HitlRequest] = {
             each: fast_sql.rows(HitlRequest, id=each)[0]
             for each in {call.permission_id, call.waiting_on_id}
             if each
         }
-        for request in asked.values():
-            request.invocation = invocation
+        for hitl_request in asked.values():
+            hitl_request.invocation = run
         call.permission, call.waiting_on = map(asked.get, (call.permission_id, call.waiting_on_id))
     return sorted(calls, key=lambda call: call.position)
 
@@ -72,13 +72,16 @@ def question_about(call: ToolCall, hitl_type: str, data: Json, **fields: Any) ->
 def start(call: ToolCall, stage: Stage, status: str = "running") -> None:
     """Record the start, which must be committed before the tool is called, and spend what allowed it."""
     edit = {}
-    if request := call.waiting_on:
-        if request.is_approved and call.stage != Stage.SUSPENDED:
-            requests.spend_approval(request)
+    if hitl_request := call.waiting_on:
+        if hitl_request.is_approved and call.stage != Stage.SUSPENDED:
+            requests.spend_approval(hitl_request)
         else:
-            requests.mark_delivered(request)
-        if request.edited:
-            edit = {"arguments": _shown(request), "original_arguments": _shown(request, original=True)}
+            requests.mark_delivered(hitl_request)
+        if hitl_request.edited:
+            edit = {
+                "arguments": _shown(hitl_request),
+                "original_arguments": _shown(hitl_request, original=True),
+            }
     call.starts += 1
     call.started_at, call.waiting_on, call.retry_at = timezone.now(), None, None
     move(call, stage, status=status, error=None, **edit)
@@ -137,39 +140,39 @@ def record_late_result(call: ToolCall, as_started: ToolCall, outcome: Outcome) -
         call.late_result = outcome.output if outcome.report is None else outcome.report
         call.traceback = outcome.traceback or call.traceback
         call.save(update_fields=["late_result", "traceback"])
-        if (request := call.waiting_on) and request.is_pending and call.stage == Stage.UNKNOWN:
-            request.data["message"] = (
+        if (hitl_request := call.waiting_on) and hitl_request.is_pending and call.stage == Stage.UNKNOWN:
+            hitl_request.data["message"] = (
                 f"{call.name} has now {'failed' if outcome.is_error else 'finished'}, after it was given up "
                 "on. Approve to run it once more, or reply or deny to hand the agent its late result."
             )
-            request.data["late_result"] = call.late_result
-            save_request(request)
+            hitl_request.data["late_result"] = call.late_result
+            save_request(hitl_request)
     show(call.invocation, _result_block(call, f"{call.block_id}-late-{start_number}", outcome, late=True))
 
 
-def report_turn(invocation: Invocation, calls: list[ToolCall]) -> None:
+def report_turn(run: Invocation, calls: list[ToolCall]) -> None:
     """Store a turn's results together and in order: providers refuse anything between a call and its own."""
     done = [call for call in calls if call.stage == Stage.DONE]
     bodies = [{"role": "tool", "tool_call_id": call.call_id, "content": call.report} for call in done]
-    append_messages(invocation, bodies, block_ids=[call.result_block_id for call in done])
-    invocation.tool_calls.filter(is_reported=False).update(is_reported=True)
+    append_messages(run, bodies, block_ids=[call.result_block_id for call in done])
+    run.tool_calls.filter(is_reported=False).update(is_reported=True)
 
 
-def close_turn(invocation: Invocation) -> None:
+def close_turn(run: Invocation) -> None:
     """Answer the calls that a run's end cut short, so that its session can go on."""
-    if invocation.driver != Driver.HOSTED or invocation.state == State.COMPLETED:
+    if run.driver != Driver.HOSTED or run.state == State.COMPLETED:
         return
-    ending = "was aborted" if invocation.state == State.ABORTED else "failed"
-    invocation.model_calls.filter(ended_at=None).update(ended_at=timezone.now(), error=f"The run {ending}.")
-    calls = open_calls(invocation)
+    ending = "was aborted" if run.state == State.ABORTED else "failed"
+    run.model_calls.filter(ended_at=None).update(ended_at=timezone.now(), error=f"The run {ending}.")
+    calls = open_calls(run)
     for call in calls:
         if call.stage != Stage.DONE:
             acted = call.starts and call.stage != Stage.HANDED_OVER
             text = "while this call was under way. It may have taken effect" if acted else "before this ran"
             call.waiting_on = None
-            finish(call, Outcome(f"The run {ending} {text}.", invocation.state))
+            finish(call, Outcome(f"The run {ending} {text}.", run.state))
     if calls:
-        report_turn(invocation, calls)
+        report_turn(run, calls)
 
 
 def fail_checkpoint(call: ToolCall) -> None:
@@ -183,26 +186,31 @@ def _spent_on(call: ToolCall, as_started: ToolCall) -> HitlRequest | None:
     """The approval behind one start of a call: a person's word to run it again, or else its permission."""
     if as_started.starts > 1:
         again = call.invocation.requests.filter(hitl_type=UNKNOWN_OUTCOME, block_id=call.block_id)
-        if request := again.filter(started_at__lte=as_started.started_at).order_by("started_at").last():
-            return request
+        if hitl_request := again.filter(started_at__lte=as_started.started_at).order_by("started_at").last():
+            return hitl_request
     return call.permission if call.permission and call.permission.started_at else None
 
 
-def _shown(request: HitlRequest, *, original: bool = False) -> Any:
-    return mask(request.original_arguments if original else request.arguments, request.schema or {})
+def _shown(hitl_request: HitlRequest, *, original: bool = False) -> Any:
+    return mask(
+        hitl_request.original_arguments if original else hitl_request.arguments, hitl_request.schema or {}
+    )
 
 
 def _note_on_permission(call: ToolCall) -> str:
     """The model's own message is never rewritten, so the result tells it of an edit."""
-    request = call.permission
-    if request is None or not request.started_at:
+    hitl_request = call.permission
+    if hitl_request is None or not hitl_request.started_at:
         return ""
-    if request.edited:
-        why = f" Their reason: {request.reason}" if request.reason else ""
-        before, after = strict_json.dumps(_shown(request, original=True)), strict_json.dumps(_shown(request))
+    if hitl_request.edited:
+        why = f" Their reason: {hitl_request.reason}" if hitl_request.reason else ""
+        before, after = (
+            strict_json.dumps(_shown(hitl_request, original=True)),
+            strict_json.dumps(_shown(hitl_request)),
+        )
         return f"[The reviewer changed the arguments from {before} to {after}, and those ran.{why}]\n"
-    has_note = request.reason and request.resolved_by_id
-    return f"[The reviewer approved this call, and said: {request.reason}]\n" if has_note else ""
+    has_note = hitl_request.reason and hitl_request.resolved_by_id
+    return f"[The reviewer approved this call, and said: {hitl_request.reason}]\n" if has_note else ""
 
 
 def _result_block(call: ToolCall, block_id: str, outcome: Outcome, **extra: Any) -> BlockEvent:

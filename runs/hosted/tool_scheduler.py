@@ -50,16 +50,16 @@ class ToolScheduler:
             # Before the rows are read: a thread that is over by now has stored all that it ever will.
             self._executions = {key: each for key, each in self._executions.items() if not each.is_over}
             earlier = set(self._executions.values())
-            with self.work.held() as invocation:
-                turn = tool_calls.open_calls(invocation)
-                self._look_at(invocation, turn)
+            with self.work.held() as run:
+                turn = tool_calls.open_calls(run)
+                self._look_at(run, turn)
                 if all(call.stage in _SETTLED for call in turn):
-                    return self._close(invocation, turn)
+                    return self._close(run, turn)
                 is_retrying = any(call.retry_at for call in turn if call.stage == Stage.READY)
                 is_at_work = self._validations.wanted or any(call.stage == Stage.RUNNING for call in turn)
-                if not is_at_work and (not is_retrying or self.work.must_stop(invocation)):
-                    self.work.count_time(invocation)
-                    (release if self.work.must_stop(invocation) else park)(invocation)
+                if not is_at_work and (not is_retrying or self.work.must_stop(run)):
+                    self.work.count_time(run)
+                    (release if self.work.must_stop(run) else park)(run)
                     return False
             for execution in set(self._executions.values()) - earlier:
                 execution.begin()
@@ -69,10 +69,10 @@ class ToolScheduler:
             else:
                 news.wait(self._seconds_to_next_look(turn))
 
-    def _look_at(self, invocation: Invocation, turn: list[ToolCall]) -> None:
-        if invocation.woken:
-            invocation.woken = False
-            invocation.save(update_fields=["woken"])
+    def _look_at(self, run: Invocation, turn: list[ToolCall]) -> None:
+        if run.woken:
+            run.woken = False
+            run.save(update_fields=["woken"])
         for call in turn:
             if call.stage == Stage.NEW:
                 with suppress(NotValidatedYet):
@@ -83,7 +83,7 @@ class ToolScheduler:
                 self._collect(call)
             if call.waiting_on and not call.waiting_on.is_pending and call.stage != Stage.DONE:
                 self._heed(call, call.waiting_on)
-        if not self.work.must_stop(invocation):
+        if not self.work.must_stop(run):
             for call in turn:
                 running = sum(each.stage == Stage.RUNNING for each in turn)
                 if running < limits.TOOLS_AT_ONCE and _is_due(call):
@@ -114,17 +114,20 @@ class ToolScheduler:
         elif child := collect_child(call.invocation, call.child_id):
             tool_calls.finish(call, results.shortened(reports.from_child(child), Tool.max_output))
 
-    def _heed(self, call: ToolCall, request: HitlRequest) -> None:
+    def _heed(self, call: ToolCall, hitl_request: HitlRequest) -> None:
         """End the call, unless its resolved request lets it start."""
         if call.stage == Stage.ASKING:
-            tool_calls.finish(call, reports.answered(request))
+            tool_calls.finish(call, reports.answered(hitl_request))
         elif call.stage == Stage.SUSPENDED:
-            if request.status != Status.ANSWERED or request.decision == "deny":
-                tool_calls.finish(call, reports.not_continued(request))
-        elif not request.is_approved:
+            if hitl_request.status != Status.ANSWERED or hitl_request.decision == "deny":
+                tool_calls.finish(call, reports.not_continued(hitl_request))
+        elif not hitl_request.is_approved:
             is_unknown = call.stage == Stage.UNKNOWN
             tool_calls.finish(
-                call, reports.not_run_again(call, request) if is_unknown else reports.not_permitted(request)
+                call,
+                reports.not_run_again(call, hitl_request)
+                if is_unknown
+                else reports.not_permitted(hitl_request),
             )
 
     def _start(self, call: ToolCall) -> None:
@@ -170,14 +173,14 @@ class ToolScheduler:
         else:
             tool_calls.start(call, Stage.DELEGATED)
 
-    def _close(self, invocation: Invocation, turn: list[ToolCall]) -> bool:
+    def _close(self, run: Invocation, turn: list[ToolCall]) -> bool:
         if turn:
-            tool_calls.report_turn(invocation, turn)
+            tool_calls.report_turn(run, turn)
         if any(call.stage == Stage.HANDED_OVER for call in turn):
             # The session's next run brings the client's results, and reads this guidance after them.
-            hand_over_guidance(invocation)
-            self.work.count_time(invocation)
-            end_run(invocation, State.COMPLETED, output=turn[0].message.body.get("content"))
+            hand_over_guidance(run)
+            self.work.count_time(run)
+            end_run(run, State.COMPLETED, output=turn[0].message.body.get("content"))
             return False
         return True
 

@@ -85,13 +85,13 @@ class Execution:
         return latest
 
     def _context(self, checkpoint: Checkpoint | None) -> ToolContext:
-        invocation = self.call.invocation
+        run = self.call.invocation
         return ToolContext(
-            run_id=str(invocation.id),
-            session_id=str(invocation.session_id),
-            project=invocation.project.slug,
-            agent=invocation.agent,
-            vars=strict_json.clone(invocation.vars or {}),
+            run_id=str(run.id),
+            session_id=str(run.session_id),
+            project=run.project.slug,
+            agent=run.agent,
+            vars=strict_json.clone(run.vars or {}),
             idempotency_key=str(self.call.id),
             checkpoint=checkpoint,
             callback_id=self._callback_id,
@@ -155,13 +155,13 @@ class Execution:
 
     @transaction.atomic
     def _store(self, ending: Outcome | Suspend) -> None:
-        invocation = lock(self.call.invocation)
-        (call,) = tool_calls.open_calls(invocation, id=self.call.id)
+        run = lock(self.call.invocation)
+        (call,) = tool_calls.open_calls(run, id=self.call.id)
         if call.stage != Stage.RUNNING or call.starts != self.call.starts:
             late = ending if isinstance(ending, Outcome) else Outcome("It stopped to ask a person.", "failed")
             tool_calls.record_late_result(call, self.call, late)
             return
-        self.work.write(invocation)
+        self.work.write(run)
         if isinstance(ending, Suspend):
             self._suspend(call, ending)
         elif ending.traceback:

@@ -41,9 +41,9 @@ _KNOWN |= {"is_context", "is_edited", "source"}
 
 def arguments_of(data: Json, requests: list[HitlRequest]) -> tuple[Any, Any]:
     """What runs and, after an edit, what the model asked for. A request knows better than the block."""
-    for request in reversed(requests):
-        if request.hitl_type == "permission" and request.arguments is not None:
-            return request.arguments, request.original_arguments if request.edited else None
+    for hitl_request in reversed(requests):
+        if hitl_request.hitl_type == "permission" and hitl_request.arguments is not None:
+            return hitl_request.arguments, hitl_request.original_arguments if hitl_request.edited else None
     return first_of(data, "arguments", "args"), data.get("original_arguments")
 
 
@@ -111,21 +111,27 @@ def _table(table: Any) -> Json | None:
     return {"columns": cells(columns), "rows": shown, "more": len(rows) - len(shown)}
 
 
-def describe_request(request: HitlRequest, owner: Item | None) -> Json:
+def describe_request(hitl_request: HitlRequest, owner: Item | None) -> Json:
     """`owner` is the block that it belongs to, which may already say what is asked."""
     is_told = owner is not None and (
-        owner.kind == "hitl" or (owner.kind == "tool_use" and request.hitl_type == "permission")
+        owner.kind == "hitl" or (owner.kind == "tool_use" and hitl_request.hitl_type == "permission")
     )
-    is_shown = owner is not None and owner.kind == "tool_use" and owner.data.get("name") == request.tool_name
-    has_call = request.tool_name and request.arguments is not None and not (is_told or is_shown)
+    is_shown = (
+        owner is not None and owner.kind == "tool_use" and owner.data.get("name") == hitl_request.tool_name
+    )
+    has_call = hitl_request.tool_name and hitl_request.arguments is not None and not (is_told or is_shown)
     words = {"pending": "Waiting for a decision", "edited": "Edited and approved"}
-    before = request.original_arguments if request.edited else None
+    before = hitl_request.original_arguments if hitl_request.edited else None
     return {
-        "asked": request,
-        "outcome": words.get(request.outcome, request.outcome.capitalize()),
-        "signature": has_call and signature(request.tool_name, request.arguments, before),
-        "question": "" if is_told else clip(first_of(request.data, "action", "message", "question"), 1000),
+        "asked": hitl_request,
+        "outcome": words.get(hitl_request.outcome, hitl_request.outcome.capitalize()),
+        "signature": has_call and signature(hitl_request.tool_name, hitl_request.arguments, before),
+        "question": ""
+        if is_told
+        else clip(first_of(hitl_request.data, "action", "message", "question"), 1000),
         # A callback's value is a credential.
-        "reply": "" if request.via == "callback" or request.is_pending else preview_of(request.value),
-        "waited": request.resolved_at and request.resolved_at - request.created_at,
+        "reply": ""
+        if hitl_request.via == "callback" or hitl_request.is_pending
+        else preview_of(hitl_request.value),
+        "waited": hitl_request.resolved_at and hitl_request.resolved_at - hitl_request.created_at,
     }

@@ -44,7 +44,7 @@ def read_facts(scene: Window) -> Json:
         "usage": totals,
         "seconds": seconds,
         "working": seconds["model"] + seconds["tools"],
-        "waiting_since": min((request.created_at for request in scene.waiting), default=None),
+        "waiting_since": min((hitl_request.created_at for hitl_request in scene.waiting), default=None),
         "chart": chart(spent),
         "metadata": _highlights(run.metadata),
     }

@@ -27,11 +27,13 @@ def open_at_block(scene: Window, order: list[int], key: Key) -> str:
     return ""
 
 
-def open_at_request(scene: Window, order: list[int], request: HitlRequest) -> str:
-    earlier = Block.objects.filter(invocation_id__in=scene.runs, created_at__lte=request.created_at).count()
+def open_at_request(scene: Window, order: list[int], hitl_request: HitlRequest) -> str:
+    earlier = Block.objects.filter(
+        invocation_id__in=scene.runs, created_at__lte=hitl_request.created_at
+    ).count()
     scene.start = last_window(max(0, earlier - 1))
     scene.read_window(order)
-    return f"r-{request.id.hex}"
+    return f"r-{hitl_request.id.hex}"
 
 
 def next_error(scene: Window, later: list[int]) -> Key | None:

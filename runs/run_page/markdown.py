@@ -27,13 +27,14 @@ def _paragraphs(run: Invocation) -> Iterator[str]:
         yield from (_fenced(f"{name}({arguments})") for name, arguments in each.calls)
     if requests := list(run.requests.order_by("created_at")):
         yield "## Decisions"
-    for request in requests:
-        told = describe_request(request, None)
-        by = f" by {request.resolved_by_name}" if request.status == "answered" else ""
-        if request.outcome == "edited" and request.revision:  # An earlier approver made the edit.
+    for hitl_request in requests:
+        told = describe_request(hitl_request, None)
+        by = f" by {hitl_request.resolved_by_name}" if hitl_request.status == "answered" else ""
+        if hitl_request.outcome == "edited" and hitl_request.revision:  # An earlier approver made the edit.
             by = f", last{by}"
-        words = "".join(f": {text}" for text in (told["reply"], request.reason) if text)
-        yield f"- {request.tool_name or told['question'] or request.hitl_type} — {told['outcome']}{by}{words}"
+        words = "".join(f": {text}" for text in (told["reply"], hitl_request.reason) if text)
+        subject = hitl_request.tool_name or told["question"] or hitl_request.hitl_type
+        yield f"- {subject} — {told['outcome']}{by}{words}"
     if run.error:
         yield from ("## Error", _fenced(value_text(run.error)))
 

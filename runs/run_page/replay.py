@@ -62,12 +62,12 @@ class Replay(Window):
 
     def _forget_the_future(self) -> None:
         self.requests = [
-            self._as_it_stood(request)
-            for request in self.requests
-            if request.after_seq <= self.seqs.get(request.invocation_id, 0)
-            and self.runs[request.invocation_id].created_at <= self.moment
+            self._as_it_stood(hitl_request)
+            for hitl_request in self.requests
+            if hitl_request.after_seq <= self.seqs.get(hitl_request.invocation_id, 0)
+            and self.runs[hitl_request.invocation_id].created_at <= self.moment
         ]
-        waiting = {request.invocation_id for request in self.requests if request.is_pending}
+        waiting = {hitl_request.invocation_id for hitl_request in self.requests if hitl_request.is_pending}
         self.steps = {
             key: call for key, call in self.steps.items() if call.ended_at and call.ended_at <= self.moment
         }
@@ -78,8 +78,8 @@ class Replay(Window):
                 run.state = State.SUSPENDED if run.id in waiting else State.RUNNING
                 run.output = run.error = None
 
-    def _as_it_stood(self, request: HitlRequest) -> HitlRequest:
-        then = copy(request)
+    def _as_it_stood(self, hitl_request: HitlRequest) -> HitlRequest:
+        then = copy(hitl_request)
         for name in ("resolved_at", "delivered_at", "started_at", "finished_at"):
             if (moment := getattr(then, name)) and moment > self.moment:
                 setattr(then, name, None)

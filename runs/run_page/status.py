@@ -38,8 +38,8 @@ def mark_of(status: object) -> Mark:
     return Mark(*_BY_WORD.get(word, ("·", "idle")), word.replace("_", " "))
 
 
-def request_mark(request: HitlRequest) -> Mark:
-    return mark_of("waiting" if request.is_pending else request.outcome)
+def request_mark(hitl_request: HitlRequest) -> Mark:
+    return mark_of("waiting" if hitl_request.is_pending else hitl_request.outcome)
 
 
 def task_mark(plan: Item, status: object) -> Mark:
@@ -58,10 +58,10 @@ def item_mark(item: Item) -> Mark:
     if item.child_run:
         return mark_of(item.child_run.shown_state)
     mark = mark_of(item.data.get("status"))
-    if any(request.is_pending for request in item.requests):
+    if any(hitl_request.is_pending for hitl_request in item.requests):
         return mark_of("waiting")
-    permissions = [request for request in item.requests if request.hitl_type == "permission"]
-    if permissions and not any(request.is_approved for request in permissions):
+    permissions = [hitl_request for hitl_request in item.requests if hitl_request.hitl_type == "permission"]
+    if permissions and not any(hitl_request.is_approved for hitl_request in permissions):
         outcome = permissions[-1].outcome
         return mark_of("skipped" if outcome == "replied" else outcome)
     if item.result and (mark.tone in ("good", "busy") or mark.sign == "○" or not mark.word):

@@ -69,12 +69,12 @@ class Transcript:
         room = item.kind == "text" and min(max(self.characters_left, FOLDED_CHARACTERS), MARKDOWN_CHARACTERS)
         data = (item.block.last_seq, self.passing.changes.get(key_of(item.block)), room)
         result = item.result and (item.result.block_id, item.result.last_seq)
-        requests = [request.version for request in item.requests]
+        requests = [hitl_request.version for hitl_request in item.requests]
         child = item.child_run and (item.child_run.version, item.child_run.shown_state)
         return data, (item.block.pk, result, requests, child, item.step, item.run.has_ended, inside, depth)
 
     def _item(self, item: Item, inside: str, depth: int, stamp: Stamp) -> Iterator[Part]:
-        version = max((request.version for request in item.requests), default=0)
+        version = max((hitl_request.version for hitl_request in item.requests), default=0)
         is_unnumbered = (
             item.child_run or (item.block.pk or 0) < 0 or key_of(item.block) in self.passing.changes
         )
@@ -120,15 +120,17 @@ class Transcript:
             rest = partial(self.markup.rest_of_text, item, len(text))
             yield Part(f"{item.id}-rest", f"{item.id}-in", len(text), rest, changed)
 
-    def _request(self, request: HitlRequest, owner: Item | None, inside: str, depth: int) -> Iterator[Part]:
-        part_id, changed = f"r-{request.id.hex}", (request.invocation_id, 0, request.version)
-        run = self.scene.runs[request.invocation_id]
-        stamp = (request.version, owner and owner.id, depth, _may_still_report(run))
+    def _request(
+        self, hitl_request: HitlRequest, owner: Item | None, inside: str, depth: int
+    ) -> Iterator[Part]:
+        part_id, changed = f"r-{hitl_request.id.hex}", (hitl_request.invocation_id, 0, hitl_request.version)
+        run = self.scene.runs[hitl_request.invocation_id]
+        stamp = (hitl_request.version, owner and owner.id, depth, _may_still_report(run))
 
         def draw() -> tuple[str, str]:
-            context = describe_request(request, owner) | {"is_replay": self.scene.is_replay}
+            context = describe_request(hitl_request, owner) | {"is_replay": self.scene.is_replay}
             context["is_unknown"] = not _may_still_report(run)
-            tone = request_mark(request).tone
+            tone = request_mark(hitl_request).tone
             attached = " run-attached" if owner and owner.kind in ("tool_use", "hitl") else ""
             return f"run-step run-request run-{tone}{attached}", render_to_string(
                 "runs/request.html", context
@@ -136,10 +138,15 @@ class Transcript:
 
         yield Part(part_id, inside, stamp, draw, changed)
         if owner is None:
-            title = request.tool_name or one_line(request.hitl_type.replace("_", " ").capitalize())
-            url = f"{self.scene.run.get_absolute_url()}?request={request.id}"
+            title = hitl_request.tool_name or one_line(hitl_request.hitl_type.replace("_", " ").capitalize())
+            url = f"{self.scene.run.get_absolute_url()}?request={hitl_request.id}"
             line = partial(
-                outline_line, url, part_id, f"{title} · {request.outcome}", request_mark(request), depth
+                outline_line,
+                url,
+                part_id,
+                f"{title} · {hitl_request.outcome}",
+                request_mark(hitl_request),
+                depth,
             )
             yield Part(f"o{part_id}", "slot-outline", stamp, line, changed)
 

@@ -79,17 +79,17 @@ def arrange(scene: Window, passing: dict[Key, Block]) -> list[Item | HitlRequest
             item.parent = parent
         (item.parent.children if item.parent else top).append(item)
     asked = {value_text(item.data.get("hitl_id")): item for item in shown if item.kind == "hitl"}
-    for request in scene.requests:
-        run_id = request.invocation_id
+    for hitl_request in scene.requests:
+        run_id = hitl_request.invocation_id
         owner = (
-            items.get((run_id, request.block_id))
-            or calls.get((run_id, request.tool_call_id))
-            or asked.get(request.hitl_id)
+            items.get((run_id, hitl_request.block_id))
+            or calls.get((run_id, hitl_request.tool_call_id))
+            or asked.get(hitl_request.hitl_id)
         )
         if owner:
-            owner.requests.append(request)
+            owner.requests.append(hitl_request)
         owner = owner or hosts.get(run_id)
-        _insert(request, owner.children if owner else top)
+        _insert(hitl_request, owner.children if owner else top)
     # Last, and never a parent: no stored part's place may depend on what only some viewers have.
     for key, block in passing.items():
         if key not in items:
@@ -108,7 +108,7 @@ def _call_of(result: Block, items: dict[Key, Item], calls: dict[Key, Item]) -> I
 def _hosts_of_child_runs(scene: Window, items: dict[Key, Item], shown: list[Item]) -> dict[UUID, Item]:
     """The item under which each child run nests. One is made up for a run that has none to itself."""
     hosts = {}
-    active = {item.run.id for item in shown} | {request.invocation_id for request in scene.requests}
+    active = {item.run.id for item in shown} | {hitl_request.invocation_id for hitl_request in scene.requests}
     for run in scene.runs.values():
         if run is scene.run or run.parent_id is None:
             continue
@@ -125,16 +125,16 @@ def _hosts_of_child_runs(scene: Window, items: dict[Key, Item], shown: list[Item
     return hosts
 
 
-def _insert(request: HitlRequest, siblings: list[Item | HitlRequest]) -> None:
+def _insert(hitl_request: HitlRequest, siblings: list[Item | HitlRequest]) -> None:
     """Before the first sibling that appeared after it was asked."""
     for position, sibling in enumerate(siblings):
-        if isinstance(sibling, Item) and _came_after(sibling.block, request):
-            siblings.insert(position, request)
+        if isinstance(sibling, Item) and _came_after(sibling.block, hitl_request):
+            siblings.insert(position, hitl_request)
             return
-    siblings.append(request)
+    siblings.append(hitl_request)
 
 
-def _came_after(block: Block, request: HitlRequest) -> bool:
-    if block.pk > 0 and block.invocation_id == request.invocation_id:
-        return block.first_seq > request.after_seq
-    return block.pk != 0 and block.created_at > request.created_at
+def _came_after(block: Block, hitl_request: HitlRequest) -> bool:
+    if block.pk > 0 and block.invocation_id == hitl_request.invocation_id:
+        return block.first_seq > hitl_request.after_seq
+    return block.pk != 0 and block.created_at > hitl_request.created_at

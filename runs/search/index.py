@@ -35,8 +35,8 @@ QUIET_FOR = timedelta(seconds=10)
 _next_look_at_unfinished = 0.0
 
 
-def index_later(invocation: Invocation) -> None:
-    due = IndexProgress(invocation_id=invocation.id, is_due=True)
+def index_later(run: Invocation) -> None:
+    due = IndexProgress(invocation_id=run.id, is_due=True)
     IndexProgress.objects.bulk_create(
         [due], update_conflicts=True, update_fields=["is_due"], unique_fields=["invocation"]
     )
@@ -90,7 +90,7 @@ def _index_step(run: Invocation, known: IndexProgress, secrets: int) -> bool:
         for each in messages
         if each.body != {"role": "user", "content": run.input}
     ]
-    parts += [passages.request_part(request) for request in new_requests]
+    parts += [passages.request_part(hitl_request) for hitl_request in new_requests]
     progress = {
         "seq": blocks[-1].last_seq if blocks else seq,
         "messages": messages[-1].index + 1 if messages else index,

@@ -61,12 +61,20 @@ def message_part(message: Message) -> Part:
     return Part(f"message {message.index}", _caption(message.role), text, tools=tools)
 
 
-def request_part(request: HitlRequest) -> Part:
-    arguments = [request.original_arguments, *([request.arguments] if request.edited else [])]
-    typed = [each for each in (*arguments, request.value) if each is not None]
-    text = flatten([request.tool_name, *typed, list(request.data.values()), request.reason, request.result])
-    caption = f"Request, {request.outcome}"
-    return Part(f"request {request.pk}", caption, text, request.block_id, (request.tool_name,))
+def request_part(hitl_request: HitlRequest) -> Part:
+    arguments = [hitl_request.original_arguments, *([hitl_request.arguments] if hitl_request.edited else [])]
+    typed = [each for each in (*arguments, hitl_request.value) if each is not None]
+    text = flatten(
+        [
+            hitl_request.tool_name,
+            *typed,
+            list(hitl_request.data.values()),
+            hitl_request.reason,
+            hitl_request.result,
+        ]
+    )
+    caption = f"Request, {hitl_request.outcome}"
+    return Part(f"request {hitl_request.pk}", caption, text, hitl_request.block_id, (hitl_request.tool_name,))
 
 
 def split(text: str) -> Iterator[str]:

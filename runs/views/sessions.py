@@ -44,8 +44,10 @@ def _exchanges(runs: list[Invocation]) -> list[Json]:
     blocks, requests = defaultdict(list), defaultdict(list)
     for block in with_data(Block.objects.filter(pk__in=first).order_by("first_seq")):
         blocks[block.invocation_id].append(block)
-    for request in HitlRequest.objects.filter(invocation__in=runs).defer("result").order_by("created_at"):
-        requests[request.invocation_id].append(request)
+    for hitl_request in (
+        HitlRequest.objects.filter(invocation__in=runs).defer("result").order_by("created_at")
+    ):
+        requests[hitl_request.invocation_id].append(hitl_request)
     return [_exchange(run, blocks[run.pk], requests[run.pk]) for run in runs]
 
 
@@ -54,11 +56,11 @@ def _exchange(run: Invocation, blocks: list[Block], requests: list[HitlRequest])
     steps = {block.block_id: _block_step(block, block.data) for block in blocks}
     by_call = {step["call_id"]: step for step in steps.values() if step.get("call_id")}
     placed = list(steps.values())
-    for request in requests:
-        step = steps.get(request.block_id) or by_call.get(request.tool_call_id)
+    for hitl_request in requests:
+        step = steps.get(hitl_request.block_id) or by_call.get(hitl_request.tool_call_id)
         if step is None or "call" not in step or "request" in step:
-            placed.append(step := _request_step(request))
-        step["request"] = request
+            placed.append(step := _request_step(hitl_request))
+        step["request"] = hitl_request
     shown = sorted(
         (step for step in placed if step.get("call") or step.get("text")), key=lambda step: step["at"]
     )
@@ -98,7 +100,14 @@ def _block_step(block: Block, data: Json) -> Json:
     }
 
 
-def _request_step(request: HitlRequest) -> Json:
-    question = content_text(request.data.get("message") or request.data.get("action")) or request.hitl_type
-    call = request.tool_name and summarize_call(request.tool_name, request.arguments)
-    return {"at": request.after_seq + 0.5, "query": f"request={request.pk}", "call": call or question[:200]}
+def _request_step(hitl_request: HitlRequest) -> Json:
+    question = (
+        content_text(hitl_request.data.get("message") or hitl_request.data.get("action"))
+        or hitl_request.hitl_type
+    )
+    call = hitl_request.tool_name and summarize_call(hitl_request.tool_name, hitl_request.arguments)
+    return {
+        "at": hitl_request.after_seq + 0.5,
+        "query": f"request={hitl_request.pk}",
+        "call": call or question[:200],
+    }

@@ -43,12 +43,12 @@ class _Batch:
     def confirm(self) -> None:
         self.is_committed = True
 
-    def is_stored(self, invocation: Invocation) -> bool:
+    def is_stored(self, run: Invocation) -> bool:
         """Only the database can tell: a commit that reported an error may still have happened."""
         if self.is_committed or self.last_row is None:
             return self.is_committed
         seq, at = self.last_row
-        return Event.objects.filter(invocation=invocation.id, seq=seq, at=at).exists()
+        return Event.objects.filter(invocation=run.id, seq=seq, at=at).exists()
 
 
 class EventBuffer:
@@ -86,27 +86,27 @@ class EventBuffer:
     @contextmanager
     def held(self) -> Iterator[Invocation]:
         """As `leases.held`, with all that was added stored first."""
-        with held(self.lease) as invocation:
-            self.write(invocation)
-            yield invocation
+        with held(self.lease) as run:
+            self.write(run)
+            yield run
 
-    def write(self, invocation: Invocation) -> None:
+    def write(self, run: Invocation) -> None:
         """Store what was added. Taking it only under the run's lock is what keeps the order."""
         unconfirmed = [batch for batch in self._unconfirmed if not batch.is_committed]
-        rolled_back = [batch for batch in unconfirmed if not batch.is_stored(invocation)]
+        rolled_back = [batch for batch in unconfirmed if not batch.is_stored(run)]
         events = [event for batch in rolled_back for event in batch.events]
         events += [self._events.popleft() for _ in range(len(self._events))]
         self._unconfirmed = [batch for batch in unconfirmed if batch not in rolled_back]
         if not events:
             return
-        batch, seq_before = _Batch(events), invocation.seq
+        batch, seq_before = _Batch(events), run.seq
         self._unconfirmed.append(batch)
         events = _coalesce(events)
-        if not _try_to_show(invocation, events):
+        if not _try_to_show(run, events):
             for event in events:
-                _try_to_show(invocation, [event])
-        if invocation.seq > seq_before:
-            batch.last_row = (invocation.seq, invocation.active_at)
+                _try_to_show(run, [event])
+        if run.seq > seq_before:
+            batch.last_row = (run.seq, run.active_at)
             transaction.on_commit(batch.confirm)
         else:
             batch.confirm()  # All were transient or refused.
@@ -137,12 +137,12 @@ class EventBuffer:
             self._filled.set()
 
 
-def _try_to_show(invocation: Invocation, events: list[BlockEvent]) -> bool:
+def _try_to_show(run: Invocation, events: list[BlockEvent]) -> bool:
     try:
         with transaction.atomic():
-            show(invocation, *events)
+            show(run, *events)
     except (Refused, DataError) as error:
-        logger.warning("An event of run %s was refused: %s", invocation.id, error)
+        logger.warning("An event of run %s was refused: %s", run.id, error)
         return False
     return True
 

@@ -50,8 +50,8 @@ def drain(seconds: float) -> None:
             lease.draining.set()
         time.sleep(0.05)
     for lease in list(_leases):
-        with suppress(LeaseLost), held(lease) as invocation:
-            release(invocation)
+        with suppress(LeaseLost), held(lease) as run:
+            release(run)
 
 
 def sweep() -> None:

@@ -23,8 +23,8 @@ def recover_expired_leases() -> None:
 
 def expire_requests() -> None:
     @transaction.atomic
-    def lock_and_expire(request: HitlRequest) -> None:
-        expire(lock_request(request))
+    def lock_and_expire(hitl_request: HitlRequest) -> None:
+        expire(lock_request(hitl_request))
 
     overdue = HitlRequest.objects.filter(status=Status.PENDING, expires_at__lte=timezone.now())
     for_each_due("expire request", overdue.select_related("invocation"), lock_and_expire, limit=BATCH)
@@ -34,10 +34,10 @@ def resend_wake_ups() -> None:
     now = timezone.now()
     forgotten = Invocation.objects.filter(state=State.QUEUED, queued_at__lte=now - RESEND_AFTER)
 
-    def resend(invocation: Invocation) -> None:
+    def resend(run: Invocation) -> None:
         # The condition lets only one of several sweepers send it.
-        if forgotten.filter(id=invocation.id).update(queued_at=now):
-            send_task("runs.advance", str(invocation.id))
+        if forgotten.filter(id=run.id).update(queued_at=now):
+            send_task("runs.advance", str(run.id))
 
     for_each_due("requeue run", forgotten.only("id").order_by("queued_at"), resend, limit=BATCH)
 

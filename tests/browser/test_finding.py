@@ -3,8 +3,8 @@ import re
 from playwright.sync_api import expect
 
 from runs.models import Invocation
-from tests.runs.importers.samples import SAMPLES, lines
 from tests.support.browser import assert_accessible, wait_until_live
+from tests.support.import_samples import SAMPLES, lines
 from tests.support.model import Turn
 from tests.support.runs import external_run
 

@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from reviews.models.inbox import Claim
 from runs.models import HitlRequest
-from tests.runs.forms.test_typed_form import ORDER
+from tests.runs.schema_forms.test_typed_form import ORDER
 from tests.support.browser import assert_accessible, wait_until_live
 from tests.support.inbox import expect_open, ready
 from tests.support.runs import ask, external_run, fresh

@@ -28,7 +28,6 @@ from reviews.models.notifications import Delivery, NotificationEvent
 from reviews.notifications.targets import add_target
 from runs.actions.retention import delete_run
 from runs.agent import Agent
-from runs.discovery import collect
 from runs.masking.readers import masked
 from runs.models import AuditEntry, HitlRequest, Invocation, ModelCall, Session
 from runs.models.fields import ExactJSON, SafeText
@@ -38,12 +37,13 @@ from runs.protocol.secrets import MASK
 from runs.run_page.frames import Frames
 from runs.run_page.window import Window
 from runs.search.index import catch_up
-from tests.runs.agui.client import Thread, of_type
-from tests.runs.agui.support import Playback
+from runs.urls import socket_urlpatterns
 from tests.support import agents, secrets
+from tests.support.agui_client import Thread, of_type
 from tests.support.forms import fields_of
 from tests.support.model import Turn
 from tests.support.receiver import Receiver
+from tests.support.remote_agents import Playback
 from tests.support.run_page import block, delta, finish, report
 from tests.support.runs import ask, external_run, fresh
 from tests.support.secrets import KEY, SCHEMA, leaks_in, ok, secret
@@ -233,9 +233,7 @@ def test_no_route_page_socket_export_or_log_shows_a_secret(planted, agent, caplo
         form = annotator.pages.post(f"/annotate/runs/{run.id}/steps/{index}/", {"action": "open"})
         check(f"form {run.driver} {index}", body_of(form))
 
-    sockets = [
-        str(each.pattern) for group in collect("websocket_urlpatterns", "runs.consumers") for each in group
-    ]
+    sockets = [str(each.pattern) for each in socket_urlpatterns]
     # A project's socket sends only counts and the names of regions.
     assert sorted(sockets) == ["ws/projects/<slug>/", "ws/runs/<uuid:id>/"], "Read the new socket here."
     for run in planted.runs:

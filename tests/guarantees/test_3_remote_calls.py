@@ -5,7 +5,7 @@ from itertools import permutations
 
 import pytest
 
-from tests.runs.agui.support import FINISHED, STARTED, Playback, Remote, add_rule, call, sse
+from tests.support.remote_agents import FINISHED, STARTED, Playback, Remote, add_rule, call, sse
 
 TABLES = ("scratch", "customers", "orders")
 

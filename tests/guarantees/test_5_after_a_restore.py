@@ -14,10 +14,10 @@ from runs.models import HitlRequest, Invocation
 from runs.starting import start_agent
 from sayso_client import Sayso
 from tests.runs.agui.conftest import play, remote, server  # noqa: F401
-from tests.runs.agui.support import ASKS, DONE, REFUNDS, add_rule
 from tests.support.agents import decide, host, pending, run_agent, tool_messages
 from tests.support.model import Turn
 from tests.support.processes import until
+from tests.support.remote_agents import ASKS, DONE, REFUNDS, add_rule
 from tests.support.runs import external_run, fresh, work
 
 pytestmark = pytest.mark.django_db(transaction=True)

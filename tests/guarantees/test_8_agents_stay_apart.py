@@ -11,8 +11,8 @@ from runs.models import AuditEntry, Caller, HitlRequest, Invocation, Session
 from runs.models.remote import RemoteAgent
 from runs.protocol.errors import Invalid
 from tests.guarantees.test_8_no_self_approval_and_no_crossing import api_routes, filled
-from tests.runs.agui.client import Thread
 from tests.support.agents import host, pending, run_agent
+from tests.support.agui_client import Thread
 from tests.support.model import Turn
 from tests.support.people import Api, Member
 from tests.support.runs import ask, external_run, fresh, work

@@ -7,8 +7,8 @@ from pydantic import BaseModel, SecretStr
 from runs.agent import Agent, ToolContext, tool
 from runs.models import HitlRequest, Invocation
 from runs.search.index import catch_up
-from tests.runs.agui import support as agui
 from tests.support import agents
+from tests.support import remote_agents as agui
 from tests.support.model import Turn
 
 # Every secret holds one of these, and nothing else does. Each half of a split secret holds one too.

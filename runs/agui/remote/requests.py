@@ -67,10 +67,11 @@ def why_stuck(run: Invocation, memory: Memory, interrupts: list[Interrupt]) -> s
     if memory.unattended >= MOST_UNATTENDED_ROUNDS:
         return f"The agent was resumed {memory.unattended} times in a row with no person's answer."
     asked_again = {each.id for each in interrupts if each.from_agent_framework}
-    for request in memory.requests(run):
-        if not _lets_run(request) and request.metadata.get("interrupt_id") in asked_again:
+    for hitl_request in memory.requests(run):
+        if not _lets_run(hitl_request) and hitl_request.metadata.get("interrupt_id") in asked_again:
             return (
-                f"The agent asked again about a call to {request.tool_name} that was {request.outcome}. "
+                f"The agent asked again about a call to {hitl_request.tool_name} "
+                f"that was {hitl_request.outcome}. "
                 "Microsoft Agent Framework does so when only some of a turn's calls are approved, and runs "
                 "none of them. Send a follow-up, and approve all of a turn's calls or none; or give the "
                 "agent allow_multiple_tool_calls=False."
@@ -87,11 +88,11 @@ def ask(run: Invocation, thread: RemoteThread, memory: Memory, planned: Plan) ->
         asked = []
         for each in asks:
             if each.shared:
-                request = _open_shared(run, thread, memory, each, turns, remember=is_only_question)
+                hitl_request = _open_shared(run, thread, memory, each, turns, remember=is_only_question)
             else:
-                request = _open_single(run, thread, each, turns)
-            _patch_calls(run, request, {"status": "waiting"})
-            asked.append(Asked(hitl_id=request.hitl_id, shape=each.shape, allowed=list(each.allowed)))
+                hitl_request = _open_single(run, thread, each, turns)
+            _patch_calls(run, hitl_request, {"status": "waiting"})
+            asked.append(Asked(hitl_id=hitl_request.hitl_id, shape=each.shape, allowed=list(each.allowed)))
         waiting.append(
             Waiting(
                 id=interrupt.id,
@@ -126,20 +127,20 @@ def _open_shared(
     assert ask.shared
     ids = [call["id"] for call in ask.question.data["calls"]]
     turn = turns.get(ids[0])
-    if memory.shared_decision and (request := decision_that_holds(run, memory, ask, turn)):
+    if memory.shared_decision and (hitl_request := decision_that_holds(run, memory, ask, turn)):
         memory.shared_decision["answers_left"] -= 1
-        return request
+        return hitl_request
     blocks = [thread.call_blocks[each] for each in ids if each in thread.call_blocks]
     question = replace(ask.question, message=turn, metadata=ask.question.metadata | {"call_blocks": blocks})
     verdict, rule = judge_together(run, ask.shared)
     if verdict.effect != DENY and question.hitl_type != "confirm":
         question = _under_rules(question, verdict, rule)
-    request = open_judged_request(run, question, verdict, rule)
+    hitl_request = open_judged_request(run, question, verdict, rule)
     if remember:
         memory.shared_decision = SharedDecision(
-            hitl_id=request.hitl_id, wording=ask.shared.wording, answers_left=len(ids) - 1
+            hitl_id=hitl_request.hitl_id, wording=ask.shared.wording, answers_left=len(ids) - 1
         )
-    return request
+    return hitl_request
 
 
 def _under_rules(question: Question, verdict: Verdict, rule: Rule | None) -> Question:
@@ -160,63 +161,83 @@ def _turns_by_call(run: Invocation) -> dict[str, Message]:
 def collect_answers(run: Invocation, memory: Memory) -> bool:
     """Once none is pending, fix the resume and spend its approvals: from here on none can be withdrawn."""
     requests = memory.requests(run)
-    if any(request.is_pending for request in requests):
+    if any(hitl_request.is_pending for hitl_request in requests):
         return False
-    resume = resume_for(memory.waiting, {request.hitl_id: request for request in requests})
-    for request in requests:
-        if request.is_approved and not request.started_at:  # One over several calls is sent to each.
-            spend_approval(request)
+    resume = resume_for(memory.waiting, {hitl_request.hitl_id: hitl_request for hitl_request in requests})
+    for hitl_request in requests:
+        if (
+            hitl_request.is_approved and not hitl_request.started_at
+        ):  # One over several calls is sent to each.
+            spend_approval(hitl_request)
         edit = {
-            name: mask(getattr(request, name), request.schema) for name in ("arguments", "original_arguments")
+            name: mask(getattr(hitl_request, name), hitl_request.schema)
+            for name in ("arguments", "original_arguments")
         }
-        status = "running" if _lets_run(request) else "denied" if request.outcome == "denied" else "skipped"
-        _patch_calls(
-            run, request, {"status": status} | (edit if request.is_approved and request.edited else {})
+        status = (
+            "running"
+            if _lets_run(hitl_request)
+            else "denied"
+            if hitl_request.outcome == "denied"
+            else "skipped"
         )
-    attended = any(request.resolved_by_id for request in requests)
+        _patch_calls(
+            run,
+            hitl_request,
+            {"status": status} | (edit if hitl_request.is_approved and hitl_request.edited else {}),
+        )
+    attended = any(hitl_request.resolved_by_id for hitl_request in requests)
     memory.update(run, resume=resume, unattended=0 if attended else memory.unattended + 1)
     return True
 
 
-def _lets_run(request: HitlRequest) -> bool:
-    return request.is_approved or (request.outcome == "replied" and request.first_type != "permission")
+def _lets_run(hitl_request: HitlRequest) -> bool:
+    return hitl_request.is_approved or (
+        hitl_request.outcome == "replied" and hitl_request.first_type != "permission"
+    )
 
 
 def refused_blocks(run: Invocation, memory: Memory) -> set[str]:
-    return {block for request in memory.requests(run) if not _lets_run(request) for block in _blocks(request)}
+    return {
+        block
+        for hitl_request in memory.requests(run)
+        if not _lets_run(hitl_request)
+        for block in _blocks(hitl_request)
+    }
 
 
-def _blocks(request: HitlRequest) -> list[str]:
-    return [request.block_id] if request.block_id else request.metadata.get("call_blocks", [])
+def _blocks(hitl_request: HitlRequest) -> list[str]:
+    return [hitl_request.block_id] if hitl_request.block_id else hitl_request.metadata.get("call_blocks", [])
 
 
-def _patch_calls(run: Invocation, request: HitlRequest, data: Json) -> None:
-    if blocks := _blocks(request):
+def _patch_calls(run: Invocation, hitl_request: HitlRequest, data: Json) -> None:
+    if blocks := _blocks(hitl_request):
         emit(run, [BlockEvent(block, "patch", data) for block in blocks])
 
 
 def record_receipts(run: Invocation, thread: RemoteThread, memory: Memory, *, finished: bool) -> None:
     """After a resume. A call's result can come exchanges later, if the agent had more to ask first."""
     if finished:
-        for request in memory.requests(run):
-            mark_delivered(request)
-            if request.metadata.get(COVERS_CALLS) and request.started_at:
-                _record_results(request, thread)
-    for request in run.requests.filter(started_at__isnull=False, finished_at=None).exclude(tool_call_id=""):
+        for hitl_request in memory.requests(run):
+            mark_delivered(hitl_request)
+            if hitl_request.metadata.get(COVERS_CALLS) and hitl_request.started_at:
+                _record_results(hitl_request, thread)
+    for hitl_request in run.requests.filter(started_at__isnull=False, finished_at=None).exclude(
+        tool_call_id=""
+    ):
         # The block tells apart two calls with one id.
-        is_latest = thread.call_blocks.get(request.tool_call_id, "") == request.block_id
-        if is_latest and (result := latest_call(thread.messages, request.tool_call_id)[1]):
-            record_result(request, to_chat(result)["content"], is_error=bool(result.get("error")))
+        is_latest = thread.call_blocks.get(hitl_request.tool_call_id, "") == hitl_request.block_id
+        if is_latest and (result := latest_call(thread.messages, hitl_request.tool_call_id)[1]):
+            record_result(hitl_request, to_chat(result)["content"], is_error=bool(result.get("error")))
 
 
-def _record_results(request: HitlRequest, thread: RemoteThread) -> None:
-    calls = request.data["calls"]
+def _record_results(hitl_request: HitlRequest, thread: RemoteThread) -> None:
+    calls = hitl_request.data["calls"]
     results = [result for call in calls if (result := latest_call(thread.messages, call["id"])[1])]
     if len(results) == len(calls):
         lines = (
             f"{call['name']}: {to_chat(each)['content']}" for call, each in zip(calls, results, strict=True)
         )
-        record_result(request, "\n".join(lines), is_error=any(each.get("error") for each in results))
+        record_result(hitl_request, "\n".join(lines), is_error=any(each.get("error") for each in results))
 
 
 def may_send_again(run: Invocation, memory: Memory) -> bool:
@@ -226,17 +247,17 @@ def may_send_again(run: Invocation, memory: Memory) -> bool:
         strictest = max(
             ruled, key=lambda each: (each.approvals_needed, len(each.approver_groups)), default=None
         )
-        request = open_request(run, _question_of_doubt(run, memory), repeats=strictest)
-        memory.update(run, doubt_request=request.hitl_id)
+        hitl_request = open_request(run, _question_of_doubt(run, memory), repeats=strictest)
+        memory.update(run, doubt_request=hitl_request.hitl_id)
         return False
-    request = run.requests.get(hitl_id=memory.doubt_request)
-    if request.is_pending:
+    hitl_request = run.requests.get(hitl_id=memory.doubt_request)
+    if hitl_request.is_pending:
         return False
-    mark_delivered(request)
+    mark_delivered(hitl_request)
     memory.update(run, doubt_request="")
-    if not request.is_approved:
+    if not hitl_request.is_approved:
         raise RemoteFailure(
-            f"{memory.doubt} It was not sent again: the request to do so was {request.outcome}."
+            f"{memory.doubt} It was not sent again: the request to do so was {hitl_request.outcome}."
         )
     return True
 
@@ -252,9 +273,9 @@ def _question_of_doubt(run: Invocation, memory: Memory) -> Question:
             "take them as the answer to its next question. Check its log before you approve."
         ]
         risks += [
-            f"{request.tool_name} has already run: it reported a result."
-            for request in memory.requests(run)
-            if request.finished_at and request.tool_name
+            f"{hitl_request.tool_name} has already run: it reported a result."
+            for hitl_request in memory.requests(run)
+            if hitl_request.finished_at and hitl_request.tool_name
         ]
     data = {"action": action, "details": "\n\n".join([memory.doubt, *risks]), "risk_level": "high"}
     return Question(hitl_type="confirm", data=data)

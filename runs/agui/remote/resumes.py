@@ -61,38 +61,41 @@ def _payload(interrupt: Waiting, requests: dict[str, HitlRequest]) -> Any:
         if interrupt["dialect"] == Dialect.AGENT_INBOX:
             return [_inbox_response(each) for each in decisions]
         return {"decisions": decisions} if interrupt["dialect"] == Dialect.BATCHED else decisions[0]
-    request, shape = requests[interrupt["asked"][0]["hitl_id"]], interrupt["asked"][0]["shape"]
-    if request.is_approved:
-        edit = {"editedArgs": request.arguments} if request.edited else {}
+    hitl_request, shape = requests[interrupt["asked"][0]["hitl_id"]], interrupt["asked"][0]["shape"]
+    if hitl_request.is_approved:
+        edit = {"editedArgs": hitl_request.arguments} if hitl_request.edited else {}
         return True if shape == "boolean" else {"approved": True, **edit}
-    if request.outcome == "replied" and shape in ("value", "open"):
-        return request.value
+    if hitl_request.outcome == "replied" and shape in ("value", "open"):
+        return hitl_request.value
     if interrupt["dialect"] == Dialect.BARE:
         return False  # A node written `if interrupt(...)` acts on anything else, a cancel included.
-    if not interrupt["from_langgraph"] and (request.status != Status.ANSWERED or shape == "value"):
+    if not interrupt["from_langgraph"] and (hitl_request.status != Status.ANSWERED or shape == "value"):
         return _CANCELLED
     if shape == "boolean":
         return False
-    reason = _said(request) if shape != "verdict" else ""
+    reason = _said(hitl_request) if shape != "verdict" else ""
     return {"approved": False} | ({"reason": reason} if reason else {})
 
 
-def _decision(request: HitlRequest, allowed: list[str]) -> Json:
+def _decision(hitl_request: HitlRequest, allowed: list[str]) -> Json:
     """A decision that the middleware does not allow, or a cancel, would break its thread for good."""
-    if request.is_approved and (request.edited or "approve" not in allowed):
-        return {"type": "edit", "edited_action": {"name": request.tool_name, "args": request.arguments}}
-    if request.is_approved:
+    if hitl_request.is_approved and (hitl_request.edited or "approve" not in allowed):
+        return {
+            "type": "edit",
+            "edited_action": {"name": hitl_request.tool_name, "args": hitl_request.arguments},
+        }
+    if hitl_request.is_approved:
         return {"type": "approve"}
-    said = _said(request)
-    if request.outcome == "replied":
+    said = _said(hitl_request)
+    if hitl_request.outcome == "replied":
         return {"type": "respond", "message": said}
     if "reject" in allowed:
         return {"type": "reject"} | ({"message": said} if said else {})
     if "respond" in allowed:
         return {"type": "respond", "message": f"The call was refused and did not run. {said}".strip()}
     raise NotAccepted(
-        f"The call to {request.tool_name or 'a tool'} was {request.outcome}, and the agent accepts no "
-        "refusal of it. No answer was sent, so none of the calls that it asked about ran."
+        f"The call to {hitl_request.tool_name or 'a tool'} was {hitl_request.outcome}, and the agent "
+        "accepts no refusal of it. No answer was sent, so none of the calls that it asked about ran."
     )
 
 
@@ -108,11 +111,15 @@ def _inbox_response(decision: Json) -> Json:
     return {"type": "ignore"}
 
 
-def _said(request: HitlRequest) -> str:
-    if request.status == Status.EXPIRED:
+def _said(hitl_request: HitlRequest) -> str:
+    if hitl_request.status == Status.EXPIRED:
         return "Nobody answered in time."
-    if request.status == Status.CANCELLED:
-        return request.reason or "The request was cancelled."
-    if request.outcome == "replied":
-        return request.value if isinstance(request.value, str) else strict_json.dumps(request.value)
-    return request.reason
+    if hitl_request.status == Status.CANCELLED:
+        return hitl_request.reason or "The request was cancelled."
+    if hitl_request.outcome == "replied":
+        return (
+            hitl_request.value
+            if isinstance(hitl_request.value, str)
+            else strict_json.dumps(hitl_request.value)
+        )
+    return hitl_request.reason

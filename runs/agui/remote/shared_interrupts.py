@@ -174,18 +174,20 @@ def decision_that_holds(
     earlier = memory.shared_decision
     if not (earlier and earlier["answers_left"] and ask.shared):
         return None
-    request = run.requests.get(hitl_id=earlier["hitl_id"])
-    is_same_turn = request.message_id == (turn and turn.pk) and all(
-        call in request.data["calls"] for call in ask.question.data["calls"]
+    hitl_request = run.requests.get(hitl_id=earlier["hitl_id"])
+    is_same_turn = hitl_request.message_id == (turn and turn.pk) and all(
+        call in hitl_request.data["calls"] for call in ask.question.data["calls"]
     )
-    if not is_same_turn or request.outcome == "replied":
+    if not is_same_turn or hitl_request.outcome == "replied":
         return None
-    if not request.is_approved:
-        return request
+    if not hitl_request.is_approved:
+        return hitl_request
     # An approval of the calls is no answer to a new question, and does not outrank a rule made since.
     is_same_question = ask.shared.names_a_call or ask.shared.wording == earlier["wording"]
     takes_approval = ask.shape != "value" and "approve" in (ask.question.decisions or ["approve"])
     verdict, _ = judge_together(run, ask.shared)
-    rules_agree = verdict.effect != DENY and (request.demands | verdict.demands) == request.demands
-    needs_a_person = request.via == Via.RULE and verdict.effect != ALLOW
-    return request if is_same_question and takes_approval and rules_agree and not needs_a_person else None
+    rules_agree = verdict.effect != DENY and (hitl_request.demands | verdict.demands) == hitl_request.demands
+    needs_a_person = hitl_request.via == Via.RULE and verdict.effect != ALLOW
+    return (
+        hitl_request if is_same_question and takes_approval and rules_agree and not needs_a_person else None
+    )

@@ -42,5 +42,5 @@ class Memory:
     def requests(self, run: Invocation) -> list[HitlRequest]:
         """Those of the open interrupts, in the order in which they were asked."""
         ids = [asked["hitl_id"] for interrupt in self.waiting for asked in interrupt["asked"]]
-        found = {request.hitl_id: request for request in run.requests.filter(hitl_id__in=ids)}
+        found = {hitl_request.hitl_id: hitl_request for hitl_request in run.requests.filter(hitl_id__in=ids)}
         return [found[hitl_id] for hitl_id in ids]

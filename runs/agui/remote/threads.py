@@ -49,15 +49,17 @@ def _answer_last_calls(thread: RemoteThread) -> None:
     """Models refuse a history that ends in a call with no result, and pydantic-ai would take the call up."""
     results = list(takewhile(lambda message: message["role"] == "tool", reversed(thread.messages)))
     for call in unanswered_calls(thread.messages[-len(results) - 1 :]):
-        request = thread.invocation.requests.filter(tool_call_id=call["id"]).order_by("created_at").last()
-        body = {"role": "tool", "tool_call_id": call["id"], "content": _fate(request)}
+        hitl_request = (
+            thread.invocation.requests.filter(tool_call_id=call["id"]).order_by("created_at").last()
+        )
+        body = {"role": "tool", "tool_call_id": call["id"], "content": _fate(hitl_request)}
         thread.messages.append(from_chat(body, str(uuid4())))
 
 
-def _fate(request: HitlRequest | None) -> str:
-    if request and request.finished_at:
-        return request.result
-    if request and not request.started_at:
+def _fate(hitl_request: HitlRequest | None) -> str:
+    if hitl_request and hitl_request.finished_at:
+        return hitl_request.result
+    if hitl_request and not hitl_request.started_at:
         return "This call did not run: its run ended first."
     return "No result of this call was reported. It may or may not have run."
 

@@ -10,9 +10,11 @@ from runs.protocol.strict_json import Json
 _REASONS = {"permission": "tool_call", "confirm": "confirmation", "ask_user": "input_required"}
 
 
-def interrupt_id(request: HitlRequest) -> str:
+def interrupt_id(hitl_request: HitlRequest) -> str:
     """It names the revision, so that a client approves only the arguments that it was shown."""
-    return f"{request.hitl_id}/{request.revision}" if request.revision else request.hitl_id
+    return (
+        f"{hitl_request.hitl_id}/{hitl_request.revision}" if hitl_request.revision else hitl_request.hitl_id
+    )
 
 
 def read_interrupt_id(text: str) -> tuple[str, int]:
@@ -20,22 +22,22 @@ def read_interrupt_id(text: str) -> tuple[str, int]:
     return (hitl_id, int(revision)) if hitl_id and revision.isdecimal() and len(revision) < 9 else (text, 0)
 
 
-def as_interrupt(request: HitlRequest, shown: Json) -> Json:
+def as_interrupt(hitl_request: HitlRequest, shown: Json) -> Json:
     """`shown` is the request as the API would show it to this caller."""
     data = shown["data"]
     about = (
-        f"Approve {request.tool_name}?"
-        if request.hitl_type == "permission"
+        f"Approve {hitl_request.tool_name}?"
+        if hitl_request.hitl_type == "permission"
         else "The agent waits for a person."
     )
     interrupt = {
-        "id": interrupt_id(request),
-        "reason": _REASONS.get(request.hitl_type, f"sayso:{request.hitl_type}"),
+        "id": interrupt_id(hitl_request),
+        "reason": _REASONS.get(hitl_request.hitl_type, f"sayso:{hitl_request.hitl_type}"),
         "message": str(data.get("message") or data.get("action") or about),
         # A sub-agent's calls are not in the stream.
-        "toolCallId": None if request.invocation.parent_id else request.tool_call_id or None,
-        "responseSchema": _response_schema(request),
-        "expiresAt": request.expires_at and request.expires_at.isoformat(),
+        "toolCallId": None if hitl_request.invocation.parent_id else hitl_request.tool_call_id or None,
+        "responseSchema": _response_schema(hitl_request),
+        "expiresAt": hitl_request.expires_at and hitl_request.expires_at.isoformat(),
         "metadata": {"sayso": _without_nulls(shown | {"data": _without_nulls(data)})},
     }
     return _without_nulls(interrupt)
@@ -45,32 +47,32 @@ def _without_nulls(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _takes_a_value(request: HitlRequest) -> bool:
-    return "approve" not in request.decisions and "respond" in request.decisions
+def _takes_a_value(hitl_request: HitlRequest) -> bool:
+    return "approve" not in hitl_request.decisions and "respond" in hitl_request.decisions
 
 
-def _response_schema(request: HitlRequest) -> Json:
-    if _takes_a_value(request):
-        options = request.data.get("options")
-        return request.schema or {"type": "string"} | ({"examples": options} if options else {})
-    approved = {"type": "boolean"} if "approve" in request.decisions else {"const": False}
+def _response_schema(hitl_request: HitlRequest) -> Json:
+    if _takes_a_value(hitl_request):
+        options = hitl_request.data.get("options")
+        return hitl_request.schema or {"type": "string"} | ({"examples": options} if options else {})
+    approved = {"type": "boolean"} if "approve" in hitl_request.decisions else {"const": False}
     fields: Json = {"approved": approved, "reason": {"type": "string"}}
     schema = {"type": "object", "properties": fields, "required": ["approved"]}
-    if "respond" in request.decisions:
+    if "respond" in hitl_request.decisions:
         fields["response"] = {
             "description": "With `approved: false`: the agent reads it in place of a result."
         }
-    if request.editable:
-        fields["editedArgs"] = dict(request.schema or {"type": "object"})
+    if hitl_request.editable:
+        fields["editedArgs"] = dict(hitl_request.schema or {"type": "object"})
         if "$defs" in fields["editedArgs"]:  # References start from the root.
             schema["$defs"] = fields["editedArgs"].pop("$defs")
     return schema
 
 
-def as_answer(request: HitlRequest, payload: Any, revision: int) -> Answer:
+def as_answer(hitl_request: HitlRequest, payload: Any, revision: int) -> Answer:
     """Whatever is not plainly an approval is a denial or an error."""
     says_no = isinstance(payload, dict) and payload.get("approved") is False
-    if _takes_a_value(request) and (request.schema or not says_no):
+    if _takes_a_value(hitl_request) and (hitl_request.schema or not says_no):
         return Answer(decision="respond", arguments=None, value=payload, revision=revision)
     if not isinstance(payload, dict):
         raise Invalid('must be an object, such as {"approved": true}', field="payload")

@@ -28,10 +28,10 @@ def check_entries(resume: list[ResumeEntry], by: Caller) -> dict[str, CheckedAns
     for given in resume if by.may_answer else ():
         with suppress(Refused):
             hitl_id, revision = read_interrupt_id(given.interrupt_id)
-            request = HitlRequest.objects.filter(project=by.project, hitl_id=hitl_id).first()
-            if request and given.status != "cancelled" and given.interrupt_id not in checked:
+            hitl_request = HitlRequest.objects.filter(project=by.project, hitl_id=hitl_id).first()
+            if hitl_request and given.status != "cancelled" and given.interrupt_id not in checked:
                 checked[given.interrupt_id] = check_ahead(
-                    request, as_answer(request, given.payload, revision)
+                    hitl_request, as_answer(hitl_request, given.payload, revision)
                 )
     return checked
 
@@ -50,9 +50,9 @@ def match_entries(session: Session, resume: list[ResumeEntry]) -> list[Entry]:
             raise Invalid(cause, field=field, code="unknown_interrupt")
         if any(entry.request == found for entry in entries):
             raise Invalid(f"'{given.interrupt_id}' is answered twice, so nothing was changed", field=field)
-        request = lock_request(found)
-        expire(request)
-        entries.append(Entry(given, request, revision))
+        hitl_request = lock_request(found)
+        expire(hitl_request)
+        entries.append(Entry(given, hitl_request, revision))
 
     left_out = requests.filter(status=Status.PENDING).exclude(id__in=[entry.request.id for entry in entries])
     resolved = [entry.request.resolved_at for entry in entries if entry.request.resolved_at]
@@ -69,13 +69,13 @@ def apply_entries(entries: list[Entry], checked: dict[str, CheckedAnswer], by: C
     """Call it in a transaction. Returns an event for each entry that came too late to count."""
     late = []
     for position, entry in enumerate(entries):
-        request = entry.request
-        if not request.is_pending:
+        hitl_request = entry.request
+        if not hitl_request.is_pending:
             value = {
                 "interruptId": entry.given.interrupt_id,
-                "outcome": request.outcome,
-                "by": request.resolved_by_name,
-                "message": describe_resolution(request),
+                "outcome": hitl_request.outcome,
+                "by": hitl_request.resolved_by_name,
+                "message": describe_resolution(hitl_request),
             }
             late.append({"type": "CUSTOM", "name": "sayso.already_resolved", "value": value})
         elif not by.may_answer:
@@ -84,12 +84,12 @@ def apply_entries(entries: list[Entry], checked: dict[str, CheckedAnswer], by: C
                 "or send this again once the request has been answered in the inbox."
             )
         elif entry.given.status == "cancelled":
-            cancel(request, by=by)
+            cancel(hitl_request, by=by)
         else:
             try:
                 answer = checked.get(entry.given.interrupt_id)
                 hooks.submit_answer(
-                    request, answer or as_answer(request, entry.given.payload, entry.revision), by
+                    hitl_request, answer or as_answer(hitl_request, entry.given.payload, entry.revision), by
                 )
             except Refused as error:
                 raise type(error)(str(error), field=f"resume[{position}]", code=error.code) from None

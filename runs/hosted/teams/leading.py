@@ -32,17 +32,15 @@ def lead(team: Team, lease: Lease) -> None:
     with RunContext(team, lease) as work:
         memory = Compactor(work)
         while True:
-            with work.held() as invocation:
-                if not Leader(team, work, invocation).reach_models_turn() or not pass_boundary(
-                    work, invocation
-                ):
+            with work.held() as run:
+                if not Leader(team, work, run).reach_models_turn() or not pass_boundary(work, run):
                     return
-            offer = planning.offer(team, invocation, work.history.refresh().exchanges)
+            offer = planning.offer(team, run, work.history.refresh().exchanges)
             turn = memory.take_turn(offer)
-            with work.held() as invocation:
-                memory.keep_measures(invocation)
-                Leader(team, work, invocation).act_on(turn, offer.tools)
-            if invocation.has_ended:
+            with work.held() as run:
+                memory.keep_measures(run)
+                Leader(team, work, run).act_on(turn, offer.tools)
+            if run.has_ended:
                 return
 
 
@@ -66,9 +64,9 @@ def state_after_plan() -> Json:
 class Leader:
     """One look at a locked run."""
 
-    def __init__(self, team: Team, work: RunContext, invocation: Invocation) -> None:
-        self.team, self.work, self.run = team, work, invocation
-        self.progress = Progress.of(invocation)
+    def __init__(self, team: Team, work: RunContext, run: Invocation) -> None:
+        self.team, self.work, self.run = team, work, run
+        self.progress = Progress.of(run)
 
     def reach_models_turn(self) -> bool:
         """False if the run was suspended, given up or ended on the way."""
@@ -78,8 +76,8 @@ class Leader:
             return False
         if progress.stage == "new":
             self._start()
-        if progress.stage == "approving" and (request := tasks.resolved(self.run, progress.asked)):
-            self._heed(request)
+        if progress.stage == "approving" and (hitl_request := tasks.resolved(self.run, progress.asked)):
+            self._heed(hitl_request)
         if progress.stage == "running" and tasks.look(self.run, progress, self.team.max_parallel):
             self._conclude()
         progress.keep(self.run)
@@ -151,23 +149,28 @@ class Leader:
         else:
             planning.ask_for_approval(self.team, self.run, progress, plan)
 
-    def _heed(self, request: HitlRequest) -> None:
+    def _heed(self, hitl_request: HitlRequest) -> None:
         progress = self.progress
-        if request.is_approved:
+        if hitl_request.is_approved:
             progress.replans += bool(progress.failure)
-            notes = [f"changed the plan to {strict_json.dumps(request.arguments)}"] * request.edited
-            notes += [f"said: {request.reason}"] * bool(request.reason)
+            notes = [f"changed the plan to {strict_json.dumps(hitl_request.arguments)}"] * hitl_request.edited
+            notes += [f"said: {hitl_request.reason}"] * bool(hitl_request.reason)
             progress.report = f"[The reviewer {' and '.join(notes)}]\n" if notes else ""
-            edit = {"arguments": request.arguments, "original_arguments": request.original_arguments}
-            self._show_call(status="running", **(edit if request.edited else {}))
-            tasks.begin(self.run, progress, request.arguments)
+            edit = {
+                "arguments": hitl_request.arguments,
+                "original_arguments": hitl_request.original_arguments,
+            }
+            self._show_call(status="running", **(edit if hitl_request.edited else {}))
+            tasks.begin(self.run, progress, hitl_request.arguments)
             return
-        outcome = reports.not_permitted(request)
+        outcome = reports.not_permitted(hitl_request)
         self._tell_model(outcome.output, outcome.status)
-        if request.outcome != "replied":
-            by = f" by {request.resolved_by_name}" if request.resolved_by_id else ""
-            why = f": {request.reason}" if request.reason else "."
-            end_run(self.run, State.ABORTED, error=f"The plan was not approved ({request.outcome}{by}){why}")
+        if hitl_request.outcome != "replied":
+            by = f" by {hitl_request.resolved_by_name}" if hitl_request.resolved_by_id else ""
+            why = f": {hitl_request.reason}" if hitl_request.reason else "."
+            end_run(
+                self.run, State.ABORTED, error=f"The plan was not approved ({hitl_request.outcome}{by}){why}"
+            )
 
     def _conclude(self) -> None:
         progress = self.progress

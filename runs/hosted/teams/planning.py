@@ -27,9 +27,9 @@ _SUMMING_UP = (
 )
 
 
-def offer(team: Team, invocation: Invocation, exchanges: list[Exchange]) -> Offer:
-    progress, names = Progress.of(invocation), team.sub_agent_names
-    system = offer_for(team, invocation, invocation.steps + 1, exchanges).system
+def offer(team: Team, run: Invocation, exchanges: list[Exchange]) -> Offer:
+    progress, names = Progress.of(run), team.sub_agent_names
+    system = offer_for(team, run, run.steps + 1, exchanges).system
     if not may_plan(team, progress):
         return Offer(f"{system}\n\n{_SUMMING_UP}", {})
     members = filter(None, map(registry.find, names))
@@ -51,10 +51,10 @@ def may_plan(team: Team, progress: Progress) -> bool:
     return team.fixed_plan is None and not (progress.failure and progress.replans >= team.max_replans)
 
 
-def ask_for_approval(team: Team, invocation: Invocation, progress: Progress, plan: Json) -> None:
+def ask_for_approval(team: Team, run: Invocation, progress: Progress, plan: Json) -> None:
     count, call = len(plan["tasks"]), progress.call or {}
     what = "new plan" if progress.tasks else "plan"
-    message = f"Approve {what}: {plan['summary'] or invocation.title} ({count} task{'s' * (count > 1)})"
+    message = f"Approve {what}: {plan['summary'] or run.title} ({count} task{'s' * (count > 1)})"
     metadata = {
         "agents": team.sub_agent_names,
         "finished": progress.finished_tasks,
@@ -71,26 +71,26 @@ def ask_for_approval(team: Team, invocation: Invocation, progress: Progress, pla
         tool_name=call.get("name", ""),
         tool_call_id=call.get("id", ""),
         block_id=call.get("block", ""),
-        message=invocation.messages.get(index=call["index"]) if call else None,
+        message=run.messages.get(index=call["index"]) if call else None,
         wakes_alone=True,
     )
     progress.stage, progress.tasks = "approving", plan["tasks"]
-    progress.asked = str(open_request(invocation, question).id)
+    progress.asked = str(open_request(run, question).id)
 
 
-def is_team_plan(request: HitlRequest) -> bool:
+def is_team_plan(hitl_request: HitlRequest) -> bool:
     """Any agent may use the type's name, with data of any shape."""
     return (
-        request.hitl_type == plans.HITL_TYPE
-        and "team" in request.invocation.driver_state
-        and request.editable
+        hitl_request.hitl_type == plans.HITL_TYPE
+        and "team" in hitl_request.invocation.driver_state
+        and hitl_request.editable
     )
 
 
-def check_plan_edit(request: HitlRequest, arguments: Json) -> Json | None:
-    if not is_team_plan(request):
+def check_plan_edit(hitl_request: HitlRequest, arguments: Json) -> Json | None:
+    if not is_team_plan(hitl_request):
         return None
-    return plans.check_plan(arguments, request.metadata["agents"], request.metadata["finished"])
+    return plans.check_plan(arguments, hitl_request.metadata["agents"], hitl_request.metadata["finished"])
 
 
 def _tool(name: str, description: str, schema: Json) -> Tool:

@@ -33,12 +33,12 @@ class Progress:
     bad_plans: int = 0
 
     @classmethod
-    def of(cls, invocation: Invocation) -> "Progress":
-        return cls(**invocation.driver_state.get("team", {}))
+    def of(cls, run: Invocation) -> "Progress":
+        return cls(**run.driver_state.get("team", {}))
 
-    def keep(self, invocation: Invocation) -> None:
-        invocation.driver_state["team"] = asdict(self)
-        invocation.save(update_fields=["driver_state"])
+    def keep(self, run: Invocation) -> None:
+        run.driver_state["team"] = asdict(self)
+        run.save(update_fields=["driver_state"])
 
     def status_of(self, task_id: str) -> str:
         return self.states[task_id]["status"] if task_id in self.states else DONE

@@ -14,32 +14,32 @@ from runs.protocol.strict_json import Json
 RESULT_CHARACTERS = 20_000
 
 
-def begin(invocation: Invocation, progress: Progress, plan: Json, reason: str = "") -> None:
+def begin(run: Invocation, progress: Progress, plan: Json, reason: str = "") -> None:
     progress.plans += 1
     progress.stage, progress.tasks, progress.block_id = "running", plan["tasks"], f"plan-{progress.plans}"
     progress.states = {task["id"]: {"status": PENDING} for task in progress.tasks}
     title = f"routed to {progress.tasks[0]['agent']}" if progress.is_route else plan["summary"]
     data = {"title": title, "reason": reason, "status": RUNNING, "items": _items(progress)}
-    show(invocation, BlockEvent(progress.block_id, data=data, kind="plan"))
+    show(run, BlockEvent(progress.block_id, data=data, kind="plan"))
 
 
-def look(invocation: Invocation, progress: Progress, at_once: int) -> bool:
+def look(run: Invocation, progress: Progress, at_once: int) -> bool:
     """Collect what has ended and start what is ready. True once nothing is left to wait for."""
     before = _items(progress)
     for task in progress.tasks:
-        _collect(invocation, progress.states[task["id"]])
+        _collect(run, progress.states[task["id"]])
     for task in (task for stage in stages(progress.tasks) for task in stage):
         state, needs = progress.states[task["id"]], set(map(progress.status_of, task["depends_on"]))
         at_work = sum(each["status"] == RUNNING for each in progress.states.values())
         if state["status"] == PENDING and needs & {FAILED, SKIPPED}:
             state.update(status=SKIPPED, result="A task that it depends on failed.")
         elif state["status"] == PENDING and needs <= {DONE} and (task["agent"] == HUMAN or at_work < at_once):
-            _start(invocation, progress, task)
+            _start(run, progress, task)
     statuses = {state["status"] for state in progress.states.values()}
     is_over = not statuses & {PENDING, RUNNING, WAITING}
     if (items := _items(progress)) != before:
         status = RUNNING if not is_over else DONE if statuses == {DONE} else FAILED
-        show(invocation, BlockEvent(progress.block_id, "patch", {"items": items, "status": status}))
+        show(run, BlockEvent(progress.block_id, "patch", {"items": items, "status": status}))
     return is_over
 
 
@@ -60,47 +60,43 @@ def conclude(progress: Progress) -> str:
     return report
 
 
-def _start(invocation: Invocation, progress: Progress, task: Json) -> None:
+def _start(run: Invocation, progress: Progress, task: Json) -> None:
     state = progress.states[task["id"]]
     given = "\n\n".join(f"Result of '{each}':\n{progress.result_of(each)}" for each in task["depends_on"])
     if task["agent"] == HUMAN:
         data = {"message": task["task"]} | ({"context": given} if given else {})
         question = Question(hitl_type="workflow_human", data=data, node_id=task["id"], wakes_alone=True)
-        state.update(status=WAITING, request=str(open_request(invocation, question).id))
+        state.update(status=WAITING, request=str(open_request(run, question).id))
         return
-    goal = (
-        f"This is part of a larger goal:\n{invocation.input}"
-        if invocation.input and not progress.is_route
-        else ""
-    )
+    goal = f"This is part of a larger goal:\n{run.input}" if run.input and not progress.is_route else ""
     try:
         brief = "\n\n".join(filter(None, [task["task"], goal, given]))
-        child = start_child(invocation, task["agent"], brief)
+        child = start_child(run, task["agent"], brief)
         state.update(status=RUNNING, child=str(child.id))
-        show(invocation, BlockEvent(child.parent_block_id, "patch", {"task": task["task"]}))
+        show(run, BlockEvent(child.parent_block_id, "patch", {"task": task["task"]}))
     except Invalid as error:
         state.update(status=FAILED, result=str(error))
 
 
-def _collect(invocation: Invocation, state: Json) -> None:
-    if state["status"] == RUNNING and (child := collect_child(invocation, state["child"])):
+def _collect(run: Invocation, state: Json) -> None:
+    if state["status"] == RUNNING and (child := collect_child(run, state["child"])):
         text = reports.from_child(child).output
         cut = f"\n[Cut: the result has {len(text):,} characters.]" if len(text) > RESULT_CHARACTERS else ""
         state.update(
             status=DONE if child.state == State.COMPLETED else FAILED, result=text[:RESULT_CHARACTERS] + cut
         )
-    elif state["status"] == WAITING and (request := resolved(invocation, state["request"])):
-        is_yes = request.status == Status.ANSWERED and request.decision != "deny"
-        state.update(status=DONE if is_yes else FAILED, result=reports.answered(request).output)
+    elif state["status"] == WAITING and (hitl_request := resolved(run, state["request"])):
+        is_yes = hitl_request.status == Status.ANSWERED and hitl_request.decision != "deny"
+        state.update(status=DONE if is_yes else FAILED, result=reports.answered(hitl_request).output)
 
 
-def resolved(invocation: Invocation, request_id: str) -> HitlRequest | None:
+def resolved(run: Invocation, request_id: str) -> HitlRequest | None:
     """The request, if it is no longer pending. Its answer then counts as read, and cannot be withdrawn."""
-    request = invocation.requests.exclude(status=Status.PENDING).filter(id=request_id).first()
-    if request:
-        request.invocation = invocation
-        mark_delivered(request)
-    return request
+    hitl_request = run.requests.exclude(status=Status.PENDING).filter(id=request_id).first()
+    if hitl_request:
+        hitl_request.invocation = run
+        mark_delivered(hitl_request)
+    return hitl_request
 
 
 def _items(progress: Progress) -> list[Json]:

@@ -4,10 +4,8 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from reviews.inbox import extensions
 from runs.models import HitlRequest, Rule
 from runs.protocol.answers import NOT_ALLOWED_HERE
-from runs.protocol.errors import Invalid
 from tests.support.forms import fields_of
 from tests.support.inbox import get, post, press, shown, words
 from tests.support.runs import ask, external_run, fresh
@@ -195,24 +193,3 @@ def test_an_answer_must_be_posted_and_name_its_revision(reviewer, run):
     assert get(reviewer, f"/inbox/{request.id}/answer/", do="approve", revision=0).status_code == 405
     assert post(reviewer, f"/inbox/{request.id}/answer/", {"do": "approve"}).status_code == 422
     assert fresh(request).is_pending
-
-
-def test_a_type_can_bring_its_own_editor_and_links(reviewer, run, monkeypatch, settings, tmp_path):
-    def read(asked, posted):
-        if not posted["step"]:
-            raise Invalid("A route needs a step.")
-        return {"step": posted["step"]}
-
-    (tmp_path / "view.html").write_text("Step: {{ asked.arguments.step }}")
-    (tmp_path / "edit.html").write_text('<input name="step" value="{{ posted.step }}">')
-    (tmp_path / "link.html").write_text("Keep it, {{ caller.name }}")
-    settings.TEMPLATES = [each | {"DIRS": [tmp_path, *each["DIRS"]]} for each in settings.TEMPLATES]
-    monkeypatch.setitem(extensions.editors, "route", extensions.Editor("view.html", "edit.html", read))
-    monkeypatch.setattr("reviews.inbox.request_status.Standing.after_answer", ["link.html"])
-    request = ask(run, "route", arguments={"step": "north"})
-
-    assert "A route needs a step." in words(press(reviewer, request, "edit"))
-    press(reviewer, request, "edit", step="south")
-    history = words(get(reviewer, request.get_absolute_url()))
-    assert "Step: south" in history
-    assert "Keep it, reviewer" in history

@@ -23,7 +23,7 @@ from runs.models.search import Passage
 from runs.protocol.errors import Invalid
 from runs.search.filters import filter_runs
 from runs.views import retention as views
-from tests.runs.importers.samples import SAMPLES, chat, imported
+from tests.support.import_samples import SAMPLES, chat, imported
 from tests.support.runs import ask, external_run
 
 

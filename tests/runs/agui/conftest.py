@@ -1,6 +1,6 @@
 import pytest
 
-from tests.runs.agui.support import Playback, Remote
+from tests.support.remote_agents import Playback, Remote
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.runs.agui.support import TOOLS
 from tests.support.environments import python_with, quiet_environment
 from tests.support.model import ScriptedModel, Turn
 from tests.support.processes import Process, free_port, is_listening
+from tests.support.remote_agents import TOOLS
 
 pytestmark = pytest.mark.slow
 

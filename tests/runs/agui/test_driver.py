@@ -7,7 +7,7 @@ import pytest
 from django.utils import timezone
 
 from runs.agui.remote import requests
-from tests.runs.agui.support import (
+from tests.support.remote_agents import (
     ASKS,
     DONE,
     FINISHED,

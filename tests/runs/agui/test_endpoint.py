@@ -4,10 +4,10 @@ import pytest
 
 from runs.agent import Agent, tool
 from runs.models import AuditEntry, HitlRequest, Invocation
-from tests.runs.agui.client import Thread, of_type
-from tests.runs.agui.support import add_rule
 from tests.support.agents import decide, host
+from tests.support.agui_client import Thread, of_type
 from tests.support.model import Turn
+from tests.support.remote_agents import add_rule
 
 YES = {"approved": True}
 CHART = {

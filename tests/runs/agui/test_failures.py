@@ -10,7 +10,8 @@ from runs.agui import driver
 from runs.agui.remote import exchange, transport
 from runs.models import Invocation
 from runs.worker import lease_renewal
-from tests.runs.agui.support import (
+from tests.support.processes import free_port, until
+from tests.support.remote_agents import (
     ASKS,
     DONE,
     FINISHED,
@@ -25,7 +26,6 @@ from tests.runs.agui.support import (
     sse,
     text,
 )
-from tests.support.processes import free_port, until
 from tests.support.runs import at_once, fresh, work
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.runs.agui.support import add_rule
 from tests.support.environments import python_with, quiet_environment
 from tests.support.model import Turn
 from tests.support.processes import ROOT, Process, free_port, is_listening
+from tests.support.remote_agents import add_rule
 from tests.support.runs import fresh
 
 pytestmark = pytest.mark.slow

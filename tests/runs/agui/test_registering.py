@@ -5,8 +5,8 @@ import pytest
 from runs.encryption import unseal
 from runs.models import AuditEntry
 from runs.models.remote import RemoteAgent
-from tests.runs.agui.support import ASKS, TOOLS
 from tests.support.forms import confirmed
+from tests.support.remote_agents import ASKS, TOOLS
 
 URL = "http://127.0.0.1:9/agent"  # Registered only: nothing here starts a run of it.
 BODY = {"name": "billing", "url": URL, "headers": {"Authorization": "Bearer made-up-secret"}}

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.runs.agui.support import (
+from tests.support.remote_agents import (
     APPROVAL_SCHEMA,
     DONE,
     REFUNDS,

@@ -10,12 +10,12 @@ import psutil
 from playwright.sync_api import expect
 
 from runs.models import Invocation
-from tests.runs.agui.client import Thread, of_type
-from tests.runs.agui.support import ASKS, REFUNDS
+from tests.support.agui_client import Thread, of_type
 from tests.support.browser import assert_accessible
 from tests.support.environments import installed, quiet_environment
 from tests.support.model import Turn
 from tests.support.processes import program, until
+from tests.support.remote_agents import ASKS, REFUNDS
 
 AGENTS = '''
 from runs.agent import Agent, tool

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.runs.agui.support import DONE, FINISHED, STARTED, add_rule, call, sse
+from tests.support.remote_agents import DONE, FINISHED, STARTED, add_rule, call, sse
 
 TURN = [*call("c1", "delete", '{"table": "scratch"}'), *call("c2", "delete", '{"table": "customers"}')]
 CUSTOMERS = [{"path": "table", "op": "eq", "value": "customers"}]

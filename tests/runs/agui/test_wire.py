@@ -20,7 +20,7 @@ from runs.agui.remote.transport import events_in
 from runs.agui.remote.wire import EventReader
 from runs.models.remote import Dialect, RemoteThread
 from runs.protocol import strict_json
-from tests.runs.agui.support import interrupted, sse, text
+from tests.support.remote_agents import interrupted, sse, text
 
 fuzz = settings(deadline=None, max_examples=150, suppress_health_check=list(HealthCheck))
 

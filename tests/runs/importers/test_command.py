@@ -6,7 +6,7 @@ from django.core.management import call_command
 
 from runs.models import AuditEntry, Invocation
 from runs.protocol.errors import Invalid
-from tests.runs.importers.samples import SAMPLES, lines, record
+from tests.support.import_samples import SAMPLES, lines, record
 
 
 def test_a_folder_is_read_in_order_and_only_once(admin, tmp_path, capsys):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from runs.models import Invocation
 from runs.protocol.dialects import read_message
 from runs.protocol.errors import Invalid
-from tests.runs.importers.samples import (
+from tests.support.import_samples import (
     ANSWER,
     ARGUMENTS,
     QUESTION,

@@ -10,7 +10,7 @@ import pytest
 from runs.importers import records
 from runs.importers.records import read_records
 from runs.models import Invocation
-from tests.runs.importers.samples import ARGUMENTS, chat, imported, lines, outcomes, record
+from tests.support.import_samples import ARGUMENTS, chat, imported, lines, outcomes, record
 
 TWO = [record("One café?"), record("Two?")]
 CLEAN = lines(*TWO)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from runs.models import Invocation, Message
-from tests.runs.importers.samples import (
+from tests.support.import_samples import (
     ANSWER,
     ARGUMENTS,
     QUESTION,

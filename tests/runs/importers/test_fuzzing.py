@@ -11,7 +11,7 @@ from runs.importers import records
 from runs.importers.records import read_records
 from runs.models import Invocation
 from runs.protocol.chat import check_message, check_tools
-from tests.runs.importers.samples import SAMPLES, bodies, outcomes
+from tests.support.import_samples import SAMPLES, bodies, outcomes
 
 fuzz = settings(deadline=None, derandomize=True, suppress_health_check=list(HealthCheck), max_examples=50)
 

@@ -13,8 +13,8 @@ from runs.importers import upload_state as actions
 from runs.importers import uploads as worker
 from runs.models import Invocation
 from runs.models.uploads import Upload, UploadPiece
-from tests.runs.importers.samples import lines, record
 from tests.support.forms import confirmed
+from tests.support.import_samples import lines, record
 from tests.support.runs import fresh
 
 

@@ -9,8 +9,8 @@ from django.test.utils import CaptureQueriesContext
 from runs.agent import Agent
 from runs.models import Invocation
 from runs.views import run_list
-from tests.runs.importers.samples import SAMPLES, chat, imported
 from tests.support.agents import host
+from tests.support.import_samples import SAMPLES, chat, imported
 from tests.support.runs import ask, external_run
 
 

@@ -10,7 +10,7 @@ from runs.models.fulltext import parse_terms
 from runs.models.search import Passage
 from runs.search import filters, index
 from runs.search.hits import find_hits
-from tests.runs.importers.samples import chat, imported
+from tests.support.import_samples import chat, imported
 from tests.support.runs import ask, external_run
 
 

@@ -1,7 +1,7 @@
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from tests.runs.importers.samples import ANSWER, QUESTION, chat, imported
+from tests.support.import_samples import ANSWER, QUESTION, chat, imported
 from tests.support.runs import ask, external_run
 
 

@@ -7,7 +7,7 @@ from runs.actions.members import set_role
 from runs.actions.messages import store_prompt
 from runs.admin.site import site
 from runs.models import AuditEntry, Invocation, ModelCall
-from tests.runs.importers.samples import chat, imported
+from tests.support.import_samples import chat, imported
 from tests.support.people import Member
 from tests.support.runs import ask, external_run, fresh
 

@@ -1,7 +1,7 @@
 """A hosted agent against llama.cpp's server with SmolLM2-135M-Instruct.
 
 It proves the wire, not the model's wits.
-Run it with `llama-server` on the PATH: `uv run pytest tests/proofs/local_model/prove.py -s`.
+Run it with `llama-server` on the PATH: `uv run pytest proofs/local_model/prove.py -s`.
 """
 
 import subprocess

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 
 import psutil
 
+from benchmarks.bench import running, timed
 from sayso_client.requests import POLL_SECONDS
-from tests.benchmarks.bench import running, timed
 from tests.support.processes import ROOT, until
 
 ANSWERS = 40
@@ -61,7 +61,7 @@ def _compared(load, times, alone, target):
 
 @contextmanager
 def _agents(name, deployment, token):
-    command = [sys.executable, "-m", "tests.benchmarks.loads", name, deployment.urls[0], token]
+    command = [sys.executable, "-m", "benchmarks.loads", name, deployment.urls[0], token]
     with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE) as agents:
         yield
         assert agents.poll() is None

@@ -1,6 +1,6 @@
 """From scripted decisions and labels to a few steps of each TRL trainer. It proves the files, not the model.
 
-Run it with `pytest tests/proofs/fine_tuning/prove.py -s`. SAYSO_TEST_TRL_PYTHON names a Python that has TRL
+Run it with `pytest proofs/fine_tuning/prove.py -s`. SAYSO_TEST_TRL_PYTHON names a Python that has TRL
 and `sayso-client[datasets]`; without it, one is installed in pytest's cache.
 """
 

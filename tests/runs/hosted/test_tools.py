@@ -6,7 +6,7 @@ import pytest
 
 from reviews.actions.rules import RuleDraft, create_rule
 from runs.agent import Agent, ToolContext, ToolResult, tool
-from runs.hosted import tool_thread
+from runs.hosted import tool_calls
 from runs.models import Event
 from runs.starting import start_agent
 from tests.support.agents import blocks_of, decide, run_agent, tool_messages
@@ -66,8 +66,8 @@ def test_an_answer_does_not_wait_for_a_slow_sibling(host, model, reviewer, worke
 
 def test_retries_back_off_and_keep_their_key(one_tool, monkeypatch):
     keys, waits = [], []
-    retry_later = tool_thread.calls.retry_later
-    monkeypatch.setattr(tool_thread.calls, "retry_later", lambda *a: waits.append(a[2]) or retry_later(*a))
+    retry_later = tool_calls.retry_later
+    monkeypatch.setattr(tool_calls, "retry_later", lambda *a: waits.append(a[2]) or retry_later(*a))
 
     @tool(idempotent=True, max_retries=3, retry_delay=0.01, retry_backoff=3)
     def fetch(ctx: ToolContext) -> str:

@@ -10,7 +10,7 @@ from itertools import chain
 import psutil
 import psycopg
 
-from tests.benchmarks.bench import (
+from benchmarks.bench import (
     MODES,
     multiply,
     percentiles,
@@ -22,7 +22,7 @@ from tests.benchmarks.bench import (
     timed,
     wait_for,
 )
-from tests.benchmarks.peer import langgraph_dev
+from benchmarks.peer import langgraph_dev
 from tests.support.processes import until
 
 

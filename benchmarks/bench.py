@@ -108,7 +108,7 @@ def resume_times(deployment, count):
 
 
 def multiply(deployment, run_id, copies):
-    command = [sys.executable, "-m", "tests.benchmarks.multiply", run_id, str(copies)]
+    command = [sys.executable, "-m", "benchmarks.multiply", run_id, str(copies)]
     subprocess.run(
         command, env=deployment.env | {"DJANGO_SETTINGS_MODULE": "agentsite.settings"}, cwd=ROOT, check=True
     )

@@ -13,8 +13,8 @@ import psutil
 from playwright.sync_api import sync_playwright
 
 from agentsite.home import DATABASE_FILE
+from benchmarks.bench import MODES, multiply, running, suspended_run, time_to_tool, timed, wait_for
 from sayso_client import Sayso
-from tests.benchmarks.bench import MODES, multiply, running, suspended_run, time_to_tool, timed, wait_for
 from tests.support.browser import launch
 from tests.support.site import SAYSO
 

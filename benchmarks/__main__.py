@@ -1,4 +1,4 @@
-"""`python -m tests.benchmarks [NAME...]`: each figure of docs/performance.md, through the real server."""
+"""`python -m benchmarks [NAME...]`: each figure of docs/performance.md, through the real server."""
 
 import os
 import platform
@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import contention, growth, hosting, streaming
+from benchmarks import contention, growth, hosting, streaming
 
 BENCHMARKS = {
     "resume": hosting.resume,

@@ -5,8 +5,8 @@ from django.db import connection
 from pydantic import AfterValidator
 
 from runs.agent import Agent, Context, tool
-from tests.runs.agui.client import Thread
 from tests.support.agents import run_agent
+from tests.support.agui_client import Thread
 from tests.support.model import Turn
 from tests.support.runs import work
 

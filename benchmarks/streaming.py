@@ -17,8 +17,8 @@ from websockets.frames import Opcode
 from websockets.sync.client import connect
 from websockets.uri import parse_uri
 
-from tests.benchmarks.bench import MODES, percentiles, running, start_run, timed
-from tests.benchmarks.peer import langgraph_dev
+from benchmarks.bench import MODES, percentiles, running, start_run, timed
+from benchmarks.peer import langgraph_dev
 
 
 def _socket_of(deployment, browser, run_id):

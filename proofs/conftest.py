@@ -1,0 +1,1 @@
+from tests.conftest import *  # noqa: F403 - the proofs use the suite's fixtures
