@@ -1,12 +1,30 @@
-"""What a person may say to each type of request."""
+"""The types of request, and the answers that each type accepts."""
 
+from enum import StrEnum
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from runs.protocol.strict_json import Json
 
-Decision = Literal["approve", "deny", "respond"]
+
+class Decision(StrEnum):
+    APPROVE = "approve"
+    DENY = "deny"
+    RESPOND = "respond"
+
+
+class RequestType(StrEnum):
+    """The values of `hitl_type` that Sayso treats specially. An agent may send any other string."""
+
+    PERMISSION = "permission"
+    CONFIRM = "confirm"
+    ASK_USER = "ask_user"
+    EXTERNAL_AUTH = "external_auth"
+    TOOL_OUTCOME = "tool_outcome"  # A call started, and nobody knows whether it took effect.
+    PLAN = "plan"
+    WORKFLOW_HUMAN = "workflow_human"  # A task in a team's plan that a person does.
+
 
 # A denial with this reason judges the setting, not the action, so it is no training signal.
 NOT_ALLOWED_HERE = "not allowed here"
@@ -17,14 +35,14 @@ RESTORE_WARNING = (
 )
 
 _DECISIONS: dict[str, list[str]] = {
-    "confirm": ["approve", "deny"],
-    "ask_user": ["respond", "deny"],
-    "external_auth": ["deny"],
+    RequestType.CONFIRM: [Decision.APPROVE, Decision.DENY],
+    RequestType.ASK_USER: [Decision.RESPOND, Decision.DENY],
+    RequestType.EXTERNAL_AUTH: [Decision.DENY],
 }
 
 
 def decisions_for(hitl_type: str) -> list[str]:
-    return list(_DECISIONS.get(hitl_type, ["approve", "deny", "respond"]))
+    return list(_DECISIONS.get(hitl_type, Decision))
 
 
 class Answer(BaseModel):
