@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from runs.models import HitlRequest, Invocation
-from sayso_client.adapters.harness_events import Drawing
+from sayso_client.adapters.harness_events import EventRenderer
 from tests.support.environments import CLIENT, client_environment, python_for_adapter
 from tests.support.events import read_lines
 from tests.support.inbox_by_api import data_of
@@ -196,9 +196,9 @@ def test_recorded_harness_traces_are_drawn(sayso, desk, corpus, reviewer):
     drawn = {}
     for trace in (corpus / "harness").glob("*.jsonl"):
         with sayso.run(trace.stem) as run:
-            drawing = Drawing(run)
+            renderer = EventRenderer(run)
             for event in read_lines(trace):
-                drawing.draw(event)
+                renderer.render(event)
         drawn[trace.stem] = desk.run(run.id)
         assert reviewer.pages.get(f"/runs/{run.id}/").status_code == 200
     assert statuses(drawn["single_steer_hitl"]) == [

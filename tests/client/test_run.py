@@ -97,7 +97,7 @@ def test_the_buffer_is_bounded_and_says_what_it_dropped(sayso, desk, monkeypatch
 
     monkeypatch.setattr(httpx.Client, "send", unless_away)
     monkeypatch.setattr(reporter, "BUFFER_BYTES", 2000)
-    monkeypatch.setattr(reporter, "STALL_SECONDS", 3600)  # So that only news of the outage ends a wait.
+    monkeypatch.setattr(reporter, "STALL_SECONDS", 3600)  # So that only the outage ends a wait.
     with sayso.run("billing") as run:
         for block in (run.text(), run.text()):
             for _ in range(100):

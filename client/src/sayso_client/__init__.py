@@ -15,8 +15,7 @@ from sayso_client.errors import (
     SaysoError,
     Unreachable,
 )
-from sayso_client.guidance import Guidance
-from sayso_client.runs import AsyncRun, Run
+from sayso_client.runs import AsyncRun, Guidance, Run
 
 __all__ = [
     "Aborted",

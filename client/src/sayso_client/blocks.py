@@ -1,4 +1,4 @@
-"""The things on a run's page."""
+"""Blocks: the text, tool calls and other items on a run's page."""
 
 import time
 import uuid
@@ -9,9 +9,9 @@ from typing import Any
 
 from typing_extensions import Self
 
-from sayso_client.encoding import Json, as_text, describe, stated
+from sayso_client.encoding import Json, as_text, describe, without_none
 from sayso_client.errors import Denied
-from sayso_client.reporter import EVENTS, Outbox
+from sayso_client.reporter import EVENTS, Reporter
 
 _enclosing: ContextVar["tuple[Block, ...]"] = ContextVar("sayso_enclosing", default=())
 
@@ -21,18 +21,20 @@ class Block:
 
     def __init__(
         self,
-        outbox: Outbox,
+        reporter: Reporter,
         kind: str,
         data: Json | None,
         *,
         parent: "Block | str | None" = None,
         block_id: str | None = None,
     ) -> None:
-        """With a `block_id` and no `data`, it stands for a block that something else has drawn."""
+        """With a `block_id` and no `data`, refer to a block that was already created."""
         self.id = block_id or f"blk_{uuid.uuid4().hex[:16]}"
-        self._outbox = outbox
-        parent = parent or next((each for each in reversed(_enclosing.get()) if each._outbox is outbox), None)
-        self._identity = stated(
+        self._reporter = reporter
+        parent = parent or next(
+            (each for each in reversed(_enclosing.get()) if each._reporter is reporter), None
+        )
+        self._identity = without_none(
             block_id=self.id, kind=kind, parent_id=parent.id if isinstance(parent, Block) else parent
         )
         if data is not None:
@@ -55,7 +57,7 @@ class Block:
         self.delta({"content": text})
 
     def _send(self, op: str, data: Json) -> None:
-        self._outbox.put(EVENTS, self._identity | {"op": op, "data": data})
+        self._reporter.put(EVENTS, self._identity | {"op": op, "data": data})
 
     def __enter__(self) -> Self:
         _enclosing.set((*_enclosing.get(), self))
@@ -75,22 +77,22 @@ class ToolCall(Block):
 
     def __init__(
         self,
-        outbox: Outbox,
+        reporter: Reporter,
         name: str,
         arguments: Any,
         call_id: str | None,
         *,
-        drawn: bool = False,
-        **place: Any,
+        exists: bool = False,
+        **block_options: Any,
     ) -> None:
         self.name, self.arguments = name, arguments
         self.call_id = call_id or f"call_{uuid.uuid4().hex[:16]}"
-        self.is_over = False
-        self.is_claimed = False  # By the gated call that carries it out.
+        self.has_ended = False
+        self.is_claimed = False  # A gated function has taken this call.
         self.on_result: Callable[[Any, bool], None] | None = None
         self._began: float | None = None
         data = {"name": name, "call_id": self.call_id, "arguments": arguments, "status": "ready"}
-        super().__init__(outbox, "tool_use", None if drawn else data, **place)
+        super().__init__(reporter, "tool_use", None if exists else data, **block_options)
 
     def begin(self) -> None:
         self._began = time.monotonic()
@@ -98,20 +100,20 @@ class ToolCall(Block):
 
     def result(self, output: Any, *, is_error: bool = False) -> None:
         """Only the first result counts."""
-        if self.is_over:
+        if self.has_ended:
             return
         self.end("failed" if is_error else "success", as_text(output))
         if self.on_result:
             self.on_result(output, is_error)
 
     def end(self, status: str, content: str) -> None:
-        """Close it with what the agent is told, whether or not it ran."""
-        self.is_over = True
+        """Close the call, whether or not it ran. `content` is the result that the agent gets."""
+        self.has_ended = True
         is_error = status == "failed"
         elapsed = self._began and round((time.monotonic() - self._began) * 1000)
-        self.patch(stated(status=status, duration_ms=elapsed, error=content if is_error else None))
+        self.patch(without_none(status=status, duration_ms=elapsed, error=content if is_error else None))
         data = {"tool_use_id": self.call_id, "content": content, "is_error": is_error}
-        Block(self._outbox, "tool_result", data, parent=self, block_id=f"{self.id}-result")
+        Block(self._reporter, "tool_result", data, parent=self, block_id=f"{self.id}-result")
 
     def refuse(self, error: BaseException) -> None:
         is_denial = isinstance(error, Denied) and error.decision.outcome == "denied"
@@ -124,6 +126,6 @@ class ToolCall(Block):
     def _close(self, error: BaseException | None) -> None:
         if error:
             self.result(describe(error), is_error=True)
-        elif not self.is_over:
-            self.is_over = True
+        elif not self.has_ended:
+            self.has_ended = True
             self.patch({"status": "success"})

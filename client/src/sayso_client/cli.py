@@ -1,4 +1,4 @@
-"""`sayso-gate -- COMMAND`: ask, then run the approved command."""
+"""`sayso-gate -- COMMAND`: request approval, then run the approved command."""
 
 import argparse
 import shlex
@@ -49,7 +49,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--key", help="jobs with the same key share one request, and one of them runs")
     parser.add_argument("--no-wait", action="store_true", help="with --key: exit 75 instead of waiting")
     parser.add_argument("--expires-in", type=float, metavar="SECONDS")
-    parser.add_argument("--retry-for", type=float, default=20, metavar="SECONDS", help="if Sayso is away")
+    parser.add_argument("--retry-for", type=float, default=20, metavar="SECONDS", help="if Sayso is down")
     parser.add_argument("command", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args(argv)
     if options.no_wait and not options.key:
@@ -57,7 +57,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     return options
 
 
-def _say(text: object) -> None:
+def _print_status(text: object) -> None:
     print(f"sayso-gate: {text}", file=sys.stderr, flush=True)
 
 
@@ -74,11 +74,11 @@ def _gate_and_run(options: argparse.Namespace) -> None:
         wait=not options.no_wait,
         expires_in=options.expires_in,
         metadata={"host": socket.gethostname(), "folder": str(Path.cwd())},
-        on_pending=lambda decision: _say(f"Waiting for a decision at {decision.url}"),
+        on_pending=lambda decision: _print_status(f"Waiting for a decision at {decision.url}"),
     )
     def shell(command: Command) -> str:
         if sayso.last_decision and sayso.last_decision.note:
-            _say(sayso.last_decision.note)
+            _print_status(sayso.last_decision.note)
         try:
             status = subprocess.run(shlex.split(command)).returncode
         except OSError as error:
@@ -97,13 +97,13 @@ def main(argv: list[str] | None = None) -> NoReturn:
     try:
         _gate_and_run(options)
     except CommandFailed as failure:
-        _say(failure)
+        _print_status(failure)
         sys.exit(failure.status)
     except SaysoError as error:
-        _say(error)
+        _print_status(error)
         sys.exit(next(code for kind, code in EXIT_CODES.items() if isinstance(error, kind)))
     except ValueError:
-        _say("The command is not valid text, so it cannot be shown to a reviewer.")
+        _print_status("The command is not valid text, so it cannot be shown to a reviewer.")
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -1,30 +1,33 @@
-"""The entry points."""
+"""`Sayso` and `AsyncSayso`, the classes that a program starts from."""
 
 import os
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Generic, Literal, TypeVar, overload
 from urllib.parse import urlsplit
 
 from sayso_client import recording, requests
 from sayso_client.connection import Connection
 from sayso_client.decisions import Decision
-from sayso_client.encoding import Json, as_text, plain, stated
+from sayso_client.encoding import Json, as_text, plain, without_none
 from sayso_client.errors import SaysoError
 from sayso_client.gates import Gate
 from sayso_client.runs import AsyncRun, Run
 
 F = TypeVar("F", bound=Callable[..., Any])
 C = TypeVar("C")
+R = TypeVar("R", Run, AsyncRun)
 Risk = Literal["low", "medium", "high", "critical"]
 
 
-class _Client:
+class _Client(Generic[R]):
+    _run_class: type[R]
+
     def __init__(
         self, url: str | None = None, token: str | None = None, *, retry_for: float = 20, outlast: float = 600
     ) -> None:
         """`url` and `token` default to SAYSO_URL and SAYSO_TOKEN.
 
-        A server that does not answer is tried for `retry_for` seconds, or for `outlast` seconds once a
+        A server that does not answer is retried for `retry_for` seconds, or for `outlast` seconds once a
         request is open.
         """
         url = (url or os.environ.get("SAYSO_URL") or "http://127.0.0.1:8000").rstrip("/")
@@ -55,31 +58,22 @@ class _Client:
     def gate(self, function: Any = None, **options: Any) -> Any:
         """Make a function, plain or async, wait for approval and then run with the approved arguments.
 
-        `key` takes the arguments by name. Calls with the same key, in any process, meet the same request, and
-        one of them runs. With `wait=False` a call raises `Pending` instead of waiting.
+        `key` takes the arguments by name. Calls with the same key, in any process, share one request, and
+        only one of them runs. With `wait=False` a call raises `Pending` instead of waiting.
         """
         gate = Gate(connection=self.connection, **options)
         return gate if function is None else gate(function)
 
     @property
     def last_decision(self) -> Decision | None:
-        """What came of the latest request of this thread or task."""
+        """The decision on the latest request made by this thread or task."""
         return requests.last_decision.get()
 
     def record(self, openai_client: C) -> C:
-        """From now on, this `OpenAI` or `AsyncOpenAI` client's calls inside a run are shown and stored."""
+        """Record the calls that this `OpenAI` or `AsyncOpenAI` client makes inside a run."""
         recording.record(openai_client)
         return openai_client
 
-
-def _start(agent: str, input: str | None, **fields: Any) -> Json:
-    text = None if input is None else as_text(input)
-    return stated(
-        agent=agent, external=True, input=text, **{name: plain(each) for name, each in fields.items()}
-    )
-
-
-class Sayso(_Client):
     def run(
         self,
         agent: str,
@@ -88,23 +82,22 @@ class Sayso(_Client):
         session_id: str | None = None,
         metadata: Json | None = None,
         tools: Sequence[Json] | None = None,
-    ) -> Run:
-        """For `with`. Gated calls inside it belong to it, and leaving it ends the run."""
-        return Run(
-            self.connection, _start(agent, input, session_id=session_id, metadata=metadata, tools=tools)
+    ) -> R:
+        """A run, as a context manager. Gated calls inside the block belong to the run, which ends with it."""
+        text = None if input is None else as_text(input)
+        start = without_none(
+            input=text, session_id=plain(session_id), metadata=plain(metadata), tools=plain(tools)
         )
+        return self._run_class(self.connection, {"agent": agent, "external": True} | start)
 
 
-class AsyncSayso(_Client):
-    def run(
-        self,
-        agent: str,
-        input: str | None = None,
-        *,
-        session_id: str | None = None,
-        metadata: Json | None = None,
-        tools: Sequence[Json] | None = None,
-    ) -> AsyncRun:
-        """For `async with`."""
-        start = _start(agent, input, session_id=session_id, metadata=metadata, tools=tools)
-        return AsyncRun(self.connection, start)
+class Sayso(_Client[Run]):
+    """The client for blocking code: `with sayso.run(...)`."""
+
+    _run_class = Run
+
+
+class AsyncSayso(_Client[AsyncRun]):
+    """The client for asyncio: `async with sayso.run(...)`."""
+
+    _run_class = AsyncRun

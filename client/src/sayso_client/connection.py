@@ -1,4 +1,4 @@
-"""Talking to the server.
+"""HTTP calls to the server, with retries.
 
 Each exchange is written once, as a generator that yields a `Call` to make or seconds to sleep. `Connection`
 performs it either blocking or with `await`.
@@ -35,13 +35,13 @@ class Busy(Unreachable):
 
     @property
     def pause(self) -> float:
-        """Spread out, so that refused clients do not all come back together."""
+        """`retry_after` with jitter, so that refused clients do not all retry together."""
         return self.retry_after * random.uniform(1, 1.5)
 
 
 @dataclass(frozen=True)
 class Call:
-    """A GET, or with a body a POST. Sent again it has the same `key`, and so no second effect."""
+    """A GET, or a POST if it has a body. `key` is its idempotency key, which makes a retry safe."""
 
     path: str
     body: Json | str | None = None
@@ -52,14 +52,14 @@ class Call:
 Flow = Generator[Call | float, Any, T]
 
 
-def pause_after(began: float) -> float:
-    """Between two checks on the sending thread: short at first, and longer while the server is slow."""
+def poll_delay(began: float) -> float:
+    """Seconds to sleep between checks on the reporter's thread. The delay grows while the server is slow."""
     return min(0.002 + (time.monotonic() - began) / 10, 0.25)
 
 
 def send(call: Call, retry_for: float) -> Flow[Json]:
-    """The reply. A server that is away is tried again for `retry_for` seconds, and a busy one for longer."""
-    away_since, began, pause = None, time.monotonic(), 0.05
+    """Return the reply. Retry an unreachable server for `retry_for` seconds, and a busy one for longer."""
+    down_since, began, pause = None, time.monotonic(), 0.05
     while True:
         try:
             reply: Json = yield call
@@ -67,10 +67,10 @@ def send(call: Call, retry_for: float) -> Flow[Json]:
         except Busy as busy:
             if not retry_for or time.monotonic() >= began + max(retry_for, busy.retry_for):
                 raise
-            away_since, seconds = None, busy.pause
+            down_since, seconds = None, busy.pause
         except Unreachable:
-            away_since = away_since or time.monotonic()
-            if time.monotonic() >= away_since + retry_for:
+            down_since = down_since or time.monotonic()
+            if time.monotonic() >= down_since + retry_for:
                 raise
             seconds = pause * random.uniform(0.5, 1)
         yield seconds
@@ -86,7 +86,7 @@ class Connection:
 
     @cached_property
     def _tls(self) -> SSLContext:
-        return httpx.create_ssl_context()  # Slow to make, whereas a client that is given one is cheap.
+        return httpx.create_ssl_context()  # Cached: this is the slow part of creating a client.
 
     def perform(self, flow: Flow[T]) -> T:
         with httpx.Client(verify=self._tls) as http:
@@ -102,7 +102,7 @@ class Connection:
                     else:
                         outcome = None
                         time.sleep(step)
-                except BaseException as error:  # Ctrl-C too: the flow may have something to take back.
+                except BaseException as error:  # Ctrl-C too: the flow may have a request to cancel.
                     outcome = self._translate(error)
 
     async def aperform(self, flow: Flow[T]) -> T:
@@ -138,8 +138,8 @@ class Connection:
     def _read(self, response: httpx.Response) -> Any:
         status = response.status_code
         if status == 429:
-            asked = response.headers.get("Retry-After", "")
-            seconds = min(max(float(asked), 0.1), LONGEST_RETRY_AFTER) if asked.isdecimal() else 1
+            retry_after = response.headers.get("Retry-After", "")
+            seconds = min(max(float(retry_after), 0.1), LONGEST_RETRY_AFTER) if retry_after.isdecimal() else 1
             raise Busy(f"Sayso at {self.url} is busy: it answered 429.", seconds, self.outlast)
         if status >= 500 or status == 408:
             raise Unreachable(f"Sayso at {self.url} is not available: it answered {status}.")

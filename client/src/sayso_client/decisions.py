@@ -1,4 +1,4 @@
-"""What came of a request."""
+"""The outcome of a request, and its description for a model."""
 
 import json
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ class Decision:
     revision: int = field(default=0, repr=False)
 
     @classmethod
-    def of(cls, request: Json) -> "Decision":
+    def from_request(cls, request: Json) -> "Decision":
         answer = request["answer"] or {}
         approval = "edited" if answer.get("edited") else "approved"
         outcomes: Json = {"approve": approval, "deny": "denied", "respond": "replied"}
@@ -47,14 +47,14 @@ class Decision:
             return {}
         before, after = self.original_arguments or {}, self.arguments or {}
         pairs = {name: (before.get(name), after.get(name)) for name in before | after}
-        return {name: pair for name, pair in pairs.items() if not same(*pair)}
+        return {name: pair for name, pair in pairs.items() if not json_equal(*pair)}
 
     @property
     def note(self) -> str:
-        """What happened and why, in words for a model. Empty for a plain approval."""
+        """What happened and why, as text for a model. Empty for a plain approval."""
         changed = "; ".join(self._describe(name, *pair) for name, pair in self.changes.items())
         editor = "a reviewer" if self.revision else self.by  # In a quorum, `by` only approved it last.
-        what = {
+        summary = {
             "pending": f"The request is waiting for a decision at {self.url}",
             "approved": f"Approved by {self.by}." if self.reason else "",
             "edited": f"Before this ran, {editor} changed {changed}. The result is for the changed call.",
@@ -63,7 +63,7 @@ class Decision:
             "expired": "The request expired before anyone answered.",
             "cancelled": "The request was cancelled.",
         }[self.outcome]
-        return f"{what} Reason: {self.reason}" if self.reason else what
+        return f"{summary} Reason: {self.reason}" if self.reason else summary
 
     def explain(self, result: Any) -> str:
         """A tool's result followed by `note`, so that the model does not repeat what was overruled."""
@@ -86,8 +86,8 @@ def _marks_a_secret(schema: Any) -> bool:
     return isinstance(schema, list) and any(map(_marks_a_secret, schema))
 
 
-def same(left: Any, right: Any) -> bool:
-    """Unlike `==`, this tells `true` from `1`."""
+def json_equal(left: Any, right: Any) -> bool:
+    """JSON equality: unlike `==`, it distinguishes `true` from `1`."""
     return bool(left == right) and _booleans(left) == _booleans(right)
 
 

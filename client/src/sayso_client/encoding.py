@@ -1,4 +1,4 @@
-"""Turning whatever an agent holds into JSON."""
+"""Conversion of arbitrary values to JSON, and error handling for reports."""
 
 import json
 import logging
@@ -14,7 +14,7 @@ logger = logging.getLogger("sayso_client")
 
 
 def plain(value: Any) -> Any:
-    """A JSON copy, for display. What has no JSON form, NaN included, becomes text."""
+    """A JSON copy, for display. A value with no JSON form, such as NaN, becomes text."""
     try:
         text = json.dumps(value, default=lambda item: to_jsonable_python(item, fallback=repr))
     except (TypeError, ValueError, RecursionError):
@@ -23,22 +23,22 @@ def plain(value: Any) -> Any:
 
 
 def as_text(value: Any) -> str:
-    shown = plain(value)
-    return shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
+    converted = plain(value)
+    return converted if isinstance(converted, str) else json.dumps(converted, ensure_ascii=False)
 
 
 def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 
 
-def stated(**fields: Any) -> Json:
+def without_none(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
 @contextmanager
-def only_logged(what: str) -> Iterator[None]:
-    """Around reporting, which must never crash the agent that it reports on."""
+def log_failure(subject: str) -> Iterator[None]:
+    """Log an exception instead of raising it: reporting must never crash the agent."""
     try:
         yield
     except Exception:
-        logger.warning("Could not report %s to Sayso.", what, exc_info=True)
+        logger.warning("Could not report %s to Sayso.", subject, exc_info=True)

@@ -1,4 +1,4 @@
-"""Why a call did not run. Whichever of these a gate raises, its function was not called."""
+"""The client's exceptions. When a gate raises any of them, the gated function was not called."""
 
 from typing import Any
 
@@ -11,11 +11,11 @@ class SaysoError(Exception):
 
 
 class Unreachable(SaysoError):
-    """The server did not answer, for as long as the client was told to try."""
+    """The server did not answer within the retry period."""
 
 
 class Refused(SaysoError):
-    """The server turned the call down, as it does for a wrong token or a key used with other arguments."""
+    """The server rejected the call, for example for a wrong token or a key reused with other arguments."""
 
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(status, code, message)
@@ -29,9 +29,9 @@ class Aborted(SaysoError):
     """The run was ended on the server, so the agent should stop."""
 
 
-class _AboutRequest(SaysoError):
-    def __init__(self, decision: Decision, *more: Any) -> None:
-        super().__init__(decision, *more)  # As `args`, so that the exception can be pickled.
+class _RequestError(SaysoError):
+    def __init__(self, decision: Decision, *details: Any) -> None:
+        super().__init__(decision, *details)  # As `args`, so that the exception can be pickled.
         self.decision = decision
         self.hitl_id, self.url, self.reason = decision.hitl_id, decision.url, decision.reason
 
@@ -39,8 +39,8 @@ class _AboutRequest(SaysoError):
         return self.decision.note
 
 
-class Denied(_AboutRequest):
-    """There is no approval. A plain `Denied` is a refusal; its subclasses are the other ways to get none."""
+class Denied(_RequestError):
+    """The request was denied. Subclasses cover the other ways in which a request ends without approval."""
 
 
 class Corrected(Denied):
@@ -55,8 +55,8 @@ class Cancelled(Denied):
     """The request was cancelled, or its approval withdrawn."""
 
 
-class Pending(_AboutRequest):
-    """With `wait=False`: call again later."""
+class Pending(_RequestError):
+    """Raised with `wait=False` while the call cannot start yet. Call again later."""
 
     def __str__(self) -> str:
         return (
@@ -64,7 +64,7 @@ class Pending(_AboutRequest):
         )
 
 
-class AlreadyStarted(_AboutRequest):
+class AlreadyStarted(_RequestError):
     """Another call spent this approval. `outcome` is `succeeded`, `failed`, or `unknown` until it reports."""
 
     def __init__(self, decision: Decision, outcome: str, result: Any) -> None:

@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from sayso_client.connection import Connection, Flow
 from sayso_client.decisions import Decision
-from sayso_client.encoding import Json, stated
+from sayso_client.encoding import Json, without_none
 from sayso_client.parameters import Arguments, Parameters, UnusableEdit
 from sayso_client.requests import Permit
 from sayso_client.runs import current_run
@@ -50,7 +50,7 @@ class Gate:
         @wraps(function)
         def gated(*args: Any, **kwargs: Any) -> Any:
             arguments = parameters.bind(args, kwargs)
-            permit = perform(self._pass(arguments))
+            permit = perform(self._authorize(arguments))
             try:
                 result = arguments.call()
             except BaseException as error:
@@ -62,7 +62,7 @@ class Gate:
         @wraps(function)
         async def gated_async(*args: Any, **kwargs: Any) -> Any:
             arguments = parameters.bind(args, kwargs)
-            permit = await aperform(self._pass(arguments))
+            permit = await aperform(self._authorize(arguments))
             try:
                 result = await arguments.call()
             except BaseException as error:
@@ -73,17 +73,17 @@ class Gate:
 
         return gated_async if inspect.iscoroutinefunction(function) else gated
 
-    def _pass(self, arguments: Arguments) -> Flow[Permit]:
-        """Returns only once the approval is spent, and `arguments` are the approved ones."""
+    def _authorize(self, arguments: Arguments) -> Flow[Permit]:
+        """Return once the approval is spent and `arguments` holds the approved values."""
         name = self.name or arguments.parameters.function.__name__
         shown = arguments.as_json()
-        body = stated(
+        body = without_none(
             hitl_id=self.key and keyed_id(name, self.key(**arguments.by_name())),
             agent=self.agent,
             tool_name=name,
             arguments=shown,
             schema=arguments.parameters.schema,
-            data=stated(message=self.message, risk_level=self.risk),
+            data=without_none(message=self.message, risk_level=self.risk),
             expires_in=self.expires_in,
             metadata=self.metadata,
         )
@@ -103,7 +103,7 @@ class Gate:
 
 
 def keyed_id(tool_name: str, key: object) -> str:
-    """The same in every process, and safe in a URL."""
+    """A request id for the key that is the same in every process and safe in a URL."""
     if key is None:
         raise ValueError(f"The key for {tool_name} is None, which would make all its calls one request.")
     digest = hashlib.sha256(json.dumps([tool_name, to_jsonable_python(key)], sort_keys=True).encode())

@@ -12,13 +12,13 @@ from typing import Any, get_type_hints
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from sayso_client.decisions import same
+from sayso_client.decisions import json_equal
 from sayso_client.encoding import Json, plain
 
 # Fields carry a prefix, because a parameter may be called `json`, `schema` or `_id`.
 _PREFIX = "p_"
 _ADVICE = "Name what the reviewer need not see in `hide=`."
-_STARS = "**********"  # How pydantic writes a secret.
+_MASKED_SECRET = "**********"  # How pydantic writes a secret.
 
 
 class UnusableEdit(ValueError):
@@ -36,18 +36,18 @@ class Parameters:
     @cached_property
     def model(self) -> type[BaseModel]:
         # Built at the first call, when the names in the annotations exist. Hidden ones are never looked up.
-        written = {
+        annotations = {
             name: each.annotation for name, each in self.shown.items() if each.annotation is not each.empty
         }
         scope = getattr(inspect.unwrap(self.function), "__globals__", {})
-        hints = get_type_hints(SimpleNamespace(__annotations__=written), scope, include_extras=True)
+        hints = get_type_hints(SimpleNamespace(__annotations__=annotations), scope, include_extras=True)
         fields: Json = {
             _PREFIX + name: _field(each, hints.get(name, Any)) for name, each in self.shown.items()
         }
         config = ConfigDict(
             extra="forbid",
             alias_generator=lambda name: name.removeprefix(_PREFIX),
-            ser_json_inf_nan="constants",  # For the server to refuse, not to be shown as null.
+            ser_json_inf_nan="constants",  # So that the server refuses NaN instead of showing null.
             hide_input_in_errors=True,
         )
         return create_model(self.function.__name__, __config__=config, **fields)
@@ -60,9 +60,9 @@ class Parameters:
             raise TypeError(f"A parameter of {self.function.__name__} has no JSON form. {_ADVICE}") from error
 
     def bind(self, args: tuple[Any, ...], kwargs: Json) -> "Arguments":
-        """Validated and coerced. A bad argument raises here, before anyone is asked."""
+        """Validate and coerce the arguments. A bad one raises here, before a request is created."""
         bound = self.signature.bind(*args, **kwargs)
-        self.schema  # noqa: B018 - a parameter without a JSON form is explained there
+        self.schema  # noqa: B018 - raises a clear error for a parameter without a JSON form
         given = {name: value for name, value in bound.arguments.items() if name in self.shown}
         return Arguments(self, bound, plain(given), self.model.model_validate(given))
 
@@ -92,9 +92,11 @@ class Arguments:
             raise TypeError(f"An argument cannot be shown to the reviewer: {error}. {_ADVICE}") from None
 
     def adopt(self, approved: Json) -> None:
-        """Take every value that differs from the approved one: edited, or changed here during the wait."""
-        held = self.as_json()
-        differing = [name for name in held if name not in approved or not same(held[name], approved[name])]
+        """Replace each value that differs from the approved one: edited, or mutated during the wait."""
+        current = self.as_json()
+        differing = [
+            name for name in current if name not in approved or not json_equal(current[name], approved[name])
+        ]
         if not differing:
             return
         try:
@@ -120,24 +122,26 @@ class Arguments:
 
 
 def _changes(approved: Any, actual: Any, path: tuple[object, ...]) -> Iterator[str]:
-    """Where validation changed an approved value. Parsing a date, or adding a default, changes none."""
+    """Describe each approved value that validation changed. Parsed dates and added defaults do not count."""
     where = ".".join(map(str, path))
     if hasattr(actual, "get_secret_value"):
-        if approved == _STARS:
+        if approved == _MASKED_SECRET:
             yield f"{where}: a secret inside an edited parameter must be typed again"
     elif isinstance(approved, dict) and isinstance(actual, dict):
-        spelt = dict(zip(to_jsonable_python(dict.fromkeys(actual)), actual.values(), strict=False))
+        by_json_key = dict(zip(to_jsonable_python(dict.fromkeys(actual)), actual.values(), strict=False))
         for key, item in approved.items():
-            yield from _changes(item, spelt.get(key), (*path, key))
+            yield from _changes(item, by_json_key.get(key), (*path, key))
     elif isinstance(approved, list) and isinstance(actual, list | tuple) and len(approved) == len(actual):
         for position, pair in enumerate(zip(approved, actual, strict=True)):
             yield from _changes(*pair, (*path, position))
-    elif not _is_spelling_of(approved, actual):
+    elif not _is_json_form_of(approved, actual):
         yield f"{where}: a validator would change this value"
 
 
-def _is_spelling_of(approved: Any, actual: Any) -> bool:
-    if isinstance(actual, Iterator) or same(approved, plain(actual)):  # Reading would use one up.
+def _is_json_form_of(approved: Any, actual: Any) -> bool:
+    if isinstance(actual, Iterator) or json_equal(
+        approved, plain(actual)
+    ):  # Reading an iterator would consume it.
         return True
     if isinstance(actual, set | frozenset) and isinstance(approved, list):
         items = plain(list(actual))

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from sayso_client.encoding import Json, as_text, plain
-from sayso_client.transcript import function_call, text_of
+from sayso_client.transcript import function_call, message_text
 
 
 def as_json(item: Any) -> Any:
@@ -36,7 +36,7 @@ def to_chat(items: Any, instructions: str | None = None) -> list[Json]:
 def _content(item: Json) -> Any:
     parts = item.get("content") or ""
     if isinstance(parts, str) or not any(part.get("image_url") for part in parts):
-        return text_of(item)
+        return message_text(item)
     return [
         {"type": "image_url", "image_url": {"url": part["image_url"]}}
         if part.get("image_url")
@@ -45,7 +45,7 @@ def _content(item: Json) -> Any:
     ]
 
 
-def thinking_in(items: Any) -> str:
+def reasoning_text(items: Any) -> str:
     reasoning = [item for item in map(as_json, items) if item.get("type") == "reasoning"]
     return "\n\n".join(
         part["text"] for item in reasoning for part in item.get("summary") or item.get("content", ())

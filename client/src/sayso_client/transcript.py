@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from sayso_client.blocks import ToolCall
-from sayso_client.encoding import Json, logger, stated
+from sayso_client.encoding import Json, logger, without_none
 
 if TYPE_CHECKING:
     from sayso_client.runs import BaseRun
@@ -18,46 +18,49 @@ class Transcript:
     def __init__(self, run: "BaseRun") -> None:
         self.run = run
         self.calls: dict[str, ToolCall] = {}
-        self.last_words: str | None = None
+        self.last_reply_text: str | None = None
         self._recorded: list[Identity] = []
-        self._last_turn: list[ToolCall] = []
-        self._described: Json = {}
+        self._last_reply_calls: list[ToolCall] = []
+        self._model_and_tools: Json = {}
 
-    def call(self, name: str, arguments: Any, call_id: str | None, **place: Any) -> ToolCall:
-        """The block of a tool call, drawn now unless it is still open from the model's turn."""
+    def call(self, name: str, arguments: Any, call_id: str | None, **block_options: Any) -> ToolCall:
+        """Return the open block of this tool call, or create one."""
         known = self.calls.get(call_id or "")
-        if known and not known.is_over:
+        if known and not known.has_ended:
             return known
-        call = ToolCall(self.run.outbox, name, arguments, call_id, **place)
+        call = ToolCall(self.run.reporter, name, arguments, call_id, **block_options)
         if call_id:
             self.calls[call_id] = call
         return call
 
     def claim(self, name: str, arguments: Json, given: Json) -> ToolCall:
-        """The call in the model's last turn that a gated function carries out, or else a new one."""
-        free = [
-            each for each in self._last_turn if each.name == name and not (each.is_claimed or each.is_over)
+        """Match a gated function's call to a tool call in the model's last reply, or create a new one."""
+        unclaimed = [
+            each
+            for each in self._last_reply_calls
+            if each.name == name and not (each.is_claimed or each.has_ended)
         ]
-        alike = [each for each in free if each.arguments in (arguments, given)]
-        # Between several that all differ from it, a guess could put a verdict on the wrong call.
-        call = alike[0] if alike else free[0] if len(free) == 1 else self.call(name, arguments, None)
+        matching = [each for each in unclaimed if each.arguments in (arguments, given)]
+        # If several remain and none matches, a guess could attach the decision to the wrong call.
+        call = (
+            matching[0]
+            if matching
+            else unclaimed[0]
+            if len(unclaimed) == 1
+            else self.call(name, arguments, None)
+        )
         call.is_claimed = True
         if call.arguments != arguments:
             call.patch({"arguments": arguments})
         return call
 
-    def hear(
-        self,
-        given: list[Json],
-        *,
-        model: str | None = None,
-        tools: list[Json] | None = None,
-        only_new: bool = False,
+    def record_input(
+        self, given: list[Json], *, model: str | None, tools: list[Json] | None, only_new: bool = False
     ) -> bool:
-        """Record what is new in a model call's input. False if it is another conversation than the run's."""
+        """Record the new messages in a model's input. Return False if it is another conversation."""
         for message in given:
             if message["role"] == "tool" and (call := self.calls.get(message.get("tool_call_id", ""))):
-                call.result(text_of(message))
+                call.result(message_text(message))
         if only_new and self._recorded:
             new: list[Json] | None = [message for message in given if message["role"] != "system"]
         else:
@@ -67,12 +70,14 @@ class Transcript:
                 "A model call that does not continue the run's conversation is shown but not recorded."
             )
             return False
-        described = stated(model=model, tools=tools)
-        changed = described if described != self._described else {}
-        self._described = described
+        model_and_tools = without_none(model=model, tools=tools)
+        changed = model_and_tools if model_and_tools != self._model_and_tools else {}
+        self._model_and_tools = model_and_tools
         history = 0
         if not self._recorded:
-            history = max((at + 1 for at, each in enumerate(new) if each["role"] == "assistant"), default=0)
+            history = max(
+                (index + 1 for index, each in enumerate(new) if each["role"] == "assistant"), default=0
+            )
         self.append(new[:history], context=True)
         self.append(new[history:], **changed)
         return True
@@ -81,11 +86,13 @@ class Transcript:
         if not self._recorded:
             return given
         identities = [identity(message) for message in given]
-        places = {each: at for at, each in enumerate(self._recorded) if each[0] == "assistant"}
+        positions = {each: index for index, each in enumerate(self._recorded) if each[0] == "assistant"}
         # Agents trim and summarise their history, so look for the latest reply that both sides hold.
-        anchor = next((at for at in reversed(range(len(given))) if identities[at] in places), None)
+        anchor = next(
+            (index for index in reversed(range(len(given))) if identities[index] in positions), None
+        )
         if anchor is not None:
-            start, known = anchor + 1, Counter(self._recorded[places[identities[anchor]] + 1 :])
+            start, known = anchor + 1, Counter(self._recorded[positions[identities[anchor]] + 1 :])
         elif all(ours == theirs for ours, theirs in zip(self._recorded[:2], identities, strict=False)):
             start, known = 0, Counter(self._recorded)
         else:
@@ -97,16 +104,16 @@ class Transcript:
                 new.append(message)
         return new
 
-    def say(self, reply: Json, *, record: bool = True, block_id: str | None = None) -> None:
-        """Show and record the model's reply. With `block_id`, its words are on the page already."""
-        if block_id is None and (words := text_of(reply) or reply.get("refusal")):
-            block_id = self.run.text(words).id
+    def record_reply(self, reply: Json, *, record: bool = True, block_id: str | None = None) -> None:
+        """Show and record the model's reply. With `block_id`, its text is on the page already."""
+        if block_id is None and (text := message_text(reply) or reply.get("refusal")):
+            block_id = self.run.text(text).id
         calls = [
             self.call(call["function"]["name"], parse_arguments(call["function"]["arguments"]), call["id"])
             for call in reply.get("tool_calls") or ()
         ]
         if calls or record:
-            self._last_turn = calls
+            self._last_reply_calls = calls
         if record:
             self.append([reply], block_ids=[block_id or self._block_of(reply)])
 
@@ -116,26 +123,26 @@ class Transcript:
         self._recorded += map(identity, messages)
         for message in () if fields.get("context") else messages:
             if message["role"] == "assistant":
-                self.last_words = text_of(message) or None
+                self.last_reply_text = message_text(message) or None
         body = {"messages": messages, "block_ids": [self._block_of(message) for message in messages]}
-        self.run.outbox.put("messages", body | fields)
+        self.run.reporter.put("messages", body | fields)
 
     def _block_of(self, message: Json) -> str | None:
         if call := self.calls.get(message.get("tool_call_id", "")):
             return f"{call.id}-result"
-        shown = [
+        calls = [
             self.calls[each["id"]] for each in message.get("tool_calls") or () if each["id"] in self.calls
         ]
-        return shown[0].id if shown else None
+        return calls[0].id if calls else None
 
 
 def identity(message: Json) -> Identity:
-    """What stays the same when an agent sends a message back in a slightly different shape."""
+    """A key that stays the same when an agent sends a message back in a slightly different shape."""
     calls = " ".join(call["id"] for call in message.get("tool_calls") or ())
-    return message["role"], calls or message.get("tool_call_id") or text_of(message).strip()
+    return message["role"], calls or message.get("tool_call_id") or message_text(message).strip()
 
 
-def text_of(message: Json) -> str:
+def message_text(message: Json) -> str:
     content = message.get("content") or ""
     return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
 

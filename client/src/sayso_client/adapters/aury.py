@@ -12,10 +12,10 @@ from aury.agents.core.context import get_current_ctx
 from aury.agents.llm import LLMMessage
 from aury.agents.middleware import BaseMiddleware, HookResult, MiddlewareConfig
 
-from sayso_client.adapters.steering import Steering
+from sayso_client.adapters.guidance import GuidanceHistory
 from sayso_client.blocks import ToolCall
 from sayso_client.decisions import Decision
-from sayso_client.encoding import Json, as_text, only_logged, plain, stated
+from sayso_client.encoding import Json, as_text, log_failure, plain, without_none
 from sayso_client.errors import Aborted, SaysoError, denial
 from sayso_client.requests import Permit
 from sayso_client.runs import BaseRun, require_run
@@ -29,11 +29,11 @@ class _State:
 
     def __init__(self, run: BaseRun) -> None:
         self.root: str | None = None
-        self.steering: Steering[Any] = Steering(
+        self.guidance: GuidanceHistory[Any] = GuidanceHistory(
             run, lambda m: m.tool_call_id or str(m.content), LLMMessage.user
         )
-        self.drawn: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
-        self.calls: dict[str, ToolCall] = {}  # By block.
+        self.reported: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
+        self.calls: dict[str, ToolCall] = {}  # By block id.
         self.last_text_block: str | None = None
 
 
@@ -42,14 +42,14 @@ _executing: ContextVar[tuple[ToolCall, Decision | None]] = ContextVar("sayso_aur
 
 
 async def report(events: AsyncIterable[Any]) -> AsyncIterator[Any]:
-    """Pass on the events of `agent.run(...)`, and draw them on the current run's page."""
+    """Pass on the events of `agent.run(...)`, and show them on the current run's page."""
     run = require_run()
     state = _states[run] = _State(run)
     try:
         async for event in events:
             if hasattr(event, "block_id"):
-                with only_logged("an event"):
-                    _draw(run, state, event.to_dict())
+                with log_failure("an event"):
+                    _report_event(run, state, event.to_dict())
             yield event
     finally:
         del _states[run]
@@ -57,7 +57,7 @@ async def report(events: AsyncIterable[Any]) -> AsyncIterator[Any]:
         raise Aborted("The run was aborted.")
 
 
-def _draw(run: BaseRun, state: _State, event: Json) -> None:
+def _report_event(run: BaseRun, state: _State, event: Json) -> None:
     data = event["data"] = dict(event["data"] or {})
     if event["kind"] == "tool_use":
         if event["op"] == "delta":
@@ -65,12 +65,12 @@ def _draw(run: BaseRun, state: _State, event: Json) -> None:
         if (call := state.calls.get(event["block_id"])) and data.get("status") in ("success", "failed"):
             if "error" in data:  # A tool that raises or times out skips `on_tool_end`.
                 call.result(data["error"], is_error=True)
-            if call.is_over:  # aury calls a skipped tool a success.
+            if call.has_ended:  # aury reports a skipped tool as a success.
                 return
-        if call and call.is_over:
+        if call and call.has_ended:
             data.pop("status", None)
         if data.get("status") == "ready":
-            state.drawn[data["call_id"]].set()
+            state.reported[data["call_id"]].set()
     elif not event["parent_id"] and event["kind"] == "error" and not data.get("recoverable"):
         run.error = data.get("message", "The agent failed.")
     elif not event["parent_id"] and event["kind"] == "text":
@@ -86,7 +86,7 @@ def _current() -> tuple[BaseRun, _State]:
 
 
 class SaysoMiddleware(BaseMiddleware):
-    """Gates the tools named in `gate` and those with `requires_permission`, and takes aury's questions."""
+    """Gates the tools named in `gate` and those with `requires_permission`, and handles aury's questions."""
 
     _config = MiddlewareConfig(priority=-1_000_000)  # First: a middleware that answers ends the chain.
 
@@ -102,18 +102,20 @@ class SaysoMiddleware(BaseMiddleware):
         state.root = state.root or context.invocation_id
         if context.invocation_id != state.root:
             return request
-        messages = await state.steering.weave(request["messages"])
-        with only_logged("the model's input"):
+        messages = await state.guidance.merge_into(request["messages"])
+        with log_failure("the model's input"):
             tools = [tool.to_openai() for tool in request.get("tools") or ()]
-            run.transcript.hear([_to_chat(each) for each in messages], model=context.llm.model, tools=tools)
+            run.transcript.record_input(
+                [_to_chat(each) for each in messages], model=context.llm.model, tools=tools
+            )
         return request | {"messages": messages}
 
     async def on_response(self, response: Json) -> Json:
         run, state = _current()
-        with only_logged("the model's reply"):
+        with log_failure("the model's reply"):
             usage = response.get("usage") or {}
             run.add_usage(usage.get("input_tokens"), usage.get("output_tokens"))
-            # A turn with calls is read from the next request, since this hook only learns their number.
+            # A reply with tool calls is read from the next request, since this hook only learns their number.
             if (
                 get_current_ctx().invocation_id == state.root
                 and response["text"]
@@ -128,9 +130,9 @@ class SaysoMiddleware(BaseMiddleware):
         # Read before the first await: parallel calls share the context, and each overwrites these.
         call_id, block_id = get_current_ctx().tool_call_id, get_current_ctx().tool_block_id
         with suppress(asyncio.TimeoutError):  # Events pass through a queue, and must reach the page first.
-            await asyncio.wait_for(state.drawn[call_id].wait(), _CATCH_UP_SECONDS)
-        del state.drawn[call_id]
-        call = run.transcript.call(tool.name, params, call_id, drawn=bool(block_id), block_id=block_id)
+            await asyncio.wait_for(state.reported[call_id].wait(), _CATCH_UP_SECONDS)
+        del state.reported[call_id]
+        call = run.transcript.call(tool.name, params, call_id, exists=bool(block_id), block_id=block_id)
         state.calls[call.id] = call
         _executing.set((call, None))
         try:
@@ -139,15 +141,15 @@ class SaysoMiddleware(BaseMiddleware):
             if tool.name in self.gate or tool.config.requires_permission:
                 return await self._gate(run, call, tool, params)
         except SaysoError as error:
-            if not call.is_over:
+            if not call.has_ended:
                 call.refuse(error)
             return HookResult.skip(str(error))  # `stop` would still run the tool.
         return HookResult.proceed()
 
     async def _ask(self, run: BaseRun, call: ToolCall, hitl_type: str, data: Json) -> str:
         call.patch({"status": "waiting"})
-        place = {"block_id": call.id, "tool_call_id": call.call_id, "expires_in": self.expires_in}
-        decision = await run.connection.aperform(run.asking(hitl_type, data, **place))
+        fields = {"block_id": call.id, "tool_call_id": call.call_id, "expires_in": self.expires_in}
+        decision = await run.connection.aperform(run.request_decision(hitl_type, data, **fields))
         if decision.outcome not in ("replied", "approved"):
             raise denial(decision)
         answer = as_text(decision.value) if decision.outcome == "replied" else decision.explain("Confirmed.")
@@ -155,11 +157,11 @@ class SaysoMiddleware(BaseMiddleware):
         return answer
 
     async def _gate(self, run: BaseRun, call: ToolCall, tool: Any, params: Json) -> Any:
-        body = stated(
+        body = without_none(
             tool_name=tool.name,
             arguments=params,
             schema=plain(tool.parameters),
-            data=stated(message=tool.config.permission_message, risk_level=self.risk),
+            data=without_none(message=tool.config.permission_message, risk_level=self.risk),
             expires_in=self.expires_in,
         )
         permit = Permit(run.connection, run, body, call)
@@ -197,7 +199,7 @@ def _question_of(tool: Any, params: Json) -> tuple[str, Json] | None:
 
 
 def _to_chat(message: Any) -> Json:
-    chat = stated(role=message.role, content=message.content, tool_call_id=message.tool_call_id)
+    chat = without_none(role=message.role, content=message.content, tool_call_id=message.tool_call_id)
     if message.role == "assistant" and isinstance(message.content, list):
         parts = message.content
         chat["content"] = "".join(part["text"] for part in parts if part["type"] == "text") or None

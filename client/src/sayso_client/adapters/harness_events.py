@@ -1,4 +1,4 @@
-"""react-agent-harness's events, as blocks. It takes their dict form, so it can draw a recorded trace too."""
+"""Renders react-agent-harness's events as blocks. Events are dicts, so a recorded trace works too."""
 
 import json
 from dataclasses import dataclass
@@ -21,66 +21,60 @@ class Action:
     is_announced: bool = False
 
 
-class Drawing:
+class EventRenderer:
     def __init__(self, run: BaseRun) -> None:
         self.run = run
         self.actions: list[Action] = []
-        self.turns: dict[tuple[str, str], list[str]] = {}  # An agent's reply, and the blocks that show it.
+        self.reply_blocks: dict[tuple[str, str], list[str]] = {}  # Block ids by agent and reply.
         self.proposed: tuple[Block, Json] | None = None
-        self.guidance_from_sayso: set[str] = set()  # The server has drawn it.
-        self._latest_turn: dict[str, list[str]] = {}
+        self.guidance_from_sayso: set[str] = set()  # The server already shows these.
+        self._latest_reply_blocks: dict[str, list[str]] = {}
         self._plan: Block | None = None
         self._planner = ""
         self._tasks: list[Json] = []
-        self._homes: dict[str, Block] = {}  # Where a delegation's, or else an agent's, blocks nest.
+        self._parents: dict[str, Block] = {}  # The parent block of each delegation or agent.
 
-    def draw(self, event: Json) -> None:
+    def render(self, event: Json) -> None:
         kind = getattr(event["type"], "value", event["type"])
         if handler := getattr(self, f"_on_{kind}", None):
-            handler(
-                event["agent_id"],
-                event["payload"] | {"error": event.get("error") or event["payload"].get("error")},
-            )
+            payload = event["payload"]
+            handler(event["agent_id"], payload | {"error": event.get("error") or payload.get("error")})
 
     def action(
-        self, agent: str, step: int, tool: str, args: Json, *, to_gate: bool, home: Block | None = None
+        self, agent: str, step: int, tool: str, args: Json, *, to_gate: bool, parent: Block | None = None
     ) -> Action:
-        """The action's event and its approval may come in either order; the first draws it."""
+        """The action's event and its approval may come in either order; the first creates its block."""
+        wanted = (agent, step, tool, args)
         for each in self.actions:
             is_free = not (each.call.is_claimed if to_gate else each.is_announced)
-            if is_free and (each.agent, each.step, each.call.name, each.call.arguments) == (
-                agent,
-                step,
-                tool,
-                args,
-            ):
+            if is_free and (each.agent, each.step, each.call.name, each.call.arguments) == wanted:
                 return each
-        self.actions.append(Action(agent, step, self.run.tool(tool, args, parent=home)))
+        self.actions.append(Action(agent, step, self.run.tool(tool, args, parent=parent)))
         return self.actions[-1]
 
-    def drop_step(self, agent: str, step: int, why: str) -> None:
+    def drop_step(self, agent: str, step: int, reason: str) -> None:
         """A correction makes the harness discard all of a step's calls, even those already approved."""
         for each in [each for each in self.actions if (each.agent, each.step) == (agent, step)]:
             self.actions.remove(each)
-            if not each.call.is_over:
-                each.call.end("skipped", why)
+            if not each.call.has_ended:
+                each.call.end("skipped", reason)
                 if each.call.on_result:
-                    each.call.on_result(why, True)
+                    each.call.on_result(reason, True)
 
-    def _home(self, agent: str, payload: Json) -> Block | None:
-        if delegated := self._homes.get(payload.get("invocation_id", "")):
+    def _parent(self, agent: str, payload: Json) -> Block | None:
+        if delegated := self._parents.get(payload.get("invocation_id", "")):
             return delegated
-        if agent not in self._homes:
+        if agent not in self._parents:
             waiting = (
                 task for task in self._tasks if task["agent_id"] == agent and task["status"] == "pending"
             )
             if task := next(waiting, None):
                 self._set_status(task, "in_progress")
                 data = {"agent": agent, "task": task["instruction"], "status": "running"}
-                self._homes[agent] = self.run.block("sub_agent", data)
-            elif self._plan and agent != self._planner:  # At work on a task from a replan.
-                self._homes[agent] = self.run.block("sub_agent", {"agent": agent, "status": "running"})
-        return self._homes.get(agent)
+                self._parents[agent] = self.run.block("sub_agent", data)
+            elif self._plan and agent != self._planner:  # Working on a task from a replan.
+                self._parents[agent] = self.run.block("sub_agent", {"agent": agent, "status": "running"})
+        return self._parents.get(agent)
 
     def _set_status(self, task: Json, status: str) -> None:
         task["status"] = status
@@ -124,30 +118,32 @@ class Drawing:
         self.run.add_usage(payload.get("tokens_in"), payload.get("tokens_out"))
 
     def _on_memory(self, agent: str, payload: Json) -> None:
-        self.run.thinking("Summarised its working memory.", parent=self._home(agent, payload))
+        self.run.thinking("Summarised its working memory.", parent=self._parent(agent, payload))
 
     def _on_resumed(self, agent: str, payload: Json) -> None:
         self.run.thinking(
-            f"Resumed from a checkpoint at step {payload['step']}.", parent=self._home(agent, payload)
+            f"Resumed from a checkpoint at step {payload['step']}.", parent=self._parent(agent, payload)
         )
 
     def _on_thought(self, agent: str, payload: Json) -> None:
-        home, response = self._home(agent, payload), payload["response"] or {}
-        shown = self._latest_turn[agent] = self.turns[agent, json.dumps(response, default=str)] = []
+        parent, response = self._parent(agent, payload), payload["response"] or {}
+        block_ids = self._latest_reply_blocks[agent] = self.reply_blocks[
+            agent, json.dumps(response, default=str)
+        ] = []
         if payload["thought"]:
-            shown.append(self.run.thinking(payload["thought"], parent=home).id)
+            block_ids.append(self.run.thinking(payload["thought"], parent=parent).id)
         if response.get("action") == "finish":
-            shown.insert(0, self.run.text(str(response.get("answer", "")), parent=home).id)
+            block_ids.insert(0, self.run.text(str(response.get("answer", "")), parent=parent).id)
 
     def _on_action(self, agent: str, payload: Json) -> None:
-        home = self._home(agent, payload)
-        if home is None:  # In a recorded trace, a corrected step shows only by never being observed.
+        parent = self._parent(agent, payload)
+        if parent is None:  # In a recorded trace, a corrected step shows only by never being observed.
             self.drop_step(agent, payload["step"] - 1, "Not run: a person corrected this step.")
         action = self.action(
-            agent, payload["step"], payload["tool"], payload["args"], to_gate=False, home=home
+            agent, payload["step"], payload["tool"], payload["args"], to_gate=False, parent=parent
         )
         action.is_announced = True
-        self._latest_turn.get(agent, []).insert(0, action.call.id)
+        self._latest_reply_blocks.get(agent, []).insert(0, action.call.id)
 
     def _on_observation(self, agent: str, payload: Json) -> None:
         text, wanted = payload["observation"], (agent, payload["step"], payload["tool"])
@@ -155,27 +151,29 @@ class Drawing:
             (each for each in self.actions if (each.agent, each.step, each.call.name) == wanted), None
         )
         if action is None:  # Approved before a checkpoint, and run after the resume.
-            action = self.action(*wanted, {}, to_gate=False, home=self._home(agent, payload))
+            action = self.action(*wanted, {}, to_gate=False, parent=self._parent(agent, payload))
         self.actions.remove(action)
-        if text.startswith(_REJECTED) and not action.call.is_over:
+        if text.startswith(_REJECTED) and not action.call.has_ended:
             action.call.end("denied", text)
         action.call.result(text, is_error=text.startswith(_FAILED))
 
     def _on_human_guidance(self, agent: str, payload: Json) -> None:
         if payload["text"] not in self.guidance_from_sayso:
             data = {"content": payload["text"], "status": "delivered", "step": payload["step"]}
-            self.run.block("guidance", data, parent=self._home(agent, payload))
+            self.run.block("guidance", data, parent=self._parent(agent, payload))
 
     def _on_subagent_start(self, agent: str, payload: Json) -> None:
         callers = [each.call for each in self.actions if payload["task"] in each.call.arguments.values()]
         data = {"agent": agent, "task": payload["task"], "status": "running"}
-        self._homes[payload["invocation_id"]] = self.run.block(
+        self._parents[payload["invocation_id"]] = self.run.block(
             "sub_agent", data, parent=next(iter(callers), None)
         )
 
     def _on_subagent_done(self, agent: str, payload: Json) -> None:
-        if home := self._homes.pop(payload["invocation_id"], None):
-            home.patch({"status": "completed" if payload["success"] else "failed", "error": payload["error"]})
+        if parent := self._parents.pop(payload["invocation_id"], None):
+            parent.patch(
+                {"status": "completed" if payload["success"] else "failed", "error": payload["error"]}
+            )
 
     def _on_task_done(self, agent: str, payload: Json) -> None:
         if "task_id" not in payload:
@@ -183,8 +181,8 @@ class Drawing:
                 self.run.output, self.run.error = payload["answer"], None
             return
         status = "completed" if payload["success"] else "failed"
-        if home := self._homes.pop(agent, None):
-            home.patch({"status": status, "error": payload["error"]})
+        if parent := self._parents.pop(agent, None):
+            parent.patch({"status": status, "error": payload["error"]})
         if task := next((task for task in self._tasks if task["id"] == payload["task_id"]), None):
             self._set_status(task, status)
         elif self._plan:
@@ -203,9 +201,11 @@ class Drawing:
             self._plan.patch({"status": "completed"})
 
     def _on_error(self, agent: str, payload: Json) -> None:
-        home = self._home(agent, payload)
-        self.run.block("error", {"message": payload["error"], "recoverable": home is not None}, parent=home)
-        if home is None:
+        parent = self._parent(agent, payload)
+        self.run.block(
+            "error", {"message": payload["error"], "recoverable": parent is not None}, parent=parent
+        )
+        if parent is None:
             self.run.error = payload["error"]
 
 

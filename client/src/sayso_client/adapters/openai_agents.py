@@ -8,15 +8,15 @@ from typing import Any
 from agents import FunctionTool, RunConfig, RunHooks, Runner
 from agents.run_config import ModelInputData
 
-from sayso_client.adapters.steering import Steering
-from sayso_client.encoding import Json, only_logged, stated
+from sayso_client.adapters.guidance import GuidanceHistory
+from sayso_client.encoding import Json, log_failure, plain, without_none
 from sayso_client.errors import Aborted, SaysoError
 from sayso_client.requests import Permit
-from sayso_client.responses import as_json, thinking_in, to_chat, to_chat_tools
+from sayso_client.responses import as_json, reasoning_text, to_chat
 from sayso_client.runs import BaseRun, require_run
 from sayso_client.transcript import parse_arguments
 
-_TOOL_FAILED = "An error occurred while running the tool"  # How the SDK words an exception for the model.
+_TOOL_FAILED = "An error occurred while running the tool"  # The SDK's text for a tool's exception.
 
 
 async def run_agent(
@@ -27,10 +27,10 @@ async def run_agent(
     `options` are those of `Runner.run`. The result is its `RunResult`.
     """
     run = require_run()
-    hooks = _Reporter(run, options.pop("hooks", None) or RunHooks())
+    hooks = _ReportingHooks(run, options.pop("hooks", None) or RunHooks())
     config = options.pop("run_config", None) or RunConfig()
     config = RunConfig(**config) if isinstance(config, dict) else config
-    hooks.their_filter = config.call_model_input_filter
+    hooks.user_filter = config.call_model_input_filter
     options |= {"hooks": hooks, "run_config": replace(config, call_model_input_filter=hooks.add_guidance)}
     result = await Runner.run(agent, input, **options)
     while result.interruptions:
@@ -65,11 +65,11 @@ def _permit_for(run: BaseRun, item: Any, risk: str | None, expires_in: float | N
         }
     name = item.name or raw["type"]
     tool = next((each for each in _function_tools(item.agent) if each.name == name), None)
-    body = stated(
+    body = without_none(
         tool_name=name,
         arguments=arguments,
         editable=False,  # The SDK runs the call that the model wrote, or nothing.
-        data=stated(risk_level=risk),
+        data=without_none(risk_level=risk),
         schema=tool and _for_display(tool.params_json_schema),
         expires_in=expires_in,
     )
@@ -88,74 +88,74 @@ def _function_tools(agent: Any) -> list[Any]:
     return [tool for tool in agent.tools if isinstance(tool, FunctionTool)]
 
 
-def _mark(item: Any) -> object:
+def _chat_tool(tool: Any) -> Json:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.params_json_schema}
+    return {"type": "function", "function": plain(function)}
+
+
+def _item_key(item: Any) -> object:
     fields = as_json(item)
     return fields.get("type"), fields.get("call_id") or str(fields.get("content"))
 
 
-class _Reporter(RunHooks):
-    """Draws the run, and passes each hook on to the caller's own."""
+class _ReportingHooks(RunHooks):
+    """Reports the run, and forwards each hook to the caller's own hooks."""
 
-    def __init__(self, run: BaseRun, theirs: Any) -> None:
-        self.run, self.theirs = run, theirs
-        self.their_filter: Any = None
-        self.steering: Steering[Any] = Steering(run, _mark, lambda text: {"role": "user", "content": text})
+    def __init__(self, run: BaseRun, user_hooks: Any) -> None:
+        self.run, self.user_hooks = run, user_hooks
+        self.user_filter: Any = None
+        self.guidance: GuidanceHistory[Any] = GuidanceHistory(
+            run, _item_key, lambda text: {"role": "user", "content": text}
+        )
         self.agent: Any = None
         self.is_recorded = False
 
     async def add_guidance(self, call: Any) -> Any:
-        given = self.their_filter(call) if self.their_filter else call.model_data
-        given = await given if inspect.isawaitable(given) else given
-        if (
-            call.agent is not self.agent
-        ):  # An agent used as a tool shares the filter, but not the conversation.
-            return given
-        return ModelInputData(input=await self.steering.weave(given.input), instructions=given.instructions)
+        model_input = self.user_filter(call) if self.user_filter else call.model_data
+        model_input = await model_input if inspect.isawaitable(model_input) else model_input
+        # An agent used as a tool shares the filter, but not the conversation.
+        if call.agent is not self.agent:
+            return model_input
+        return ModelInputData(
+            input=await self.guidance.merge_into(model_input.input), instructions=model_input.instructions
+        )
 
     async def on_agent_start(self, context: Any, agent: Any) -> None:
         self.agent = agent
-        await self.theirs.on_agent_start(context, agent)
+        await self.user_hooks.on_agent_start(context, agent)
 
     async def on_agent_end(self, context: Any, agent: Any, output: Any) -> None:
-        await self.theirs.on_agent_end(context, agent, output)
+        await self.user_hooks.on_agent_end(context, agent, output)
 
     async def on_handoff(self, context: Any, from_agent: Any, to_agent: Any) -> None:
-        await self.theirs.on_handoff(context, from_agent, to_agent)
+        await self.user_hooks.on_handoff(context, from_agent, to_agent)
 
     async def on_llm_start(
         self, context: Any, agent: Any, system_prompt: str | None, input_items: Any
     ) -> None:
-        with only_logged("the model's input"):
-            tools = to_chat_tools(
-                {
-                    "type": "function",
-                    "name": t.name,
-                    "description": t.description,
-                    "parameters": t.params_json_schema,
-                }
-                for t in _function_tools(agent)
-            )
+        with log_failure("the model's input"):
+            tools = [_chat_tool(tool) for tool in _function_tools(agent)]
             model = agent.model if isinstance(agent.model, str) else getattr(agent.model, "model", None)
-            self.is_recorded = self.run.transcript.hear(
+            self.is_recorded = self.run.transcript.record_input(
                 to_chat(input_items, system_prompt), model=model, tools=tools
             )
-        await self.theirs.on_llm_start(context, agent, system_prompt, input_items)
+        await self.user_hooks.on_llm_start(context, agent, system_prompt, input_items)
 
     async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
-        with only_logged("the model's reply"):
+        with log_failure("the model's reply"):
             self.run.add_usage(response.usage.input_tokens, response.usage.output_tokens)
-            if thinking := thinking_in(response.output):
+            if thinking := reasoning_text(response.output):
                 self.run.thinking(thinking)
             for reply in to_chat(response.output):
-                self.run.transcript.say(reply, record=self.is_recorded)
-        await self.theirs.on_llm_end(context, agent, response)
+                self.run.transcript.record_reply(reply, record=self.is_recorded)
+        await self.user_hooks.on_llm_end(context, agent, response)
 
     async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
         if call := self.run.transcript.calls.get(getattr(context, "tool_call_id", "")):
             call.begin()
-        await self.theirs.on_tool_start(context, agent, tool)
+        await self.user_hooks.on_tool_start(context, agent, tool)
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: object) -> None:
         if call := self.run.transcript.calls.get(getattr(context, "tool_call_id", "")):
             call.result(result, is_error=str(result).startswith(_TOOL_FAILED))
-        await self.theirs.on_tool_end(context, agent, tool, result)
+        await self.user_hooks.on_tool_end(context, agent, tool, result)
