@@ -57,7 +57,7 @@ def calls_in(message: Json) -> list[Call]:
 
 def calls_in_text(message: Json) -> list[Call]:
     """The calls of a turn that is a JSON object, as react-agent-harness has its models write them."""
-    written = parse_object(content_text(message)) or {}
+    written = parse_object(text_of(message)) or {}
     actions = objects_in(written.get("actions")) or [written | {"tool": written.get("action")}]
     return [Call("", each["tool"], each.get("args")) for each in actions if isinstance(each.get("tool"), str)]
 
@@ -80,7 +80,7 @@ def as_model_saw(messages: list[Json]) -> list[Json]:
             added_ids = [call.get("id") for call in added]
         if added:
             message = message | {"tool_calls": [call for call in calls if call not in added]}
-            if not message["tool_calls"] and not content_text(message):
+            if not message["tool_calls"] and not text_of(message):
                 continue
         if message.get("role") != "tool" or message.get("tool_call_id") not in added_ids:
             kept.append(message)
@@ -115,7 +115,7 @@ def say_the_same(one: Json, other: Json) -> bool:
     def gist(message: Json) -> list[Any]:
         calls = [[call.name, call.arguments or call.raw_arguments or {}] for call in calls_in(message)]
         media = message["content"] if has_media(message) else None
-        return [message.get("role"), content_text(message).strip(), calls, media]
+        return [message.get("role"), text_of(message).strip(), calls, media]
 
     return strict_json.same(gist(one), gist(other))
 
