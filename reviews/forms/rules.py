@@ -2,7 +2,9 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from itertools import zip_longest
 from typing import Any
 
@@ -11,6 +13,7 @@ from django.http import QueryDict
 
 from reviews.actions.rules import MOST_CONDITIONS, ONLY_FOR, RuleDraft, build_rule
 from reviews.forms.base import Duration, spell_duration, suggesting
+from reviews.reports.history import known_names
 from runs.models import Caller, Rule
 from runs.protocol import strict_json
 from runs.protocol.conditions import IN_QUOTES, LOWER_BOUNDS, ON_TEXT, UPPER_BOUNDS, WORDS, values_of
@@ -27,6 +30,24 @@ _BRACKETED = r"\{[^{}]*\}|\[[^\[\]]*\]"
 # A comma inside quotes or brackets separates nothing. In a command, any word can be in quotes.
 _ITEM = re.compile(rf"\s*(?:{_QUOTED})\s*(?=,|$)|(?:{_BRACKETED}|[^,])+")
 _COMMAND_ITEM = re.compile(rf"(?:{_QUOTED}|{_BRACKETED}|[^,])+")
+
+_LISTS = ("in", *_TEXT_LISTS)
+# Values that would be saved and then match nothing that was meant: the comparisons, the sign, and the fix.
+_LIKELY_MISTAKES = (
+    (_LISTS, r"^\[[^\[\]]*[,'][^\[\]]*\]$", "is in brackets; list the values without them"),
+    (("in", "only_keys"), r"^\[.*\]$", "is in brackets; list the values without them"),
+    (_LISTS, r"\s(?:or|and)\s|[\uff0c\u3001]", "looks like several values; put commas between them"),
+    (("path_under",), r"\s[/~]", "looks like several folders; put commas between them"),
+    (("glob",), r"^\*\S+\s+\*\S|^/\S*\*\S*\s+/", "looks like several patterns; put commas between them"),
+    (("glob",), r"^[%^]|\\\.|[%$]$", "looks like a regular expression or LIKE; use * for any text"),
+    (("eq", "in"), r"\*", "has a *, which is no wildcard here; choose “matches”"),
+    (
+        ("glob", "command_prefix"),
+        r"\s[\u2010-\u2015\u2212]\S",
+        "has a long dash; type an option with - or --",
+    ),
+    (("command_prefix",), r"\s(?:\.\.\.|…)$", "ends in dots; leave them out, since any words may follow"),
+)
 
 
 @dataclass
@@ -49,10 +70,10 @@ class ConditionRow:
             return items[0] if is_one else items
         value = _read(self.text)
         if self.op == "in" and not isinstance(value, list):
-            return [_read(item) for item in _split(self.text, self.op)]
+            return [_read_item(item, self.op) for item in _split(self.text, self.op)]
         if self.op == "eq" and value == self.text.strip() and "," in value:
             raise Invalid("has a comma; choose “is one of” for a list, or put one text in double quotes")
-        return value
+        return _read_item(self.text.strip(), self.op)
 
     def conditions(self, effect: str) -> list[Json]:
         own = {"path": self.path, "op": self.op, "value": self.value}
@@ -88,6 +109,20 @@ class RuleForm(Form):
         self.rows = _read_rows(typed)
         self.draft: RuleDraft | None = None
         self.rule: Rule | None = None
+
+    def clean_tool(self) -> str:
+        """Few tools have such a name, so it is taken only if the project has seen one."""
+        tool: str = self.cleaned_data["tool"]
+        if set(tool) & set(",|"):
+            return tool  # Building the rule refuses a list.
+        if re.search(r"[\s(;]", re.sub(r"\[[^\]]+\]", "", tool)) and not any(
+            fnmatchcase(name, tool) for name in known_names(self.by.project)["known_tools"]
+        ):
+            raise forms.ValidationError(
+                "No recent request has such a tool. Give one name alone, and put arguments in a condition. "
+                "For a space that is part of the name, write [ ]."
+            )
+        return tool
 
     def clean(self) -> None:
         """Sets `draft` and `rule`, unless something is wrong."""
@@ -169,9 +204,24 @@ def _read(text: str) -> Any:
         return quoted[0][1:-1] if quoted else text.strip()
 
 
+def _read_item(text: str, op: str) -> Any:
+    value = _read(text)
+    if value == text and (mistake := _likely_mistake(text, op)):
+        raise Invalid(f"{mistake}, or put it in double quotes if it is meant exactly so")
+    return value
+
+
+def _likely_mistake(text: str, op: str) -> str:
+    return next((fix for ops, sign, fix in _LIKELY_MISTAKES if op in ops and re.search(sign, text)), "")
+
+
 def _write(value: Any) -> str:
     is_plain = isinstance(value, str) and value and value.isprintable() and _read(value) == value
-    return value if is_plain and "," not in value else strict_json.dumps(value)
+    return (
+        value
+        if is_plain and "," not in value and not _likely_mistake(value, "eq")
+        else strict_json.dumps(value)
+    )
 
 
 def _split(text: str, op: str) -> list[str]:
@@ -179,6 +229,8 @@ def _split(text: str, op: str) -> list[str]:
     # `sort -k1,2` is one command, and `git clean,git reset` is two.
     if op == "command_prefix" and any(re.match(r",(?! )", text[each.end() :]) for each in found):
         raise Invalid("has a comma with no space after it; add one between two commands, or quote the word")
+    if op == "in" and any(re.match(r"\d,\d{3}\b", text[each.end() - 1 :]) for each in found):
+        raise Invalid("may be one number or two; leave out the comma, or put a space after it")
     return [each[0].strip() for each in found if each[0].strip()]
 
 
@@ -186,11 +238,14 @@ def _read_texts(text: str, op: str) -> list[str]:
     listed = _read(text)
     if isinstance(listed, list) and listed and all(isinstance(item, str) for item in listed):
         return listed
-    return [value if isinstance(value := _read(item), str) else item for item in _split(text, op)]
+    return [value if isinstance(value := _read_item(item, op), str) else item for item in _split(text, op)]
 
 
 def _write_texts(items: list[str], op: str) -> str:
     """With commas if that reads back the same, and otherwise as JSON."""
     text = ", ".join(items)
     is_plain = text.isprintable() and not any("," in item for item in items)
-    return text if is_plain and _read_texts(text, op) == items else strict_json.dumps(items)
+    with suppress(Invalid):
+        if is_plain and _read_texts(text, op) == items:
+            return text
+    return strict_json.dumps(items)

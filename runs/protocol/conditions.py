@@ -51,7 +51,8 @@ def holds(condition: Json, arguments: Json, *, restricts: bool = False) -> bool 
     if found is MISSING:
         return None
     if op in ("eq", "in"):
-        return _is_among(found, values_of(condition))
+        is_among = _is_among(found, values_of(condition))
+        return None if restricts and not is_among and _is_respelt(found, values_of(condition)) else is_among
     if op in COMPARISONS:
         return COMPARISONS[op](found, value) if is_number(found) else None
     if op == "only_keys":
@@ -192,6 +193,12 @@ def _is_among(found: Any, values: list[Any]) -> bool | None:
     # "50" is not 50, but a tool may well read it so.
     comparable = any(value is None or _type_of(value) is _type_of(found) for value in values)
     return False if comparable else None
+
+
+def _is_respelt(found: Any, values: list[Any]) -> bool:
+    """Whether it is one of the texts but for case and blanks, which a tool may ignore."""
+    texts = [value.casefold().split() for value in values if isinstance(value, str)]
+    return isinstance(found, str) and found.casefold().split() in texts
 
 
 def _type_of(value: Any) -> type:

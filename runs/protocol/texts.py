@@ -73,7 +73,9 @@ def glob_restricts(text: str, pattern: str) -> bool | None:
         return None
     (plain, listed), folded = _spellings(text), pattern.casefold()
     names_file_or_address = bool(set(pattern) & set("/.@"))
-    if fnmatchcase(plain, folded) or (names_file_or_address and listed.has_match(folded)):
+    if fnmatchcase(plain, folded):
+        return None
+    if names_file_or_address and any(map(listed.has_match, _at_any_depth(folded))):
         return None
     wanted = prefixes.read_prefix(pattern) if " " in pattern else None
     if wanted is None or not wanted.words or not wanted.words[0].is_literal:
@@ -84,6 +86,12 @@ def glob_restricts(text: str, pattern: str) -> bool | None:
     is_longer = len(command.words) > len(wanted.words) and "*" not in pattern
     is_plainly_other = is_longer and command.texts[: len(wanted.texts)] == wanted.texts
     return None if not is_plainly_other and prefixes.may_be(command, wanted) else False
+
+
+def _at_any_depth(pattern: str) -> set[str]:
+    """As in a .gitignore, `.env` may mean `/app/.env`, and `**/*.env` may mean `a.env`."""
+    name = re.sub(r"^(?:\*+/)+", "", pattern)
+    return {pattern} if name.startswith("/") or not name.strip("*") else {pattern, name, f"*/{name}"}
 
 
 @lru_cache(maxsize=16)

@@ -114,7 +114,7 @@ def test_a_typed_value_keeps_its_type_when_the_rule_is_saved_again(admin, op, te
 @settings(deadline=None, derandomize=True, max_examples=300, suppress_health_check=[HealthCheck.too_slow])
 @given(
     st.sampled_from(["eq", "in", "glob", "command_prefix", "path_under", "only_keys"]),
-    st.lists(st.text("a1 ,'\"“”[]{}\\\n", min_size=1, max_size=5), min_size=1, max_size=3),
+    st.lists(st.text("a1 ,'\"“”[]{}\\\n*/%", min_size=1, max_size=5), min_size=1, max_size=3),
 )
 def test_the_editor_reads_back_any_texts_that_it_shows(op, texts):
     value = texts[0] if op == "eq" else texts
@@ -254,3 +254,39 @@ def test_reviewers_read_rules_and_their_spot_checks_but_change_none(admin, revie
     assert outsider.pages.get(url).status_code == 404
     confirmed(admin.pages, f"{url}delete/")
     assert not Rule.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("op", "text", "cause"),
+    [
+        ("glob", "['*.env', '*.pem']", "is in brackets"),
+        ("in", "[prod, staging]", "is in brackets"),
+        ("glob", "*.env *.pem", "several patterns"),
+        ("glob", "*.env\uff0c*.pem", "several values"),
+        ("path_under", "/srv/keys /srv/secrets", "several folders"),
+        ("command_prefix", "git clean or git reset", "several values"),
+        ("command_prefix", "git push \u2014force", "long dash"),
+        ("command_prefix", "git push ...", "ends in dots"),
+        ("glob", "%DROP%", "regular expression or LIKE"),
+        ("glob", "^prod-.*", "regular expression or LIKE"),
+        ("eq", "*.env", "no wildcard here"),
+        ("in", "1,000", "one number or two"),
+    ],
+)
+def test_a_value_that_would_not_match_what_was_meant_needs_quotes(admin, op, text, cause):
+    typed = TYPED | {"effect": "deny", "op": op, "save": ""}
+    assert cause in admin.pages.post("/rules/new/", typed | {"value": text}).text
+    assert not Rule.objects.exists()
+    assert admin.pages.post("/rules/new/", typed | {"value": f'"{text}"'}).status_code == 302
+    rule = Rule.objects.get()
+    assert rule.when[0]["value"] in (text, [text])
+    assert ConditionRow("amount", op, as_typed(rule)["value"]).value == rule.when[0]["value"]
+
+
+@pytest.mark.parametrize("tool", ["refund credit", "refund()", "Bash(git push:*)"])
+def test_a_tool_with_spaces_or_brackets_must_have_been_seen(admin, decided, tool):
+    typed = TYPED | {"effect": "deny", "tool": tool, "save": ""}
+    assert "No recent request has such a tool" in admin.pages.post("/rules/new/", typed).text
+    assert not Rule.objects.exists()
+    decided({"amount": 1}, tool=tool)
+    assert admin.pages.post("/rules/new/", typed).status_code == 302

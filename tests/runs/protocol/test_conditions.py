@@ -246,3 +246,21 @@ def test_a_path_is_under_a_folder_only_if_it_resolves_there(steps):
 @given(st.lists(st.text(st.characters(min_codepoint=32, max_codepoint=126, exclude_characters="$"))))
 def test_properly_quoted_arguments_never_hide_the_prefix(words):
     assert judge("command_prefix", "git log", shlex.join(["git", "log", *words])) is True
+
+
+@pytest.mark.parametrize(
+    ("op", "value", "doubtful", "other"),
+    [
+        ("eq", "prod", "Prod", "product"),
+        ("in", ["eu west", 5], " eu  west ", "eu east"),
+        ("glob", ".env", "/app/.env", "/app/my.env"),
+        ("glob", "**/*.env", "a.env", "a.txt"),
+        ("glob", "*/keys/*", "keys/a", "monkeys/a"),
+        ("glob", "keys/*.pem", "/srv/keys/a.pem", "/srv/a.pem"),
+    ],
+)
+def test_a_restriction_asks_about_another_case_or_depth(op, value, doubtful, other):
+    condition = {"path": "x", "op": op, "value": value}
+    assert holds(condition, {"x": doubtful}, restricts=True) is None
+    assert holds(condition, {"x": doubtful}) is False
+    assert judge(op, value, other) is False
