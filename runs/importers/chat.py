@@ -58,6 +58,17 @@ class Conversation:
         if content:
             self.add({"role": "system", "content": content}, where)
 
+    def add_missing_system(self, record: Json) -> None:
+        """Put a system prompt that the record keeps beside its messages before them, unless they have one."""
+        prompt = first_of(snake_case(record), "system", "system_prompt")
+        has_one = any(turn.body["role"] in ("system", "developer") for turn in self.turns)
+        if prompt and isinstance(prompt, str) and self.turns and not has_one:
+            self.turns.insert(0, ImportedMessage({"role": "system", "content": prompt}))
+
+    @property
+    def lacks_reply(self) -> bool:
+        return bool(self.turns) and self.turns[-1].body["role"] != "assistant"
+
     def optional(self, read: Callable[..., T], *args: Any, **kwargs: Any) -> T | None:
         """Read a field that a run can do without. A bad one gives None and a warning."""
         try:

@@ -44,7 +44,7 @@ ROLES = {
 CHAT_PARTS = ("text", "image_url", "input_audio", "file", "refusal")
 
 _CONTENT_KEYS = ("parts", "content", "text", "value")
-_CALL_KEYS = ("tool_calls", "function_call", "tool_invocations")
+_CALL_KEYS = ("tool_calls", "invalid_tool_calls", "function_call", "tool_invocations")
 _OTHER_KEYS = (
     "tool_call_id",
     "tool_call_ids",

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from runs.protocol.errors import Invalid
@@ -51,7 +52,17 @@ def read_parts(content: Any, where: str) -> list[Part]:
         return _read_part(content, where)
     if not isinstance(content, list):
         return [] if content is None else [_text(content)]
-    return [part for at, given in enumerate(content) for part in _read_part(given, f"{where}[{at}]")]
+    read = [_read_part(given, f"{where}[{at}]") for at, given in enumerate(content)]
+    if not any(isinstance(given, dict) and given.get("type") == "step-start" for given in content):
+        return [part for parts in read for part in parts]
+    # The AI SDK marks each model call, and keeps a result with its call. So calls that stand side by side
+    # were made together, before any of their results.
+    ordered: list[Part] = []
+    for _, group in groupby(read, key=lambda parts: any(isinstance(part, Call) for part in parts)):
+        together = [part for parts in group for part in parts]
+        is_calls = any(isinstance(part, Call) for part in together)
+        ordered += sorted(together, key=lambda part: is_calls and isinstance(part, Result))
+    return ordered
 
 
 def read_content(content: Any, where: str) -> str | list[Json]:

@@ -9,7 +9,7 @@ from runs.protocol.strict_json import Json
 from runs.protocol.trajectory import Trajectory
 from runs.protocol.values import as_name, as_object, decoded, first_of, objects_in
 
-REPLY_KEYS = ("response", "choices", "completion", "output", "reply")
+REPLY_KEYS = ("response", "choices", "completion", "output", "reply", "chosen")
 USAGE_NAMES = (("prompt_tokens", "completion_tokens"), ("input_tokens", "output_tokens"))
 
 
@@ -17,6 +17,7 @@ def read(record: Json) -> Trajectory:
     conversation = Conversation()
     conversation.add_system(record.get("system"), "system")
     conversation.add_all(record.get("messages"), "messages")
+    conversation.add_missing_system(record)
     response = _add_reply(conversation, record)
     counts = conversation.optional_object(record.get("usage") or response.get("usage"), "usage")
     usage: Json = {}
@@ -30,7 +31,7 @@ def read(record: Json) -> Trajectory:
 def _add_reply(conversation: Conversation, record: Json) -> Json:
     """Request logs keep the reply beside the prompt. Returns the provider's response, if there is one."""
     key = next((key for key in REPLY_KEYS if record.get(key)), None)
-    if key is None or not conversation.turns or conversation.turns[-1].body["role"] == "assistant":
+    if key is None or not conversation.lacks_reply:
         return {}
     held = decoded(record[key])
     response = {"choices": held} if key == "choices" else held if isinstance(held, dict) else {}
@@ -41,7 +42,9 @@ def _add_reply(conversation: Conversation, record: Json) -> Json:
     elif message := first_of(output if isinstance(output, dict) else response, "message"):
         conversation.add(as_object(message, f"{key}.message"), f"{key}.message")
     elif "role" in response or any("role" in each for each in _objects(held)):
-        conversation.add_all(held, key)
+        prompt = _objects(decoded(record.get("messages")))
+        repeats_prompt = isinstance(held, list) and held[: len(prompt)] == prompt
+        conversation.add_all(held[len(prompt) :] if repeats_prompt else held, key)
     elif isinstance(record[key], dict):
         keys = ", ".join(response)[:100]
         raise Invalid(f"may hold the reply, in a form that is not understood (its keys: {keys})", field=key)

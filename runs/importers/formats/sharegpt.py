@@ -22,7 +22,17 @@ def read(record: Json) -> Trajectory:
     conversation = Conversation()
     conversation.add_system(record.get("system"), "system")
     key = next((key for key in KEYS if key in record), KEYS[0])
-    for given, where in objects_in(record.get(key), key):
+    _add_turns(conversation, record.get(key), key)
+    if conversation.lacks_reply and (chosen := record.get("chosen")):
+        _add_turns(
+            conversation, {"from": "gpt", "value": chosen} if isinstance(chosen, str) else chosen, "chosen"
+        )
+    conversation.add_missing_system(record)
+    return conversation.trajectory(record, key, "system")
+
+
+def _add_turns(conversation: Conversation, turns: object, key: str) -> None:
+    for given, where in objects_in(turns, key):
         turn = snake_case(given)
         speaker, value = turn.get("from", turn.get("role")), turn.get("value", turn.get("content"))
         message = others(turn, "from", "value")
@@ -36,7 +46,6 @@ def read(record: Json) -> Trajectory:
             continue
         said = {"content": value} if turn.keys() & {"value", "content"} else {}
         conversation.add(message | {"role": speaker} | said, where)
-    return conversation.trajectory(record, key, "system")
 
 
 FORMAT = Format("sharegpt", detect, storing(read))

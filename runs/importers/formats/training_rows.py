@@ -22,6 +22,7 @@ def read_trl(record: Json) -> Trajectory:
         # Some files repeat a plain prompt as the first message of `chosen`.
         elif record.get(key) and not (key == "prompt" and _starts_with_user(record.get(reply))):
             conversation.add({"role": role, "content": record[key]}, key)
+    conversation.add_missing_system(record)
     read = (reply, "prompt") if conversation.turns and _holds_messages(record.get("prompt")) else (reply,)
     return conversation.trajectory(record, *read)
 

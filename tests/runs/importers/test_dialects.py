@@ -144,6 +144,9 @@ def test_tags_reasoning_tools_and_weights(admin):
         {"messages": [ASK, {"role": "session_meta", "content": None, "platform": "chat"}, REPLY]},
         {"input": {"messages": [ASK]}, "preferred_output": [REPLY], "non_preferred_output": [ASK]},
         {"prompt": [ASK], "completion": [REPLY]},
+        {"messages": [ASK], "chosen": REPLY, "rejected": REPLY | {"content": "No."}},
+        {"messages": [ASK], "chosen": [ASK, REPLY], "rejected": [ASK]},
+        {"conversations": [{"from": "human", "value": QUESTION}], "chosen": {"from": "gpt", "value": ANSWER}},
         {"prompt": QUESTION, "chosen": ANSWER, "rejected": "No."},
         {"prompt": QUESTION, "chosen": [ASK, REPLY], "rejected": [ASK]},
     ],
@@ -297,3 +300,33 @@ def test_no_text_or_call_is_lost(marked):
         assert error.field.startswith("message")
     else:
         assert [each for each in marks if each not in read] == []
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"system": "Be brief.", "prompt": QUESTION, "chosen": ANSWER, "rejected": "No."},
+        {"system_prompt": "Be brief.", "messages": [ASK, REPLY]},
+        {"systemPrompt": "Be brief.", "conversations": [ASK, REPLY]},
+        {"system_prompt": "Be brief.", "messages": [{"role": "system", "content": "Be brief."}, ASK, REPLY]},
+    ],
+)
+def test_a_system_prompt_beside_the_messages_opens_them(admin, given):
+    assert bodies(imported(admin, given)) == [{"role": "system", "content": "Be brief."}, ASK, REPLY]
+
+
+def test_calls_of_one_ai_sdk_step_stay_in_one_turn():
+    def used(call_id):
+        return {"type": "tool-look_up", "toolCallId": call_id, "state": "output-available", "output": RESULT}
+
+    start = {"type": "step-start"}
+    message = said("assistant", start, used("a"), used("b"), start, used("c"), key="parts")
+    turns = [turn.body for turn in read_message(message, "")]
+    ids = [each.get("tool_call_id") or [made["id"] for made in each["tool_calls"]] for each in turns]
+    assert ids == [["a", "b"], "a", "b", ["c"], "c"]
+
+
+def test_a_call_that_langchain_could_not_parse_is_kept(admin):
+    broken = {"role": "assistant", "invalid_tool_calls": [{"id": "c1", "name": "look_up", "args": "{oops"}]}
+    [kept] = bodies(imported(admin, [ASK, broken]))[1]["tool_calls"]
+    assert kept["function"] == {"name": "look_up", "arguments": "{oops"}
