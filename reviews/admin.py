@@ -1,11 +1,16 @@
 """Reviewers' work and its routing, in the Django admin."""
 
-from django.contrib import admin
+from typing import Any
 
+from django.contrib import admin
+from django.db.models import QuerySet
+
+from reviews.labelling.blindness import may_see
 from reviews.models.annotations import Annotation
 from reviews.models.teams import Group, Queue, Vote
 from runs.admin.base import ReadOnlyAdmin, link
 from runs.admin.site import site
+from runs.models import Caller
 
 
 @admin.register(Group, Queue, site=site)
@@ -36,6 +41,12 @@ class AnnotationAdmin(ReadOnlyAdmin):
     list_filter = ("label",)
     search_fields = ("invocation", "rater")
     search_help_text = "A rater's name or a run's id."
+
+    def get_queryset(self, request: Any) -> QuerySet[Any]:
+        rows = super().get_queryset(request)
+        # A rater's tasks are found by name, so any one project stands for all.
+        project = next(iter(request.administered), None)
+        return rows.filter(may_see(Caller.for_user(request.user, project), Annotation)) if project else rows
 
     @admin.display(description="In Sayso")
     def in_sayso(self, annotation: Annotation) -> str:

@@ -44,7 +44,7 @@ def _both_sides(pair: Pair, *, for_openai: bool) -> tuple[list[Json], list[Json]
         raise Unusable(ONLY_MASKED)
     writer = Writer(for_openai=for_openai)
     prompt = writer.write(pair.prompt)
-    chosen, rejected = writer.branch().write(pair.chosen), writer.write(pair.rejected)
+    chosen, rejected = writer.branch().write(pair.chosen), writer.branch().write(pair.rejected)
     if "reasoning_content" not in chosen[0]:
         # A correction has none, and the pair should not teach that thinking is the mistake.
         rejected[0].pop("reasoning_content", None)

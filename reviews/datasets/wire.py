@@ -13,12 +13,14 @@ class Writer:
 
     def __init__(self, *, for_openai: bool) -> None:
         self.for_openai = for_openai
+        self.is_branch = False
         self.used: set[str] = set()
         self.unanswered: list[tuple[str, str]] = []  # Each call's id as stored, and as written.
 
     def branch(self) -> "Writer":
         """For one of two continuations of what has been written."""
         other = copy(self)
+        other.is_branch = True
         other.used, other.unanswered = set(self.used), list(self.unanswered)
         return other
 
@@ -52,7 +54,9 @@ class Writer:
         if call.arguments is None:
             raise Unusable("rows with a call whose arguments are not a JSON object")
         if self.for_openai:
-            return chat.Call(call_id, call.name, call.raw_arguments).as_json()
+            # Both sides of a pair are spelt alike, or a trainer would learn to prefer an edit's spacing.
+            arguments = call.arguments if self.is_branch else call.raw_arguments
+            return chat.Call(call_id, call.name, arguments).as_json()
         return {
             "id": call_id,
             "type": "function",

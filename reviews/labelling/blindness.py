@@ -1,8 +1,9 @@
 """Who may see whose labels."""
 
 from typing import TypeVar
+from uuid import UUID
 
-from django.db.models import Q, QuerySet
+from django.db.models import Count, F, Q, QuerySet
 
 from reviews.models.annotations import Annotation, Comparison
 from reviews.models.batches import BatchTask, Progress
@@ -16,8 +17,22 @@ def visible_to(caller: Caller, model: type[Judgement]) -> QuerySet[Judgement]:
 
 
 def open_tasks(caller: Caller) -> QuerySet[BatchTask]:
-    """What the caller is rating. An expired lease counts, since its submission still would."""
-    return BatchTask.objects.filter(rater=caller.name, state=Progress.LEASED, item__batch__closed_at=None)
+    """What the caller is rating.
+
+    An expired lease counts, since its submission still would. So does a skipped item that lacks raters,
+    since it comes back.
+    """
+    own = BatchTask.objects.filter(rater=caller.name, item__batch__closed_at=None)
+    skipped = own.filter(state=Progress.SKIPPED).alias(
+        done=Count("item__tasks", filter=Q(item__tasks__state=Progress.DONE))
+    )
+    returning = skipped.filter(done__lt=F("item__batch__raters"))
+    return own.filter(Q(state=Progress.LEASED) | Q(pk__in=returning.values("pk")))
+
+
+def runs_being_rated(caller: Caller) -> set[UUID]:
+    pairs = open_tasks(caller).values_list("item__invocation", "item__other")
+    return {run_id for pair in pairs for run_id in pair if run_id}
 
 
 def task_on(caller: Caller, run: Invocation) -> BatchTask | None:

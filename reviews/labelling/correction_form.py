@@ -1,6 +1,9 @@
 """The form in which a rater rewrites a turn: its text, and typed fields for each call."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from django.http import QueryDict
 
@@ -8,11 +11,13 @@ from reviews.labelling import chat
 from reviews.labelling.corrections import usable
 from reviews.labelling.transcripts import Step, Transcript
 from runs.protocol import strict_json
+from runs.protocol.conditions import is_number
 from runs.protocol.secrets import MASK
 from runs.protocol.strict_json import Json
 from runs.schema_forms import TypedForm
 
 MOST_CALLS = 100
+LONGEST_QUOTE = 100
 
 
 @dataclass
@@ -23,6 +28,12 @@ class Slot:
     error: str = ""
 
 
+def first_draft(step: Step) -> Json:
+    """The turn to start from. After a reviewer's edit it has no text, which would speak of the old call."""
+    is_edited = any(request.edited for request in step.decisions.values())
+    return step.as_edited() | {"content": ""} if is_edited and step.calls else step.as_edited()
+
+
 class CorrectionForm:
     """It carries the message that it started from, so a save that is retried reads the same as the first."""
 
@@ -31,7 +42,8 @@ class CorrectionForm:
         self.step, self.names = step, list(self.schemas)
         start = (data and chat.parse_object(data.get("start"))) or start
         self.start, self.calls = strict_json.dumps(start), chat.calls_in(start)
-        self.text = data.get("content", "").replace("\r\n", "\n") if data else chat.text_of(start)
+        self.first_text = chat.text_of(start)
+        self.text = data.get("content", "").replace("\r\n", "\n") if data else self.first_text
         tools = data.getlist("tool")[:MOST_CALLS] if data else [call.name for call in self.calls]
         if self.schemas and (not tools or tools[-1]):
             tools.append("")
@@ -63,7 +75,30 @@ class CorrectionForm:
     def is_valid(self) -> bool:
         return all(slot.fields and slot.fields.is_valid() for slot in self.slots if slot.tool)
 
+    def outdated_value(self) -> str:
+        """An argument that the rater replaced, if they left text that quotes it as it was."""
+        calls = chat.calls_in(self.message)
+        if self.text.split() != self.first_text.split():
+            return ""
+        kept = set(_values_in([call.arguments for call in calls]))
+        tools = {call.name for call in calls}
+        for value in _values_in([call.arguments for call in self.calls if call.name in tools]):
+            if value not in kept and re.search(rf"(?<!\w){re.escape(value)}(?!\w)", self.text):
+                return value
+        return ""
+
     @property
     def message(self) -> Json:
         calls = [chat.Call("", slot.tool, slot.fields.value) for slot in self.slots if slot.fields]
         return chat.assistant_message(self.text, calls)
+
+
+def _values_in(value: Any) -> Iterator[str]:
+    """Numbers and short texts, as a sentence would quote them. One character is too likely by chance."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _values_in(item)
+    elif is_number(value) or isinstance(value, str):
+        text = str(value).removesuffix(".0")
+        if 1 < len(text) <= LONGEST_QUOTE:
+            yield text

@@ -158,7 +158,8 @@ def _from_opinions(turn: Json, opinions: Sequence[Opinion], decided: Verdict | N
     if decided is None or decided.label != label:
         return verdict
     verdict = replace(verdict, reasons=decided.reasons + verdict.reasons)
-    if better:
+    # A correction that only repeats the reviewer's edit gives the edit's pair, with no text on either side.
+    if not all(_is_among(each, decided.better) for each in better):
         return verdict
     return replace(verdict, judges=judges | decided.judges, turn=decided.turn, better=decided.better)
 

@@ -1,6 +1,7 @@
 """Filter, count and preview an export, download it, or freeze it as a snapshot."""
 
 import json
+from uuid import UUID
 
 from django.conf import settings
 from django.contrib import messages
@@ -14,6 +15,7 @@ from reviews.datasets.export import Export, Row, agents_without_messages
 from reviews.datasets.formats import FORMATS
 from reviews.datasets.options import EXTRAS, Options, parse
 from reviews.datasets.redaction import NAMED_PATTERNS
+from reviews.labelling.blindness import runs_being_rated
 from reviews.labelling.candidates import refusals
 from reviews.labelling.sheet import entry_of
 from reviews.models.snapshots import Snapshot
@@ -62,7 +64,7 @@ def datasets(request: PageRequest) -> HttpResponse:
         options = parse(Options, asked)
         export = Export(project, asked["format"], options, max_runs=None if "all" in asked else PREVIEW_RUNS)
         with unmasked():  # An export masks for itself, and its preview must count the same rows.
-            context["rows"] = [_preview(row) for number, row in enumerate(export) if number < PREVIEW_ROWS]
+            context |= _previews(export, runs_being_rated(request.caller))
         context |= {"report": export.report.as_json(), "is_partial": export.report.is_partial}
         context["query"] = urlencode({"format": asked["format"], **options.as_json()}, doseq=True)
     except Invalid as refused:
@@ -79,6 +81,18 @@ def datasets(request: PageRequest) -> HttpResponse:
     }
     status = 422 if "error" in context or "snapshot_error" in context else 200
     return render(request, "datasets/page.html", context, status=status)
+
+
+def _previews(export: Export, hidden_runs: set[UUID]) -> Json:
+    """The first rows, but for those that would show a rater others' labels. Reads all, for the report."""
+    rows: list[Json] = []
+    hides_rows = False
+    for row in export:
+        if any(run and run.id in hidden_runs for run in (row.origin.run, row.origin.other_run)):
+            hides_rows = True
+        elif len(rows) < PREVIEW_ROWS:
+            rows.append(_preview(row))
+    return {"rows": rows, "hides_rows": hides_rows}
 
 
 def _preview(row: Row) -> Json:

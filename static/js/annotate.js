@@ -274,7 +274,8 @@
 
   function isReadyToSubmit() {
     const unsaved = one("[data-unsaved] :is(input, textarea, button)");
-    const hasOnlyAnswers = steps.length && !steps.some((step) => step.dataset.label) && one("[data-batch] [aria-pressed=true]");
+    const hasAnswers = one("[data-batch] :is([aria-pressed=true], :checked)") || all("[data-batch] textarea").some((box) => box.value);
+    const hasOnlyAnswers = steps.length && !steps.some((step) => step.dataset.label) && hasAnswers;
     if (drafts().length) {
       select(drafts()[0]);
       notify("Save or cancel this correction first.");

@@ -15,7 +15,7 @@ from reviews.datasets.step_outcomes import step_outcomes
 from reviews.labelling import batches, chat
 from reviews.labelling.annotations import Change, annotate, changes_of_save, compare, undo_save
 from reviews.labelling.blindness import task_on
-from reviews.labelling.correction_form import CorrectionForm
+from reviews.labelling.correction_form import CorrectionForm, first_draft
 from reviews.labelling.sheet import entry_of
 from reviews.labelling.transcripts import load_transcript
 from reviews.models.annotations import SETTLED, Annotation
@@ -58,7 +58,8 @@ def is_settling(request: PageRequest, *runs: Invocation) -> bool:
 class StillRating(Conflict):
     def __init__(self, task: BatchTask) -> None:
         super().__init__(
-            f"You are rating this run in {task.item.batch}. Submit or skip it before you see others' labels.",
+            f"You are rating this run in {task.item.batch}. "
+            "Others' labels show once you submit it, or once enough others have after you skip it.",
             code="still_rating",
         )
         self.task = task
@@ -145,11 +146,15 @@ def correct(request: PageRequest, run: Invocation, index: int) -> Json:
     if (step := transcript.steps.get(index)) is None:
         raise NotFound("The run has no such step.")
     own = run.annotations.filter(rater=rater_of(request, run), message_index=index).first()
-    start = (own and own.correction) or step.as_edited()
+    start = (own and own.correction) or first_draft(step)
     form = CorrectionForm(transcript, step, start, request.POST if "start" in request.POST else None)
     note, error = request.POST.get("note", own.note if own else ""), None
     if action == "save" and not form.is_valid():
         error = "The correction is not saved: see the marked fields."
+    elif action == "save" and (outdated := form.outdated_value()):
+        error = (
+            f"The correction is not saved: you changed {outdated} in the call, but the text still says it."
+        )
     elif action in ("save", "remove"):
         fields: Json = (
             {"correction": form.message, "note": note} if action == "save" else {"correction": None}

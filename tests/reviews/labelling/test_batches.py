@@ -10,6 +10,7 @@ from reviews.models.batches import Batch, BatchTask
 from tests.support.forms import fields_of, labelled
 from tests.support.labels import (
     arguments_in,
+    calls,
     label,
     recorded,
     refund_run,
@@ -287,22 +288,32 @@ def test_a_skipped_item_comes_back_last(agent, admin, annotator, reviewer):
     assert "4 of 4" in admin.pages.get("/annotate/").text
 
 
-def test_a_lead_who_is_rating_cannot_open_the_others_labels(agent, admin, annotator):
+def test_a_lead_who_is_rating_cannot_open_the_others_labels(agent, admin, annotator, reviewer):
     one, other = refund_run(agent, task_key="lamp"), refund_run(agent, amount=1, task_key="lamp")
     label(annotator, one, 3, correction=says("A telltale correction."))
     label(admin, one, 3, correction=says("A telltale ruling."), settled=True)
-    task = take(admin, make(admin, raters=2))
+    batch = make(admin, raters=2)
+    task = take(admin, batch)
     BatchTask.objects.update(lease_until=timezone.now())
     base = f"/annotate/runs/{one.id}/"
     for url in (base, f"/annotate/compare/{one.id}/{other.id}/"):
         page = admin.pages.get(f"{url}?settle=1", follow=True)
         assert page.redirect_chain[-1][0] == f"/annotate/tasks/{task['id']}/"
-        assert "Submit or skip it" in page.text
+        assert "once you submit it" in page.text
         assert "telltale" not in page.text
     assert admin.pages.get(f"{base}history/?settle=1").status_code == 409
     assert admin.pages.post(f"{base}steps/3/?settle=1").status_code == 409
     admin.api.post(f"/tasks/{task['id']}/skip")
+    elsewhere = [f"{base}?settle=1", "/datasets/", "/datasets/?format=dpo"]
+    elsewhere.append(f"/admin/reviews/annotation/{one.annotations.get(rater='annotator').pk}/change/")
+    label(reviewer, one, rating=1)
+    for member in (annotator, reviewer):  # Until both have submitted, the skipped item can come back.
+        assert not any("telltale" in admin.pages.get(url, follow=True).text for url in elsewhere)
+        assert "telltale" not in admin.api.get("/annotations").text
+        assert "are not previewed" in admin.pages.get("/datasets/").text
+        submit(member, batch)
     assert "telltale correction" in admin.pages.get(f"{base}?settle=1").text
+    assert all("telltale" in admin.pages.get(url).text for url in elsewhere)
 
 
 def test_trials_that_part_at_the_users_words_say_what_they_give(agent, admin):
@@ -327,3 +338,31 @@ def test_the_form_counts_what_the_batch_will_hold(agent, admin, reviewer):
     assert "3 runs with steps" in admin.pages.get(NEW).text
     assert "1 run with a turn to correct" in admin.pages.get(f"{NEW}?kind=corrections").text
     assert make(admin, kind="corrections").items.count() == 1
+
+
+def talkative_refund(agent):
+    turn = calls("refund", order_id="A-1", amount=480) | {"content": "I will refund the full 480."}
+    return recorded(agent, [user("The lamp is broken."), turn])
+
+
+def test_saving_a_reviewers_edit_as_a_correction_keeps_the_old_text_out(agent, admin, annotator, reviewer):
+    run = talkative_refund(agent)
+    rule_on(request_for(run, 1), reviewer, "approve", arguments={"order_id": "A-1", "amount": 48})
+    url = f"/annotate/runs/{run.id}/steps/1/"
+    untouched = fields_of(annotator.pages.post(url).json()["html"])
+    assert annotator.pages.post(url, untouched | {"action": "save"}).status_code == 200
+    [pair] = rows(admin, "openai-dpo")
+    [chosen], [rejected] = pair["preferred_output"], pair["non_preferred_output"]
+    assert chosen["content"] == rejected["content"] == ""
+    assert arguments_in([chosen]) == arguments_in([rejected]).replace("480", "48")
+
+
+def test_a_correction_cannot_leave_text_that_quotes_the_old_argument(agent, admin, annotator):
+    url = f"/annotate/runs/{talkative_refund(agent).id}/steps/1/"
+    form = annotator.pages.post(url).json()["html"]
+    typed = fields_of(form) | labelled(form, amount="48") | {"action": "save"}
+    assert "you changed 480 in the call" in annotator.pages.post(url, typed).json()["error"]
+    assert rows(admin, "sft") == []
+    assert annotator.pages.post(url, typed | {"content": "I will refund 48 of the 480."}).status_code == 200
+    [row] = rows(admin, "sft")
+    assert row["completion"][0]["content"] == "I will refund 48 of the 480."
