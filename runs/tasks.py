@@ -1,3 +1,5 @@
+"""The Celery tasks. Their names are stored in the broker, so they must not change."""
+
 import logging
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,20 +17,20 @@ from runs.worker import lease_renewal
 logger = logging.getLogger(__name__)
 
 # By name, to keep their SDKs off the start-up path. Each is a `drive(lease)` that returns once it has
-# suspended, ended or given up the run.
+# suspended, ended or released the run.
 DRIVERS: dict[str, str] = {Driver.HOSTED: "runs.hosted.driver.drive", Driver.AGUI: "runs.agui.driver.drive"}
 
 
 @shared_task(name="runs.advance")
 def advance(invocation_id: str) -> None:
-    """Carry a queued run as far as it can go. It is safe to send any number of times."""
+    """Advance a queued run until it suspends or ends. The task is safe to send any number of times."""
     try:
         if not lease_renewal.is_stopping() and (lease := claim(invocation_id)):
-            with lease_renewal.keeping(lease), suppress(LeaseLost):
+            with lease_renewal.renewing(lease), suppress(LeaseLost):
                 _drive(lease)
     except (OperationalError, InterfaceError) as error:
         logger.warning(
-            "Run %s lost the database, and goes on when its lease lapses: %s", invocation_id, error
+            "Run %s lost the database, and will resume when its lease expires: %s", invocation_id, error
         )
     finally:
         connection.close()

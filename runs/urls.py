@@ -1,18 +1,15 @@
-"""Every address of this app: its pages, then its API routes under /api/v1, then what waits on the loop."""
+"""Every URL of this app: pages, API routes under /api/v1, then long polls, streams and sockets."""
 
 from django.urls import path
 
 from runs.api import agents as agents_api
-from runs.api import agui as agui_api
 from runs.api import callbacks as callbacks_api
 from runs.api import invocations as invocations_api
-from runs.api import messages as messages_api
 from runs.api import reporting as reporting_api
 from runs.api import requests as requests_api
 from runs.consumers.agui import agui
 from runs.consumers.long_poll import long_poll
-from runs.consumers.project import ProjectSocket
-from runs.consumers.run import RunSocket
+from runs.consumers.sockets import ProjectSocket, RunSocket
 from runs.views import agents, calls, members, retention, run_list, sessions, signin, uploads
 from runs.views.run import blocks, compare, controls, fork, reading, records
 
@@ -66,15 +63,13 @@ urlpatterns = [
 
 routers = [
     agents_api.router,
-    agui_api.router,
     callbacks_api.router,
     invocations_api.router,
-    messages_api.router,
     reporting_api.router,
     requests_api.router,
 ]
 
-# These wait, so they are served on the event loop and not in one of Django's threads.
+# These stay open, so they are served on the event loop and not in one of Django's threads.
 waiting_urlpatterns = [
     path("api/v1/agui/<agent>", agui, name="agui_stream"),  # type: ignore[arg-type]
     path("api/v1/requests/<hitl_id>", long_poll, name="long_poll"),  # type: ignore[arg-type]

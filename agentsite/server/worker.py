@@ -8,7 +8,7 @@ import threading
 from django.conf import settings
 
 from agentsite.celery import app
-from runs.worker import lease_renewal
+from runs.worker import lease_renewal, sweep
 
 logger = logging.getLogger(__name__)
 
@@ -39,3 +39,4 @@ def start() -> None:
 
     threading.Thread(target=work, name="celery", daemon=True).start()
     lease_renewal.start()
+    sweep.start()

@@ -54,7 +54,7 @@ def emit(run: Invocation, events: Sequence[BlockEvent]) -> int:
     _insert(run, numbered, now)
     run.seq += len(numbered)
     run.active_at = now
-    run.save(update_fields=["seq", "active_at"])
+    fast_sql.save(run, "seq", "active_at")
     if custom := [key for key, block in blocks.items() if block.kind in kinds.merges]:
         transaction.on_commit(lambda: _snapshot_custom_blocks(run, custom), robust=True)
     if events:

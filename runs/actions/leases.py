@@ -69,7 +69,7 @@ def note_progress(run: Invocation) -> None:
     """A step was completed, so earlier lapses were not a crash loop."""
     if run.lapses:
         run.lapses = 0
-        run.save(update_fields=["lapses"])
+        fast_sql.save(run, "lapses")
 
 
 def stop_at_boundary(lease: Lease) -> bool:
@@ -86,7 +86,7 @@ def suspend(lease: Lease) -> bool:
     with held(lease) as run:
         if run.woken:
             run.woken = False
-            run.save(update_fields=["woken"])
+            fast_sql.save(run, "woken")
             return False
         park(run)
         return True
@@ -115,7 +115,7 @@ def fail(lease: Lease, cause: str) -> None:
 def release(run: Invocation) -> None:
     """Take a locked, running run from its worker, for any worker to pick up."""
     run.attempt += 1
-    run.save(update_fields=["attempt"])
+    fast_sql.save(run, "attempt")
     if run.pause_requested:
         _park(run, State.PAUSED)
     else:
@@ -129,7 +129,7 @@ def recover(run: Invocation) -> None:
     if run.state != State.RUNNING or not run.lease_until or run.lease_until > timezone.now():
         return
     run.lapses += 1
-    run.save(update_fields=["lapses"])
+    fast_sql.save(run, "lapses")
     audit("run.lease_lapsed", run.agent, by=Caller.system(run.project), run=run.id)
     if run.lapses < limits.LAPSES_IN_A_ROW:
         release(run)

@@ -42,7 +42,7 @@ def save_run(run: Invocation, *fields: str) -> None:
     """Store fields of a locked run, and tell its viewers."""
     run.version += 1
     run.active_at = timezone.now()
-    run.save(update_fields=[*fields, "version", "active_at"])
+    fast_sql.save(run, *fields, "version", "active_at")
     announce_run(run)
     if "state" in fields:
         announce(run.project_id, "runs")
@@ -52,7 +52,7 @@ def save_request(hitl_request: HitlRequest) -> None:
     """Store a request whose run is locked, and tell the inbox and the run's viewers."""
     save_run(hitl_request.invocation)
     hitl_request.version = hitl_request.invocation.version
-    hitl_request.save()
+    fast_sql.save(hitl_request)
     announce(hitl_request.project_id, "requests", request=str(hitl_request.id))
 
 

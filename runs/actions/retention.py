@@ -5,20 +5,26 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 from uuid import UUID
 
+from django.apps import apps
 from django.db import transaction
 from django.db.models import Count, Exists, Model, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from runs.actions.audit import audit
-from runs.actions.kept_secrets import keep_repeated_secrets
 from runs.actions.locks import announce, announce_run, lock
 from runs.actions.used_keys import keep_keys
-from runs.models import Caller, Driver, Invocation, ModelCall, Project, Prompt, Session
+from runs.masking.sessions import SecretFinder
+from runs.models import Block, Caller, Driver, Event, Invocation, ModelCall, Project, Prompt, Session
 from runs.models.access import ADMINS
+from runs.models.blocks import with_data
 from runs.models.invocations import UNFINISHED
+from runs.models.masking import Masked
+from runs.protocol import strict_json
 from runs.protocol.errors import Conflict, Invalid, NotFound
+from runs.protocol.masker import Masker
 
 BATCH = 20
 MOST_DAYS = 36_500
@@ -173,7 +179,7 @@ def _remove(runs: list[Invocation], by: Caller) -> None:
     trees = Invocation.objects.filter(Q(pk__in=_ids(runs)) | Q(root__in=_ids(runs)))
     prompts = set(ModelCall.objects.filter(invocation__in=trees).values_list("prompt", flat=True))
     keep_keys(trees)
-    keep_repeated_secrets(trees)
+    _keep_repeated_secrets(trees)
     trees.delete()
     Prompt.objects.filter(pk__in=prompts, calls=None).delete()
     Session.objects.filter(pk__in={run.session_id for run in runs}, invocations=None).delete()
@@ -185,3 +191,42 @@ def _remove(runs: list[Invocation], by: Caller) -> None:
 
 def _ids(runs: list[Invocation]) -> list[str]:
     return [str(run.pk) for run in runs]
+
+
+def _keep_repeated_secrets(doomed: QuerySet[Invocation]) -> None:
+    """Save on each session the secrets that its remaining runs repeat, so that those stay masked.
+
+    Call it before deleting the runs, with their sessions locked.
+    """
+    others = Invocation.objects.filter(session__in=doomed.values("session")).exclude(
+        pk__in=doomed.values("pk")
+    )
+    one_of_each = dict(others.values_list("session", "pk"))
+    finder = SecretFinder()
+    finder.read(one_of_each.values())
+    for session_id, run_id in one_of_each.items():
+        masker = finder.masker_of(run_id)
+        if masker and masker.size:
+            unseen = {secret: Masker([secret], credentials=False) for secret in masker.secrets}
+            for text in _texts_of(others.filter(session=session_id)):
+                unseen = {secret: own for secret, own in unseen.items() if not own.spans(text)}
+            schemas = [[tool, schema] for tool, own in masker.schemas.items() for schema in own]
+            kept = {"values": sorted(masker.secrets - unseen.keys()), "schemas": schemas}
+            Session.objects.filter(pk=session_id).update(kept_secrets=kept)
+
+
+def _texts_of(runs: QuerySet[Invocation]) -> Iterator[str]:
+    for model in apps.get_models():
+        # Events are read as their blocks, in which a streamed secret is whole.
+        if issubclass(model, Masked) and model is not Event and (path := _path_to_run(model)):
+            rows: Any = model._default_manager.filter(**{f"{path}__in": runs})
+            for row in with_data(rows) if model is Block else rows:
+                yield strict_json.dumps([getattr(row, name) for name in model.masked_columns])
+
+
+def _path_to_run(model: type[Masked]) -> str | None:
+    if model is Invocation:
+        return "pk"
+    names = {field.name for field in model._meta.fields}
+    paths = ("invocation", "request__invocation", "annotation__invocation")
+    return next((path for path in paths if path.partition("__")[0] in names), None)

@@ -38,7 +38,7 @@ def wake_run(run: Invocation) -> None:
     """There is news for the run: have its driver look."""
     if run.state == State.RUNNING and run.runs_in_worker:
         run.woken = True
-        run.save(update_fields=["woken"])
+        fast_sql.save(run, "woken")
     elif run.state == State.SUSPENDED:
         continue_run(run)
 

@@ -8,7 +8,7 @@ from ninja import Query, Router, Status
 
 from runs.actions import control
 from runs.api.base import ApiRequest, Page, Paging, find_invocation, paginate
-from runs.api.bodies import NewGuidance, NewInvocation
+from runs.api.bodies import ChatMessage, NewGuidance, NewInvocation
 from runs.api.shapes import BlockOut, InvocationOut, show_block, show_invocation
 from runs.external.reports import start_external
 from runs.models import Block, Driver, Invocation, State
@@ -19,6 +19,10 @@ from runs.protocol.strict_json import Json
 from runs.starting import check_outside_name, start_agent
 
 router = Router(tags=["Runs"])
+
+
+class MessagePage(Page[ChatMessage]):
+    pass
 
 
 class InvocationFilter(Paging):
@@ -66,6 +70,18 @@ def list_blocks(request: ApiRequest, invocation_id: str, paging: Query[Paging]) 
     return paginate(
         blocks, paging, ("first_seq",), lambda page: [show_block(b) for b in with_data(page)], size=size
     )
+
+
+@router.get(
+    "/invocations/{invocation_id}/messages",
+    response=MessagePage,
+    tags=["Messages"],
+    summary="List a run's messages",
+)
+def list_messages(request: ApiRequest, invocation_id: str, paging: Query[Paging]) -> Json:
+    """In OpenAI's chat form, in order. Secrets are masked as they are in a request."""
+    run = find_invocation(request.auth, invocation_id)
+    return paginate(run.messages.all(), paging, ("index",), lambda page: [message.body for message in page])
 
 
 @router.post("/invocations/{invocation_id}/steer", response=InvocationOut, summary="Send guidance")

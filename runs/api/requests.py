@@ -5,7 +5,7 @@ from uuid import UUID
 from ninja import Body, Query, Router, Schema, Status
 from pydantic import Field
 
-from runs import hooks, models
+from runs import models
 from runs.actions import requests
 from runs.api.base import ApiRequest, Page, Paging, find_invocation, find_request, paginate
 from runs.api.bodies import CallResult, Cancellation, NewRequest
@@ -16,7 +16,6 @@ from runs.models import Caller, HitlRequest
 from runs.models.requests import UNRESOLVED
 from runs.models.sizes import stored_bytes
 from runs.protocol import limits
-from runs.protocol.answers import Answer
 from runs.protocol.strict_json import Json
 from runs.starting import check_outside_name
 
@@ -87,17 +86,6 @@ def get_request(request: ApiRequest, hitl_id: str, waiting: Query[Waiting]) -> J
 
 def read_request(caller: Caller, hitl_id: str) -> Json:
     return show_request(external_requests.collect(find_request(caller, hitl_id), by=caller), caller)
-
-
-@router.post("/requests/{hitl_id}/answer", response=RequestOut, summary="Answer a request")
-@checks_first
-def answer_request(request: ApiRequest, hitl_id: str, body: Answer) -> Json:
-    """For admins and reviewers. It stays `pending` if more approvals are due.
-
-    The same person's same answer again gives 200, and any other late answer 409.
-    """
-    hooks.submit_answer(find_request(request.auth, hitl_id), body, request.auth)
-    return show_request(find_request(request.auth, hitl_id), request.auth)
 
 
 @router.post("/requests/{hitl_id}/cancel", response=RequestOut, summary="Cancel a request")

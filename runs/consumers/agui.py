@@ -1,6 +1,6 @@
-"""`POST /api/v1/agui/{agent}`. Django checks and admits the request; the stream then goes on without it.
+"""`POST /api/v1/agui/{agent}`. Django checks the request, and the response is then streamed outside Django.
 
-Django would keep a thread for as long as the response lasts.
+Django would hold a thread for as long as the response lasts.
 """
 
 import asyncio
@@ -11,33 +11,34 @@ from typing import Any
 
 from django.core.handlers.asgi import ASGIHandler
 
-from runs.api.agui import HAND_OVER
 from runs.consumers.long_poll import Send
+
+HAND_OVER = "sayso.hand_over"  # In the ASGI scope: a function that takes the body to stream outside Django.
 
 _django = cache(ASGIHandler)
 
 
 async def agui(scope: Any, receive: Any, send: Send) -> None:
-    handed: list[AsyncGenerator[bytes, None]] = []
+    bodies: list[AsyncGenerator[bytes, None]] = []
     started = False
 
-    async def nothing() -> AsyncIterator[bytes]:
+    async def empty_body() -> AsyncIterator[bytes]:
         yield b""
 
     def hand_over(body: AsyncGenerator[bytes, None]) -> AsyncIterator[bytes]:
-        handed.append(body)
-        return nothing()
+        bodies.append(body)
+        return empty_body()
 
     async def send_all_but_the_body(message: Any) -> None:
         nonlocal started
         if not started:
-            started = bool(handed) and message.get("status") == 200
+            started = bool(bodies) and message.get("status") == 200
             await send(message)
 
     await _django()(scope | {HAND_OVER: hand_over}, receive, send_all_but_the_body)
     if started:
-        # The body has been read, so the next message can only say that the client hung up.
-        tasks = [asyncio.create_task(_relay(handed[0], send)), asyncio.ensure_future(receive())]
+        # The body has been read, so the next message can only say that the client disconnected.
+        tasks = [asyncio.create_task(_relay(bodies[0], send)), asyncio.ensure_future(receive())]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()

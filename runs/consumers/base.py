@@ -1,4 +1,4 @@
-"""What all of a page's sockets share: the origin check, the viewer, and ending when access does."""
+"""The base of pages' WebSockets: it checks the origin and the user, and closes when access ends."""
 
 import asyncio
 import logging
@@ -23,16 +23,16 @@ logger = logging.getLogger(__name__)
 TRY_AGAIN, NO_ACCESS = 4000, 4403
 CHECK_SECONDS, CHECKS_PER_SECOND = 15, 10
 
-_open: set["PageSocket"] = set()
+_open_sockets: set["PageSocket"] = set()
 
 
 def _seconds_to_next_check() -> float:
-    """Spread out and bounded in rate, or sockets that opened together would hold up each other's frames."""
-    return random.uniform(0.5, 1) * max(CHECK_SECONDS, len(_open) / CHECKS_PER_SECOND)
+    """Random and rate-limited, so that the checks of many sockets do not delay frames."""
+    return random.uniform(0.5, 1) * max(CHECK_SECONDS, len(_open_sockets) / CHECKS_PER_SECOND)
 
 
 def user_of_session(key: str | None) -> User | None:
-    """Who is signed in with this cookie, for code that runs before or without Django's middleware."""
+    """The user of a session cookie, for code that runs before or without Django's middleware."""
     session = import_module(settings.SESSION_ENGINE).SessionStore(key)
     user = get_user(SimpleNamespace(session=session))  # type: ignore[arg-type]
     return user if isinstance(user, User) else None
@@ -57,7 +57,7 @@ class PageSocket(AsyncWebsocketConsumer):
         await getattr(self, message["type"].replace(".", "_"))(message)
 
     async def connect(self) -> None:
-        caller = await in_thread(self._admit) if self._is_same_origin() else None
+        caller = await in_thread(self._authenticate) if self._is_same_origin() else None
         if caller is None:
             await self.close()
             return
@@ -73,18 +73,17 @@ class PageSocket(AsyncWebsocketConsumer):
         try:
             await super().__call__(scope, receive, send)
         finally:
-            await self.disconnect(0)  # The server may cancel a consumer without a word.
+            await self.disconnect(0)  # The server may cancel a consumer without a disconnect message.
 
     def _is_same_origin(self) -> bool:
         headers = {name: value.decode("latin-1") for name, value in self.scope["headers"]}
         origin = headers.get(b"origin", "")
-        own = origin.partition("://")[2] == headers.get(b"host") and urlsplit(origin).scheme in (
-            "http",
-            "https",
-        )
-        return own or origin in settings.CSRF_TRUSTED_ORIGINS
+        is_http = urlsplit(origin).scheme in ("http", "https")
+        return (
+            is_http and origin.partition("://")[2] == headers.get(b"host")
+        ) or origin in settings.CSRF_TRUSTED_ORIGINS
 
-    def _admit(self) -> Caller | None:
+    def _authenticate(self) -> Caller | None:
         user = user_of_session(self.scope["cookies"].get(settings.SESSION_COOKIE_NAME))
         if user is None:
             return None
@@ -92,7 +91,7 @@ class PageSocket(AsyncWebsocketConsumer):
         return Caller.for_user(user, project) if project else None
 
     async def _serve(self) -> None:
-        _open.add(self)
+        _open_sockets.add(self)
         tasks = [asyncio.create_task(self.stream()), asyncio.create_task(self._until_access_changes())]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -101,7 +100,7 @@ class PageSocket(AsyncWebsocketConsumer):
                 logger.error("A socket failed", exc_info=error)
             await self.close(TRY_AGAIN if error else NO_ACCESS)
         finally:
-            _open.discard(self)
+            _open_sockets.discard(self)
             for task in tasks:
                 task.cancel()
 
@@ -112,7 +111,7 @@ class PageSocket(AsyncWebsocketConsumer):
             # A notice may be lost, and a session that expires sends none.
             while True:
                 await changes.take(_seconds_to_next_check())
-                caller = await in_thread(self._admit)
+                caller = await in_thread(self._authenticate)
                 if caller is None:
                     return
                 self.caller = caller

@@ -37,7 +37,7 @@ class Unavailable(Refused):
 
 
 class _Watcher:
-    """Looks at all of a project's awaited requests in one query, so idle polls cost none of their own."""
+    """Checks all of a project's awaited requests in one query, so an idle poll makes no query of its own."""
 
     def __init__(self, project_id: int) -> None:
         self.waiters: dict[UUID, set[asyncio.Future[None]]] = defaultdict(set)
@@ -50,18 +50,17 @@ class _Watcher:
             self.listening.set()
             due = clock() + bus.HEARTBEAT_SECONDS
             while True:
-                named = {
-                    UUID(each["request"]) for each in await notices.take(due - clock()) if "request" in each
-                }
+                received = await notices.take(due - clock())
+                named = {UUID(each["request"]) for each in received if "request" in each}
                 if clock() >= due:  # A notice may have been lost.
                     named, due = set(self.waiters), clock() + bus.HEARTBEAT_SECONDS
                 try:
                     if awaited := [each for each in named if each in self.waiters]:
-                        await self.look_at(awaited)
+                        await self.check(awaited)
                 except DatabaseError as error:
-                    logger.warning("Long polls could not read the database, and wait on: %r", error)
+                    logger.warning("Long polls could not read the database, and keep waiting: %r", error)
 
-    async def look_at(self, ids: list[UUID]) -> None:
+    async def check(self, ids: list[UUID]) -> None:
         for request_id in await in_thread(_no_longer_pending, ids):
             for waiter in self.waiters.get(request_id, ()):
                 if not waiter.done():
@@ -69,11 +68,11 @@ class _Watcher:
 
 
 def _no_longer_pending(ids: list[UUID]) -> set[UUID]:
-    gone = set(ids)
+    resolved = set(ids)
     for start in range(0, len(ids), 900):
         found = HitlRequest.objects.filter(id__in=ids[start : start + 900]).values_list("id", "status")
-        gone -= {request_id for request_id, status in found if status == Status.PENDING}
-    return gone
+        resolved -= {request_id for request_id, status in found if status == Status.PENDING}
+    return resolved
 
 
 _watchers: dict[int, _Watcher] = {}
@@ -88,7 +87,7 @@ async def _watching(hitl_request: HitlRequest) -> AsyncIterator["asyncio.Future[
     watcher.waiters[hitl_request.id].add(resolved)
     try:
         await watcher.listening.wait()
-        await watcher.look_at([hitl_request.id])  # The answer may have come before anyone listened.
+        await watcher.check([hitl_request.id])  # The answer may have come before anyone listened.
         yield resolved
     finally:
         watcher.waiters[hitl_request.id].discard(resolved)
@@ -105,15 +104,17 @@ async def long_poll(scope: dict[str, Any], receive: Receive, send: Send) -> None
     except (SuspiciousOperation, UnicodeDecodeError, pydantic.ValidationError):
         seconds = 0
     if not seconds:
-        raise Resolver404({})  # The router goes on to Django, which answers at once or explains the refusal.
+        raise Resolver404({})  # The router passes it to Django, which replies at once.
     hitl_id = scope["url_route"]["kwargs"]["hitl_id"]
-    hung_up = asyncio.create_task(_until_disconnect(receive))
+    disconnected = asyncio.create_task(_until_disconnect(receive))
     try:
-        request = await in_thread(lambda: find_request(_caller(http), hitl_id))
-        if request.is_pending:
-            async with _watching(request) as resolved:
-                await asyncio.wait([resolved, hung_up], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-        if hung_up.done():
+        hitl_request = await in_thread(lambda: find_request(_caller(http), hitl_id))
+        if hitl_request.is_pending:
+            async with _watching(hitl_request) as resolved:
+                await asyncio.wait(
+                    [resolved, disconnected], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
+                )
+        if disconnected.done():
             return
         response = await in_thread(_reply, http, hitl_id)
     except Refused as error:
@@ -122,7 +123,7 @@ async def long_poll(scope: dict[str, Any], receive: Receive, send: Send) -> None
         logger.exception("A long poll could not read the database")
         response = error_response(Unavailable("The database cannot be reached. Try again."))
     finally:
-        hung_up.cancel()
+        disconnected.cancel()
     headers = [
         (b"content-type", b"application/json"),
         (b"content-length", b"%d" % len(response.content)),

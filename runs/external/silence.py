@@ -10,7 +10,7 @@ from django.utils import timezone
 from runs.actions.due_rows import for_each_due
 from runs.actions.locks import announce, announce_run, lock
 from runs.actions.runs import end_run
-from runs.models import Driver, HitlRequest, Invocation, State, Status
+from runs.models import Driver, HitlRequest, Invocation, State, Status, fast_sql
 
 SHORTEST_SILENCE = timedelta(seconds=15)  # Three of the client's heartbeats.
 FAILED_AFTER = timedelta(hours=24)
@@ -26,7 +26,7 @@ def set_silent(run: Invocation, is_silent: bool) -> None:
     if is_silent != (run.silent_since is not None):
         run.silent_since = run.active_at if is_silent else None
         run.version += 1
-        run.save(update_fields=["silent_since", "version"])
+        fast_sql.save(run, "silent_since", "version")
         announce_run(run)
         announce(run.project_id, "runs")
 

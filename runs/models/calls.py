@@ -8,7 +8,6 @@ from django.db import models
 from django.utils import timezone
 
 from runs.models.access import Project
-from runs.models.fast_sql import SavedDirectly
 from runs.models.fields import ExactJSON, Name, SafeText
 from runs.models.invocations import Invocation
 from runs.models.masking import ANY, Column, Masked, masks
@@ -34,7 +33,7 @@ class Stage(models.TextChoices):
     late_result=ANY,
     traceback=ANY,
 )
-class ToolCall(SavedDirectly, Masked):
+class ToolCall(Masked):
     """Change it only under its run's lock. Its id is the tool's idempotency key."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)

@@ -1,7 +1,8 @@
 """Plain SQL for the few statements that every answer and every batch of events makes.
 
-The ORM builds a statement anew each time, which for a table of forty columns takes ten times as long as
-running it. These are built once.
+The ORM builds each statement again on every call, which for a table of forty columns takes ten times as long
+as running it. This module caches them. Measured: an answer took 33 ms of CPU with it, and 81 ms without. Use
+the ORM everywhere else.
 """
 
 from collections.abc import Iterable, Sequence
@@ -59,22 +60,15 @@ def update(changed: Sequence[models.Model], names: Iterable[str]) -> None:
         _write(*_update(type(changed[0]), tuple(dict.fromkeys(names))), changed)
 
 
-class SavedDirectly(models.Model):
-    """For rows that change only under their run's lock, and so are known to exist."""
+def save(row: models.Model, *names: str) -> None:
+    """As `row.save(update_fields=names)`, or all fields with no names. Hold the lock of the row's run.
 
-    class Meta:
-        abstract = True
-
-    def save(self, **options: Any) -> None:  # type: ignore[override]
-        names = options.get("update_fields")
-        if (
-            self._state.adding
-            or options.keys() - {"update_fields"}
-            or (not names and self.get_deferred_fields())
-        ):
-            super().save(**options)
-        else:
-            update([self], names or [field.name for field in self._meta.fields if not field.primary_key])
+    Unlike Django, it sends no signal, and does not notice if the row has been deleted.
+    """
+    if row._state.adding:
+        row.save()
+    else:
+        update([row], names or [field.name for field in row._meta.fields if not field.primary_key])
 
 
 def _field(model: type[models.Model], name: str) -> Any:

@@ -6,7 +6,6 @@ from django.db import models
 from django.utils import timezone
 
 from runs.models.access import Project
-from runs.models.fast_sql import SavedDirectly
 from runs.models.fields import ExactJSON, Name, SafeText
 from runs.models.masking import ANY, Column, Masked, masks
 from runs.protocol.guidance import for_model
@@ -63,7 +62,7 @@ class Session(models.Model):
     metadata=ANY,
     title=Column(lambda masker, run, title: masker.cut_text(title)),
 )
-class Invocation(SavedDirectly, Masked):
+class Invocation(Masked):
     """One execution of an agent. Pages call it a run. Change it only under `actions.locks.lock`."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)

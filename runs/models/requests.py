@@ -6,7 +6,6 @@ from django.db import models
 from django.utils import timezone
 
 from runs.models.access import Project
-from runs.models.fast_sql import SavedDirectly
 from runs.models.fields import ExactJSON, Name, SafeText
 from runs.models.invocations import Invocation
 from runs.models.masking import ANY, Column, Masked, masks
@@ -66,7 +65,7 @@ UNRESOLVED = models.Q(resolved_at=None)
     reason=ANY,
     result=ANY,
 )
-class HitlRequest(SavedDirectly, Masked):
+class HitlRequest(Masked):
     """A question to a person. Change it only under `actions.locks.lock_request`."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)

@@ -1,4 +1,4 @@
-"""The background threads of a process that works: one keeps its leases, one sweeps."""
+"""The thread that renews a worker process's leases, and the release of those leases at shutdown."""
 
 import logging
 import threading
@@ -9,14 +9,12 @@ from contextlib import contextmanager, suppress
 from django.conf import settings
 from django.db import connection
 
-from runs import hooks
 from runs.actions.leases import Lease, LeaseLost, held, lease_end, release
 from runs.models import Invocation, State
 
 logger = logging.getLogger(__name__)
 
 WATCH_SECONDS = 0.4
-SWEEP_SECONDS = 1.0
 
 _leases: set[Lease] = set()
 _stopping = threading.Event()
@@ -24,12 +22,11 @@ _renewed_at = 0.0
 
 
 def start() -> None:
-    for name, seconds, job in (("leases", WATCH_SECONDS, _watch_leases), ("sweep", SWEEP_SECONDS, sweep)):
-        threading.Thread(target=_repeat, args=(seconds, job), name=name, daemon=True).start()
+    start_thread("leases", WATCH_SECONDS, _watch_leases)
 
 
 @contextmanager
-def keeping(lease: Lease) -> Iterator[None]:
+def renewing(lease: Lease) -> Iterator[None]:
     _leases.add(lease)
     try:
         yield
@@ -42,7 +39,7 @@ def is_stopping() -> bool:
 
 
 def drain(seconds: float) -> None:
-    """Let runs reach a boundary, then give up the rest, so that no other worker waits for their leases."""
+    """Give runs `seconds` to finish their step, then release the others so that any worker can take them."""
     _stopping.set()
     deadline = time.monotonic() + seconds
     while _leases and time.monotonic() < deadline:
@@ -52,12 +49,6 @@ def drain(seconds: float) -> None:
     for lease in list(_leases):
         with suppress(LeaseLost), held(lease) as run:
             release(run)
-
-
-def sweep() -> None:
-    for job in hooks.sweep.functions:
-        if not is_stopping():
-            _attempt(job)
 
 
 def _watch_leases() -> None:
@@ -82,14 +73,19 @@ def _watch_leases() -> None:
         _renewed_at = time.monotonic()
 
 
-def _repeat(seconds: float, job: Callable[[], object]) -> None:
-    while True:
-        _attempt(job)
-        connection.close()
-        time.sleep(seconds)
+def start_thread(name: str, seconds: float, job: Callable[[], object]) -> None:
+    """Repeat `job` for as long as the process lives, with a pause of `seconds` after each call."""
+
+    def repeat() -> None:
+        while True:
+            run_logging_errors(job)
+            connection.close()
+            time.sleep(seconds)
+
+    threading.Thread(target=repeat, name=name, daemon=True).start()
 
 
-def _attempt(job: Callable[[], object]) -> None:
+def run_logging_errors(job: Callable[[], object]) -> None:
     try:
         job()
     except Exception:

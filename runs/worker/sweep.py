@@ -1,19 +1,35 @@
-"""Recovery. It only repeats wake-ups, so a recovered run takes the normal path."""
+"""The sweep: a thread that runs the jobs of `hooks.sweep` every second, and the jobs that recover runs.
+
+Recovery only requeues a run, so a recovered run takes the same path as any other.
+"""
 
 from datetime import timedelta
 
 from django.db import transaction
 from django.utils import timezone
 
+from runs import hooks
 from runs.actions.due_rows import for_each_due
 from runs.actions.leases import recover
 from runs.actions.locks import lock_request
 from runs.actions.requests import expire
 from runs.actions.scheduling import send_task
 from runs.models import HitlRequest, Invocation, State, Status
+from runs.worker.lease_renewal import is_stopping, run_logging_errors, start_thread
 
+SWEEP_SECONDS = 1.0
 RESEND_AFTER = timedelta(seconds=3)
 BATCH = 500
+
+
+def start() -> None:
+    start_thread("sweep", SWEEP_SECONDS, sweep)
+
+
+def sweep() -> None:
+    for job in hooks.sweep.functions:
+        if not is_stopping():
+            run_logging_errors(job)
 
 
 def recover_expired_leases() -> None:
@@ -32,18 +48,18 @@ def expire_requests() -> None:
 
 def resend_wake_ups() -> None:
     now = timezone.now()
-    forgotten = Invocation.objects.filter(state=State.QUEUED, queued_at__lte=now - RESEND_AFTER)
+    unclaimed = Invocation.objects.filter(state=State.QUEUED, queued_at__lte=now - RESEND_AFTER)
 
     def resend(run: Invocation) -> None:
         # The condition lets only one of several sweepers send it.
-        if forgotten.filter(id=run.id).update(queued_at=now):
+        if unclaimed.filter(id=run.id).update(queued_at=now):
             send_task("runs.advance", str(run.id))
 
-    for_each_due("requeue run", forgotten.only("id").order_by("queued_at"), resend, limit=BATCH)
+    for_each_due("requeue run", unclaimed.only("id").order_by("queued_at"), resend, limit=BATCH)
 
 
 def forget_previous_process() -> None:
-    """An embedded server is its home's only worker, so at its start no lease or wake-up is still good."""
+    """Expire all leases and wake-ups. An embedded server does so at its start, as its home's only worker."""
     now = timezone.now()
     Invocation.objects.filter(state=State.RUNNING, lease_until__isnull=False).update(lease_until=now)
     Invocation.objects.filter(state=State.QUEUED).update(queued_at=now - RESEND_AFTER)

@@ -9,11 +9,12 @@ from django.test.utils import CaptureQueriesContext
 from agentsite.server import startup
 from runs.agui.serving.admission import _lock_session
 from runs.models.sqlite_stats import LARGE_TABLES, PARTS
-from runs.worker.lease_renewal import sweep
+from runs.worker.sweep import sweep
 from tests.support.runs import ask, external_run
 
 __test__ = not settings.SAYSO_SCALED  # PostgreSQL keeps its own statistics.
 
+COUNTED_AS_KEYS = set()
 NAMES_A_KEY = re.compile(r'"(invocation_id|session_id|forked_from_id|key)" (=|IN) \(?\'')
 
 
@@ -50,6 +51,20 @@ def test_a_query_that_names_a_run_or_a_session_starts_from_it(admin, agent):
 
     keyed = {sql: walks(plan) for sql, plan in plans_of(use).items() if NAMES_A_KEY.search(sql)}
     assert len(keyed) > 10 and {sql: steps for sql, steps in keyed.items() if steps} == {}
+
+
+def test_every_index_of_a_large_table_is_listed(db):
+    with connection.cursor() as cursor:
+        listed = {index for (index,) in cursor.execute("SELECT idx FROM sqlite_stat1")}
+        columns = cursor.execute(
+            "SELECT t.name, i.name, c.name FROM sqlite_master t, pragma_index_list(t.name) i, "
+            "pragma_index_info(i.name) c WHERE t.type = 'table' AND NOT i.partial"
+        ).fetchall()
+    large = [row for row in columns if row[0] in LARGE_TABLES]
+    assert {table for table, _, _ in large} == set(LARGE_TABLES)
+    assert {index for _, index, _ in large} == listed
+    # A column that is not in PARTS counts as a key. If many rows share its values, add it there.
+    assert {column for _, _, column in large} - PARTS.keys() == COUNTED_AS_KEYS
 
 
 def test_the_sweep_reads_no_history(db):

@@ -18,7 +18,7 @@ from runs.models import Driver, HitlRequest, Invocation, State, Status
 from runs.models.blocks import with_data
 from runs.protocol import kinds
 from runs.protocol.events import BlockEvent
-from runs.worker import event_buffer, lease_renewal, sweep
+from runs.worker import event_buffer, sweep
 from runs.worker.event_buffer import EventBuffer
 from tests.support.processes import until
 from tests.support.runs import ask, external_run, fresh
@@ -150,7 +150,7 @@ def test_no_job_stops_at_a_run_that_cannot_be_read(transactional_db, agent, admi
         for run in (hosted[0], external[0]):
             key = Invocation._meta.pk.get_db_prep_value(run.pk, connection)
             cursor.execute("UPDATE runs_invocation SET vars = 'not JSON' WHERE id = %s", [key])
-    lease_renewal.sweep()
+    sweep.sweep()
     assert [fresh(run).state for run in hosted[1:] + external[1:]] == [State.QUEUED] * 2 + [State.FAILED] * 2
 
 
