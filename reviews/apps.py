@@ -13,7 +13,6 @@ class ReviewsConfig(AppConfig):
 
     def ready(self) -> None:
         # Imported here, because they need the models, which Django loads after this file.
-        from reviews.actions.answers import submit
         from reviews.actions.claims import release_request, release_reviewers_claims
         from reviews.actions.groups import describe_leaving, forget_reviewer
         from reviews.actions.routing import remind_and_escalate, route
@@ -27,7 +26,6 @@ class ReviewsConfig(AppConfig):
         from runs.importers.registry import register_format
         from runs.search.filters import LABELS
 
-        hooks.submit_answer.connect(submit)
         hooks.request_opened.connect(route)
         hooks.request_resolved.connect(release_request)
         hooks.reviewer_left.connect(release_reviewers_claims, forget_reviewer)

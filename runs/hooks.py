@@ -1,4 +1,4 @@
-"""What `runs` announces, so that the layers above can act on it. Each app's `apps.py` connects its functions.
+"""Events of `runs` that higher layers can act on. Each app's `apps.py` connects its functions.
 
 A hook is called inside the transaction that makes the change, unless its comment says otherwise.
 """
@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec
 if TYPE_CHECKING:
     from django.contrib.auth.models import User
 
-    from runs.models import Caller, HitlRequest, Invocation, Project
-    from runs.protocol.answers import Answer
+    from runs.models import HitlRequest, Invocation, Project
     from runs.protocol.strict_json import Json
 
 P = ParamSpec("P")
@@ -43,7 +42,6 @@ class Hook(Generic[P]):
             function(*args, **kwargs)
 
 
-submit_answer: "Hook[[HitlRequest, Answer, Caller]]" = Hook()
 request_opened: "Hook[[HitlRequest]]" = Hook()
 request_resolved: "Hook[[HitlRequest]]" = Hook()
 run_ended: "Hook[[Invocation]]" = Hook()

@@ -55,10 +55,6 @@ def answer(
     raise Conflict(describe_resolution(hitl_request), code=f"already_{hitl_request.status}")
 
 
-def submit(hitl_request: HitlRequest, given: Answer, by: Caller) -> None:
-    answer(hitl_request, given, by=by)
-
-
 def _check_answer(hitl_request: HitlRequest, given: CheckedAnswer) -> None:
     if given.revision != hitl_request.revision:
         raise Conflict(

@@ -68,7 +68,7 @@ def run_agent(request: ApiRequest, agent: str, body: RunAgentInput) -> Streaming
     from runs.agui.serving.stream import stream
 
     caller = request.auth
-    admission = admit(agent, body.model_dump(by_alias=True), by=caller)
+    admission = admit(agent, body.model_dump(by_alias=True), by=caller, answer=answer)
     events: AsyncIterator[bytes] = stream(
         Follower(admission, lambda each: show_request(each, caller), api_reader(caller)), caller
     )

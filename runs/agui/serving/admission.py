@@ -1,6 +1,7 @@
 """What a client's `RunAgentInput` asks for: to start a run, to answer one, or only to follow one."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -38,17 +39,24 @@ class Admission:
     notices: list[Json]
 
 
-def admit(agent: str, body: Json, *, by: Caller) -> Admission:
+def admit(agent: str, body: Json, *, by: Caller, answer: Callable[..., object]) -> Admission:
+    """`answer(hitl_request, given, by=caller)` is the action that records each entry of a resume."""
     by.require(OPERATORS, "run an agent")
     if agent not in registry.load():
         known = ", ".join(sorted(registry.load())) or "none"
         raise NotFound(f"There is no hosted agent named '{agent[:200]}'. The hosted agents are: {known}.")
     given = _parse(body)
-    return _admit(agent, given, check_entries(given.resume or [], by), by)
+    return _admit(agent, given, check_entries(given.resume or [], by), by, answer)
 
 
 @transaction.atomic
-def _admit(agent: str, given: RunAgentInput, checked: dict[str, CheckedAnswer], by: Caller) -> Admission:
+def _admit(
+    agent: str,
+    given: RunAgentInput,
+    checked: dict[str, CheckedAnswer],
+    by: Caller,
+    answer: Callable[..., object],
+) -> Admission:
     held = [_relabelled(as_json(each), by) for each in given.messages if each.role in CHAT_ROLES]
     session = _resumed_by_a_person(given, by) or _lock_session(given.thread_id, by)
     latest = session.invocations.filter(parent=None).order_by("created_at").last()
@@ -63,7 +71,7 @@ def _admit(agent: str, given: RunAgentInput, checked: dict[str, CheckedAnswer], 
     if new and latest and not latest.has_ended:
         cause = f"the thread's run is still {latest.state}; resume or follow it before you send a new message"
         raise Conflict(cause, field="messages", code="session_busy")
-    notices = apply_entries(entries, checked, by)
+    notices = apply_entries(entries, checked, by, answer)
     if new:
         return Admission(given, _start(agent, session, given, earlier, new, by), held, 0, notices)
     if (run := resumed or latest) is None:

@@ -1,11 +1,11 @@
 """A resume is an answer like any other. All of its entries take effect, or none."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 from ag_ui.core import ResumeEntry
 
-from runs import hooks
 from runs.actions.edits import CheckedAnswer, check_ahead
 from runs.actions.locks import lock_request
 from runs.actions.requests import cancel, describe_resolution, expire
@@ -65,7 +65,9 @@ def match_entries(session: Session, resume: list[ResumeEntry]) -> list[Entry]:
     return entries
 
 
-def apply_entries(entries: list[Entry], checked: dict[str, CheckedAnswer], by: Caller) -> list[Json]:
+def apply_entries(
+    entries: list[Entry], checked: dict[str, CheckedAnswer], by: Caller, answer: Callable[..., object]
+) -> list[Json]:
     """Call it in a transaction. Returns an event for each entry that came too late to count."""
     late = []
     for position, entry in enumerate(entries):
@@ -87,9 +89,9 @@ def apply_entries(entries: list[Entry], checked: dict[str, CheckedAnswer], by: C
             cancel(hitl_request, by=by)
         else:
             try:
-                answer = checked.get(entry.given.interrupt_id)
-                hooks.submit_answer(
-                    hitl_request, answer or as_answer(hitl_request, entry.given.payload, entry.revision), by
+                given = checked.get(entry.given.interrupt_id)
+                answer(
+                    hitl_request, given or as_answer(hitl_request, entry.given.payload, entry.revision), by=by
                 )
             except Refused as error:
                 raise type(error)(str(error), field=f"resume[{position}]", code=error.code) from None

@@ -14,7 +14,29 @@ from tests.support.runs import ask, external_run
 
 __test__ = not settings.SAYSO_SCALED  # PostgreSQL keeps its own statistics.
 
-COUNTED_AS_KEYS = set()
+COUNTED_AS_KEYS = {
+    "created_at",
+    "decision",
+    "edited",
+    "escalate_at",
+    "expires_at",
+    "forked_from_id",
+    "hitl_id",
+    "hitl_type",
+    "id",
+    "invocation_id",
+    "message_id",
+    "message_index",
+    "remind_at",
+    "request_id",
+    "resolved_at",
+    "root_id",
+    "rule_id",
+    "session_id",
+    "started_by_id",
+    "task_key",
+    "via",
+}
 NAMES_A_KEY = re.compile(r'"(invocation_id|session_id|forked_from_id|key)" (=|IN) \(?\'')
 
 
