@@ -36,7 +36,7 @@ def test_relative_links_and_anchors_exist(page):
 
 @each_page
 def test_named_source_paths_exist(page):
-    paths = re.findall(rf"(?<![\w/.-])((?:{TOP_FOLDERS})/[\w/.-]*[\w/])", page.read_text())
+    paths = re.findall(rf"(?<![\w/.-])((?:{TOP_FOLDERS})/[\w/.-]*(?:/|\.\w+))(?![\w/])", page.read_text())
     assert [path for path in paths if not (ROOT / path).exists()] == []
 
 

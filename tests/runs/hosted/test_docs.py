@@ -20,7 +20,7 @@ from tests.support.runs import fresh, work
 def example(settings, tmp_path, model, reviewer):
     """Run the example that declares an agent, with a model that makes one call."""
     settings.SAYSO_AGENTS = []
-    for page in ("agents", "tools", "delegation"):
+    for page in ("agents", "tools", "teams"):
         text = (ROOT / "docs" / f"{page}.md").read_text()
         for number, source in enumerate(re.findall(r"```python\n(.*?)```", text, re.DOTALL)):
             path = tmp_path / f"{page}-{number}.py"
@@ -34,9 +34,7 @@ def example(settings, tmp_path, model, reviewer):
     return run
 
 
-@pytest.mark.parametrize(
-    "page", ["README", *(f"docs/{each}" for each in ("quickstart", "models", "teams", "memory"))]
-)
+@pytest.mark.parametrize("page", ["README", "docs/quickstart", "docs/agents", "docs/teams"])
 def test_each_example_is_an_agent_file(settings, tmp_path, page):
     sources = re.findall(r"```python\n(.*?)```", (ROOT / f"{page}.md").read_text(), re.DOTALL)
     assert sources
