@@ -1,4 +1,4 @@
-"""The docs' relative links, anchors and source paths lead somewhere, and so do the code's references to the docs."""
+"""Links, anchors and source paths in the docs exist, and so do the pages that the code names."""
 
 import re
 
@@ -43,7 +43,9 @@ def test_named_source_paths_exist(page):
 @each_page
 def test_a_name_is_in_the_file_that_is_given_for_it(page):
     pairs = re.findall(rf"`(\w+)`\s+in\s+`((?:{TOP_FOLDERS})/[\w/.-]+\.\w+)`", prose(page))
-    missing = [(name, path) for name, path in pairs if not re.search(rf"\b{name}\b", (ROOT / path).read_text())]
+    missing = [
+        (name, path) for name, path in pairs if not re.search(rf"\b{name}\b", (ROOT / path).read_text())
+    ]
     assert missing == []
 
 
@@ -56,6 +58,8 @@ def test_pages_that_the_code_names_exist():
     files = [ROOT / "compose.yaml", ROOT / "tests/conftest.py"]
     for folder in SOURCE_FOLDERS:
         files += [file for file in (ROOT / folder).rglob("*") if file.suffix in (".py", ".html", ".js")]
-    links = {link for file in files for link in re.findall(r"\bdocs/[\w-]+\.md(?:#[\w-]+)?", file.read_text())}
+    links = {
+        link for file in files for link in re.findall(r"\bdocs/[\w-]+\.md(?:#[\w-]+)?", file.read_text())
+    }
     assert links
     assert [link for link in links if not link_works(ROOT / "README.md", link)] == []
