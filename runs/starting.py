@@ -12,7 +12,7 @@ from runs.protocol.errors import Conflict, Invalid
 
 
 def startable(project: Project) -> dict[str, Driver]:
-    """Where a hosted agent was added under a remote one's name, the hosted one is meant."""
+    """The driver of each agent that can be started. A hosted agent hides a remote one of the same name."""
     remote = project.remote_agents.order_by("name").values_list("name", flat=True)
     return dict.fromkeys(remote, Driver.AGUI) | dict.fromkeys(registry.load(), Driver.HOSTED)
 
@@ -35,7 +35,7 @@ def check_outside_name(name: str, *, by: Caller) -> None:
 
 
 def register_remote(name: str, url: str, *, by: Caller, **options: Any) -> RemoteAgent:
-    """`options` are those of `remote_agents.register`."""
+    """`options` are those of `registration.register`."""
     by.require(ADMINS, "register an agent")
     if name in registry.load():
         raise Conflict(f"a hosted agent is already named '{name}'", field="name")

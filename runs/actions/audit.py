@@ -1,3 +1,5 @@
+"""Writing the audit log."""
+
 from typing import Any
 from uuid import UUID
 
@@ -8,7 +10,7 @@ from runs.protocol.masker import Masker
 
 def audit(action: str, subject: object, /, *, by: Caller, run: UUID | None = None, **detail: Any) -> None:
     """Record `noun.verb`, such as `request.answered`, in the transaction that did it."""
-    # An entry can never be changed, and outlives its run. What a person typed may quote any of its secrets.
+    # An entry is immutable and outlives its run, and text that a person typed may quote the run's secrets.
     is_typed = by.role != "rule" and bool(detail.get("reason") or detail.get("text"))
     masker = Reader().masker_of(run) if run and is_typed else Masker()
     entry = AuditEntry(

@@ -7,11 +7,11 @@ from runs.actions.requests import expire, settle
 from runs.models import Caller, Driver, HitlRequest, Via
 from runs.models.calls import Callback
 from runs.protocol import strict_json
-from runs.protocol.answers import Answer
+from runs.protocol.answers import Answer, Decision, RequestType
 from runs.protocol.errors import Conflict, NotFound
 from runs.protocol.strict_json import Json
 
-EXTERNAL_AUTH = "external_auth"
+EXTERNAL_AUTH = RequestType.EXTERNAL_AUTH
 # RFC 6749. Any other text that a service sends as its error might be a secret.
 OAUTH_ERRORS = (
     "access_denied",
@@ -36,9 +36,9 @@ def complete_callback(callback_id: str, payload: Json) -> HitlRequest:
         if hitl_request.is_pending:
             if error := payload.get("error"):
                 cause = error if error in OAUTH_ERRORS else "an error"
-                answer = Answer(decision="deny", reason=f"The service answered with {cause}.")
+                answer = Answer(decision=Decision.DENY, reason=f"The service answered with {cause}.")
             else:
-                answer = Answer(decision="respond", value="The callback arrived.")
+                answer = Answer(decision=Decision.RESPOND, value="The callback arrived.")
                 callback.payload = payload
                 callback.save(update_fields=["payload"])
             settle(hitl_request, answer, by=Caller.system(hitl_request.project, "callback"), via=Via.CALLBACK)
@@ -52,6 +52,9 @@ def complete_callback(callback_id: str, payload: Json) -> HitlRequest:
 
 
 def offer_callback(hitl_request: HitlRequest) -> None:
-    """A hosted tool brings its own id, since it builds its address before it asks."""
-    if hitl_request.hitl_type == EXTERNAL_AUTH and hitl_request.invocation.driver == Driver.EXTERNAL:
+    """Create an external run's callback. A hosted tool makes its own, as it needs the id before asking."""
+    if (
+        hitl_request.hitl_type == RequestType.EXTERNAL_AUTH
+        and hitl_request.invocation.driver == Driver.EXTERNAL
+    ):
         Callback.objects.create(request=hitl_request)

@@ -1,4 +1,4 @@
-"""What people do to a run under way. Each covers the run's descendants too."""
+"""Steering, pausing, resuming, aborting and retrying a run. Each action takes the run's lock itself."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -38,29 +38,29 @@ def _lock_unfinished(run: Invocation, by: Caller, roles: tuple[str, ...], verb: 
 
 
 @transaction.atomic
-def steer(invocation: Invocation, text: str, *, by: Caller, agent: str | None = None) -> list[Guidance]:
+def steer(run: Invocation, text: str, *, by: Caller, agent: str | None = None) -> list[Guidance]:
     """Queue guidance for the run itself, for its agents of one name, or for all of them."""
     if not text.strip():
         raise Invalid("guidance cannot be blank", field="text")
-    invocation = _lock_unfinished(invocation, by, OPERATORS, "steer")
-    tree = list(unfinished_tree(invocation)) if agent else [invocation]
-    targets = [run for run in tree if agent in (None, "", EVERY_AGENT, run.agent)]
+    run = _lock_unfinished(run, by, OPERATORS, "steer")
+    tree = list(unfinished_tree(run)) if agent else [run]
+    targets = [member for member in tree if agent in (None, "", EVERY_AGENT, member.agent)]
     if not targets:
-        known = ", ".join(sorted({run.agent for run in tree}))
-        raise Invalid(f"no agent named '{agent}' is at work in this run; these are: {known}", field="agent")
+        known = ", ".join(sorted({member.agent for member in tree}))
+        raise Invalid(f"no agent named '{agent}' is active in this run; these are: {known}", field="agent")
     fields = {"text": text.strip(), "author": by.name, "is_from_token": bool(by.token_name)}
-    lasting = {"sent_to": invocation, "audience": agent} if agent else {}
-    queued = [_queue_guidance(targets[0], **fields, **lasting)]
-    queued += [_queue_guidance(run, **fields) for run in targets[1:]]
-    audit("run.steered", invocation.agent, by=by, run=invocation.id, text=text, agent=agent)
+    inheritable = {"sent_to": run, "audience": agent} if agent else {}
+    queued = [_queue_guidance(targets[0], **fields, **inheritable)]
+    queued += [_queue_guidance(target, **fields) for target in targets[1:]]
+    audit("run.steered", run.agent, by=by, run=run.id, text=text, agent=agent)
     return queued
 
 
 def inherit_guidance(child: Invocation) -> None:
-    """Give a new sub-agent what was sent to all agents, or to its name, before it started."""
+    """Queue for a new, locked sub-agent the guidance that was sent to all agents, or to its name, earlier."""
     ancestors = lineage(child)[1:]
-    meant = Guidance.objects.filter(sent_to__in=ancestors, audience__in=(EVERY_AGENT, child.agent))
-    for fields in meant.order_by("pk").values("text", "author", "is_from_token"):
+    inherited = Guidance.objects.filter(sent_to__in=ancestors, audience__in=(EVERY_AGENT, child.agent))
+    for fields in inherited.order_by("pk").values("text", "author", "is_from_token"):
         _queue_guidance(child, **fields)
 
 
@@ -85,31 +85,31 @@ def deliver_guidance(run: Invocation, step: int | None = None, up_to: int | None
 
 
 @transaction.atomic
-def pause(invocation: Invocation, *, by: Caller) -> Invocation:
-    invocation = _lock_unfinished(invocation, by, OPERATORS, "pause")
-    for run in unfinished_tree(invocation):
-        run.pause_requested = True
-        # A worker stops by itself at its next boundary.
-        if not (run.state == State.RUNNING and run.runs_in_worker):
-            run.state = State.PAUSED
-        save_run(run, "state", "pause_requested")
-    audit("run.paused", invocation.agent, by=by, run=invocation.id)
-    return invocation
+def pause(run: Invocation, *, by: Caller) -> Invocation:
+    run = _lock_unfinished(run, by, OPERATORS, "pause")
+    for member in unfinished_tree(run):
+        member.pause_requested = True
+        # A worker pauses the run itself, after the current step.
+        if not (member.state == State.RUNNING and member.runs_in_worker):
+            member.state = State.PAUSED
+        save_run(member, "state", "pause_requested")
+    audit("run.paused", run.agent, by=by, run=run.id)
+    return run
 
 
 @transaction.atomic
-def resume(invocation: Invocation, *, by: Caller) -> Invocation:
-    invocation = _lock_unfinished(invocation, by, ANSWERERS, "resume")
-    paused = [run for run in unfinished_tree(invocation) if run.pause_requested]
+def resume(run: Invocation, *, by: Caller) -> Invocation:
+    run = _lock_unfinished(run, by, ANSWERERS, "resume")
+    paused = [member for member in unfinished_tree(run) if member.pause_requested]
     if not paused:
-        raise Conflict(f"The run is {invocation.state}, not paused.", code="not_paused")
-    for run in paused:
-        run.pause_requested = False
-        save_run(run, "pause_requested")
-        if run.state == State.PAUSED:
-            continue_run(run)
-    audit("run.resumed", invocation.agent, by=by, run=invocation.id)
-    return invocation
+        raise Conflict(f"The run is {run.state}, not paused.", code="not_paused")
+    for member in paused:
+        member.pause_requested = False
+        save_run(member, "pause_requested")
+        if member.state == State.PAUSED:
+            continue_run(member)
+    audit("run.resumed", run.agent, by=by, run=run.id)
+    return run
 
 
 @transaction.atomic
@@ -122,7 +122,7 @@ def abort(run: Invocation, *, by: Caller) -> Invocation:
 
 @transaction.atomic
 def retry(run: Invocation, *, by: Caller) -> Invocation:
-    """Queue a failed run again. Its driver carries on from what is stored."""
+    """Requeue a failed run. Its driver continues from the stored rows."""
     by.require(ANSWERERS, "retry a run")
     session = Session.objects.select_for_update(no_key=True).get(id=run.session_id)
     run = lock(run)

@@ -1,4 +1,4 @@
-"""How a sweep job goes through its rows, so that one that fails delays no other."""
+"""Iteration for sweep jobs, in which a row that fails does not delay the others."""
 
 import logging
 import time
@@ -23,7 +23,7 @@ class _Failure(NamedTuple):
 
 
 class Failures:
-    """The rows on which a job has failed in this process. Each is tried again, ever less often."""
+    """The rows on which a job has failed in this process. Each is retried with exponential backoff."""
 
     def __init__(self, job: str) -> None:
         self.job = job
@@ -33,7 +33,7 @@ class Failures:
         return len(self._by_key)
 
     def ready(self, due: list[Any]) -> list[Any]:
-        """Those of all due keys that are not waiting for their next try."""
+        """The due keys that are not backing off. Failures of keys that are no longer due are forgotten."""
         failed = self._by_key = {key: each for key in due if (each := self._by_key.get(key))}
         return [key for key in due if key not in failed or failed[key].retry_at <= time.monotonic()]
 
@@ -46,7 +46,7 @@ class Failures:
             delay = min(earlier.delay * 2, LONGEST_DELAY_SECONDS) if earlier else FIRST_DELAY_SECONDS
             self._by_key[key] = _Failure(delay, time.monotonic() + delay)
             if isinstance(error, OperationalError | InterfaceError):
-                raise  # The database may be away. If it is not, the next sweep passes over this row.
+                raise  # The database may be down. If it is not, the next sweep skips this row.
             logger.exception("Could not %s %s. The next try is in %g s.", self.job, key, delay)
 
 

@@ -1,15 +1,15 @@
-"""What a reviewer's edit or reply must pass. These checks may be slow, so they come before the lock."""
+"""Validation of a reviewer's edit or reply. It may be slow, so it runs before the run is locked."""
 
 from runs import hooks
 from runs.models import HitlRequest
 from runs.protocol import schemas, strict_json
-from runs.protocol.answers import Answer
+from runs.protocol.answers import Answer, Decision
 from runs.protocol.errors import Invalid
 from runs.protocol.strict_json import Json
 
 
 class CheckedAnswer(Answer):
-    """A refusal is kept for later, since being too late or stale matters more than what was wrong."""
+    """An answer with its validation result. A late or stale answer is reported before an invalid one."""
 
     _edit: Json | None = None
     _refusal: Invalid | None = None
@@ -32,9 +32,9 @@ def check_ahead(hitl_request: HitlRequest, given: Answer) -> CheckedAnswer:
     if not hitl_request.is_pending:
         return checked
     try:
-        if given.decision == "respond":
+        if given.decision == Decision.RESPOND:
             _check_value(hitl_request, given.value)
-        elif given.decision == "approve" and given.arguments is not None:
+        elif given.decision == Decision.APPROVE and given.arguments is not None:
             # Arguments change only with the revision, which is compared again under the lock.
             is_unchanged = given.revision == hitl_request.revision and strict_json.same(
                 given.arguments, hitl_request.arguments

@@ -1,3 +1,5 @@
+"""Storing a run's events, and merging them into its blocks."""
+
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -28,8 +30,8 @@ _SNAPSHOT = ("snapshot", "snapshot_seq", "snapshot_size")
 def emit(run: Invocation, events: Sequence[BlockEvent]) -> int:
     """Store events on a locked run, all or none, and return its `seq`."""
     now = timezone.now()
-    kept = [(position, event) for position, event in enumerate(events) if not event.transient]
-    numbered = [(position, seq, event) for seq, (position, event) in enumerate(kept, run.seq + 1)]
+    persistent = [(position, event) for position, event in enumerate(events) if not event.transient]
+    numbered = [(position, seq, event) for seq, (position, event) in enumerate(persistent, run.seq + 1)]
     by_block: dict[str, Numbered] = defaultdict(list)
     for each in numbered:
         by_block[each[2].block_id].append(each)
@@ -126,7 +128,7 @@ def _rewrite(blocks: dict[str, Block], by_block: dict[str, Numbered]) -> None:
 
 
 def _merged(kind: str, data: Json, own: Numbered) -> Json:
-    # Deltas are merged together, and whatever can fail by itself, so that the error can name it.
+    # Consecutive deltas are merged at once. Other events can fail, so each is merged alone to name it.
     for _, together in groupby(own, lambda each: -1 if each[2].op == "delta" else each[0]):
         group = list(together)
         try:
@@ -136,22 +138,15 @@ def _merged(kind: str, data: Json, own: Numbered) -> Json:
     return data
 
 
-def _insert(invocation: Invocation, numbered: Numbered, now: datetime) -> None:
+def _insert(run: Invocation, numbered: Numbered, now: datetime) -> None:
     # In plain SQL: building a model for each row would cost more than all the rest.
     connection = connections[DEFAULT_DB_ALIAS]
-    run = Invocation._meta.pk.get_db_prep_value(invocation.id, connection)
+    run_id = Invocation._meta.pk.get_db_prep_value(run.id, connection)
     at = connection.ops.adapt_datetimefield_value(now)
-    rows = [
-        (
-            run,
-            seq,
-            strict_json.storable(event.block_id)[: limits.NAME_LENGTH],
-            event.op,
-            strict_json.dumps(event.data),
-            at,
-        )
-        for _, seq, event in numbered
-    ]
+    rows = []
+    for _, seq, event in numbered:
+        block_id = strict_json.storable(event.block_id)[: limits.NAME_LENGTH]
+        rows.append((run_id, seq, block_id, event.op, strict_json.dumps(event.data), at))
     columns = '("invocation_id", "seq", "block_id", "op", "data", "at") VALUES (%s, %s, %s, %s, %s, %s)'
     if rows:
         with connection.cursor() as cursor:
@@ -159,7 +154,7 @@ def _insert(invocation: Invocation, numbered: Numbered, now: datetime) -> None:
 
 
 def show(run: Invocation, *events: BlockEvent) -> None:
-    """Emit on a locked run, in its agent's name. A sub-agent's blocks are on a branch of their own."""
+    """`emit` with the run's agent as the default actor. A sub-agent's blocks get their own branch."""
     actor = {"id": run.agent, "role": "assistant", "name": run.agent}
     branch = f"{run.agent[:100]}-{run.id.hex[:8]}" if run.parent_id else None
     emit(run, [replace(e, actor=e.actor or actor, branch=e.branch or branch) for e in events])

@@ -12,6 +12,7 @@ from runs.actions.runs import start_run, title_of
 from runs.models import Block, Caller, Driver, Invocation
 from runs.models.access import ANSWERERS
 from runs.models.blocks import with_data
+from runs.protocol import state_keys
 from runs.protocol.chat import content_text
 from runs.protocol.errors import Conflict, Invalid
 from runs.protocol.events import BlockEvent
@@ -25,9 +26,9 @@ def check_forkable(run: Invocation) -> None:
 
 
 def overrides_of(run: Invocation) -> Json:
-    """What a fork changed about its agent. It holds for its follow-ups and its own forks too."""
+    """The instructions and model that a fork overrides. Its follow-ups and its own forks inherit them."""
     state = run.driver_state if run.driver == Driver.HOSTED else {}
-    return {name: state[name] for name in ("instructions", "model") if state.get(name)}
+    return {name: state[name] for name in (state_keys.INSTRUCTIONS, state_keys.MODEL) if state.get(name)}
 
 
 @transaction.atomic
@@ -68,21 +69,21 @@ def fork(
     for position in edited:
         statuses.pop(bodies[position].get("tool_call_id", ""), None)
     messages = add_transcript(run, [ImportedMessage(body, is_context=True) for body in bodies])
-    marks = [BlockEvent(id, "patch", {"is_edited": True}) for at in edited if (id := messages[at].block_id)]
+    patches = [BlockEvent(id, "patch", {"is_edited": True}) for at in edited if (id := messages[at].block_id)]
     for copied in with_data(run.blocks.filter(kind="tool_use")):
         if (status := statuses.get(copied.data["call_id"], "success")) != "success":
-            marks.append(BlockEvent(copied.block_id, "patch", {"status": status}))
-    emit(run, marks)
+            patches.append(BlockEvent(copied.block_id, "patch", {"status": status}))
+    emit(run, patches)
     detail = {"source": str(source.id), "messages": len(bodies), "edited": sorted(edited), **overrides}
     audit("run.forked", run.agent, by=by, run=run.id, **detail)
     return run
 
 
 def _call_statuses(source: Invocation) -> dict[str, str]:
-    """So that a call which was denied, or never ended, is not drawn as a success in the copy."""
-    ends = ("success", "failed", "denied", "skipped", "unknown")
+    """The status of each call in the session, so that the copy of a denied or unfinished call shows that."""
+    final = ("success", "failed", "denied", "skipped", "unknown")
     calls = with_data(Block.objects.filter(invocation__session_id=source.session_id, kind="tool_use"))
     return {
-        str(call.data.get("call_id")): call.data["status"] if call.data.get("status") in ends else "skipped"
+        str(call.data.get("call_id")): call.data["status"] if call.data.get("status") in final else "skipped"
         for call in calls
     }

@@ -27,7 +27,7 @@ class LeaseLost(BaseException):
 
 @dataclass(eq=False)
 class Lease:
-    invocation: Invocation  # As it was claimed. `held` gives its present state.
+    invocation: Invocation  # As it was when claimed. `held` gives its current state.
     attempt: int
     lost: threading.Event = field(default_factory=threading.Event)  # Set within half a second.
     draining: threading.Event = field(default_factory=threading.Event)  # The process is stopping.
@@ -40,7 +40,7 @@ def lease_end() -> datetime:
 
 @transaction.atomic
 def claim(invocation_id: UUID | str) -> Lease | None:
-    """Of any number of wake-ups for a queued run, one gets the lease."""
+    """Take the lease on a queued run. Returns None if the run is not queued, as when another worker won."""
     queued = fast_sql.row(Invocation, id=invocation_id, state=State.QUEUED)
     if queued is None or (run := lock(queued)).state != State.QUEUED:
         return None
@@ -52,7 +52,7 @@ def claim(invocation_id: UUID | str) -> Lease | None:
 
 @contextmanager
 def held(lease: Lease) -> Iterator[Invocation]:
-    """A transaction with the run locked. Every write by a driver is inside one, so a stale worker's fail."""
+    """Lock the run in a transaction, or raise `LeaseLost`. A driver must make every write inside one."""
     with transaction.atomic():
         try:
             run = lock(lease.invocation)
@@ -66,14 +66,14 @@ def held(lease: Lease) -> Iterator[Invocation]:
 
 
 def note_progress(run: Invocation) -> None:
-    """A step was completed, so earlier lapses were not a crash loop."""
+    """Reset a locked run's count of expired leases: a step finished, so the run is not in a crash loop."""
     if run.lapses:
         run.lapses = 0
         fast_sql.save(run, "lapses")
 
 
 def stop_at_boundary(lease: Lease) -> bool:
-    """Between steps: give the run up if a person paused it or the process is stopping."""
+    """Call it between steps. Releases the run and returns True if it is paused or the process is stopping."""
     with held(lease) as run:
         if run.pause_requested or lease.draining.is_set():
             release(run)
@@ -82,7 +82,7 @@ def stop_at_boundary(lease: Lease) -> bool:
 
 
 def suspend(lease: Lease) -> bool:
-    """Leave the run as rows only. False means that news came meanwhile, and the driver must look again."""
+    """Suspend the run. Returns False if it was woken meanwhile, and the driver must check it again."""
     with held(lease) as run:
         if run.woken:
             run.woken = False
@@ -93,13 +93,13 @@ def suspend(lease: Lease) -> bool:
 
 
 def park(run: Invocation) -> None:
-    """Suspend a locked run whose driver has looked for news under this same lock."""
+    """Suspend a locked run. Its driver must have checked for new answers under the same lock."""
     note_progress(run)
-    _park(run, State.PAUSED if run.pause_requested else State.SUSPENDED)
+    _end_lease(run, State.PAUSED if run.pause_requested else State.SUSPENDED)
 
 
 def complete(lease: Lease, output: Any) -> bool:
-    """End well. False means that guidance came meanwhile, and the agent must take another turn."""
+    """Complete the run. Returns False if guidance arrived meanwhile, and the agent must take another turn."""
     with held(lease) as run:
         if run.guidance.filter(delivered_at=None).exists():
             return False
@@ -117,14 +117,14 @@ def release(run: Invocation) -> None:
     run.attempt += 1
     fast_sql.save(run, "attempt")
     if run.pause_requested:
-        _park(run, State.PAUSED)
+        _end_lease(run, State.PAUSED)
     else:
         enqueue(run)
 
 
 @transaction.atomic
 def recover(run: Invocation) -> None:
-    """Hand on a run whose worker stopped renewing its lease."""
+    """Requeue a run whose lease has expired, or fail it if that has happened too many times in a row."""
     run = lock(run)
     if run.state != State.RUNNING or not run.lease_until or run.lease_until > timezone.now():
         return
@@ -138,6 +138,6 @@ def recover(run: Invocation) -> None:
         end_run(run, State.FAILED, error=cause)
 
 
-def _park(run: Invocation, state: State) -> None:
+def _end_lease(run: Invocation, state: State) -> None:
     run.state, run.lease_until = state, None
     save_run(run, "state", "lease_until")

@@ -18,10 +18,10 @@ def lock(run: Invocation) -> Invocation:
     return lock_by_id(run.id)
 
 
-def lock_by_id(invocation_id: UUID) -> Invocation:
-    # The lock leaves the key free, or inserting a row that refers to the run would wait for it too.
+def lock_by_id(run_id: UUID) -> Invocation:
+    # FOR NO KEY UPDATE, so that inserting a row that refers to the run does not wait for the lock.
     assert connection.in_atomic_block, "a lock lasts only as long as its transaction"
-    if run := fast_sql.row(Invocation, id=invocation_id, lock=True):
+    if run := fast_sql.row(Invocation, id=run_id, lock=True):
         return run
     raise NotFound("The run has been deleted.")
 
@@ -30,7 +30,7 @@ def lock_request(hitl_request: HitlRequest) -> HitlRequest:
     """A fresh copy, whose `invocation` is locked.
 
     Locking the request alone would let two people answer siblings, each see the other still pending, and
-    leave the run asleep.
+    leave the run suspended.
     """
     run = lock(hitl_request.invocation)
     (fresh,) = fast_sql.rows(HitlRequest, id=hitl_request.id)

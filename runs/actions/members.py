@@ -22,8 +22,8 @@ DEFAULT_PROJECT = "default"
 
 
 def ensure_project(slug: str = DEFAULT_PROJECT) -> Project:
-    """For the operator. Find the project, or make it."""
-    if slug == DEFAULT_PROJECT:  # It always exists, so nobody made it.
+    """Find the project or create it. It checks no role, so it is only for start-up and the command line."""
+    if slug == DEFAULT_PROJECT:  # It is built in, so its creation is not audited.
         return Project.objects.get_or_create(slug=slug)[0]
     return Project.objects.filter(slug=slug).first() or _create_project(slug, None)
 
@@ -57,7 +57,7 @@ def find_project(slug: str) -> Project:
 
 
 def _lock_access() -> None:
-    """Changes to accounts and rights take turns, so that two admins cannot each demote the other."""
+    """Serialize changes to accounts and roles, so that two admins cannot demote each other."""
     Project.objects.select_for_update(no_key=True).get(pk=ensure_project().pk)
 
 
@@ -78,7 +78,7 @@ def find_user(username: str) -> User | None:
 def build_user(username: str, password: str | None) -> User:
     """An unsaved account. Call it outside a transaction, since hashing is slow.
 
-    With no password, the user can only come in by a link.
+    With no password, the user can sign in only by a link.
     """
     user = User(username=username)
     try:
@@ -126,7 +126,7 @@ def create_first_admin(username: str, password: str | None) -> User:
 
 @transaction.atomic
 def store_password(user: User, *, by: Caller | None = None) -> None:
-    """Save a new password's hash, and audit it in each of the user's projects. No `by` is the operator."""
+    """Save a new password's hash, and audit it in each of the user's projects. Commands give no `by`."""
     user.save(update_fields=["password"])
     for project in projects_of(user):
         caller = Caller.for_user(user, project) if by else None
@@ -149,6 +149,22 @@ def add_member(user: User, role: str, *, by: Caller) -> Membership:
             f"{user} is already a member, as {known.role}; change that in the list", field="username"
         )
     return set_role(user, role, by=by)
+
+
+@transaction.atomic
+def assign_role(user: User, role: str, project_slug: str, *, superuser: bool | None) -> None:
+    """For the command line. Stores an unsaved account and a new project. `superuser=None` changes nothing."""
+    by = Caller.system(ensure_project(project_slug))
+    if superuser:
+        role = Role.ADMIN  # Any other role would be listed and audited, but have no effect.
+    if user.pk is None:
+        add_member(user, role, by=by)
+    else:
+        if superuser is False:
+            revoke_superuser(user, by=by)
+        set_role(user, role, by=by)
+    if superuser:
+        grant_superuser(user, by=by)
 
 
 @transaction.atomic
@@ -215,7 +231,7 @@ def grant_superuser(user: User, *, by: Caller) -> None:
 
 @transaction.atomic
 def revoke_superuser(user: User, *, by: Caller) -> None:
-    """The user is left with their role in each project, and loses all else."""
+    """Make the user an ordinary member, who keeps only their own role in each project."""
     _lock_access()
     check_may_revoke_superuser(user, by=by)
     user.is_superuser = False
@@ -235,7 +251,7 @@ def revoke_superuser(user: User, *, by: Caller) -> None:
 
 def check_may_revoke_superuser(user: User, *, by: Caller) -> None:
     require_superuser(by, "take that right away")
-    # The operator, who has no user, can always make another.
+    # The command line has no user, and can always create another.
     if by.user and not superusers().exclude(pk=user.pk).exists():
         raise Conflict(f"{user} is the only admin of every project. Make someone else one first.")
 

@@ -1,3 +1,5 @@
+"""Storing a run's chat messages and prompts."""
+
 import hashlib
 from collections.abc import Sequence
 
@@ -16,8 +18,7 @@ def append_messages(
     run: Invocation, bodies: Sequence[Json], *, block_ids: Sequence[str] = (), is_context: bool = False
 ) -> list[Message]:
     """Add chat messages to a locked run."""
-    last = run.messages.aggregate(last=Max("index"))["last"]
-    start = 0 if last is None else last + 1
+    start = _next_index(run)
     return Message.objects.bulk_create(
         Message(
             invocation=run,
@@ -31,6 +32,10 @@ def append_messages(
     )
 
 
+def _next_index(run: Invocation) -> int:
+    return run.messages.aggregate(last=Max("index", default=-1))["last"] + 1
+
+
 def store_prompt(project_id: int, system: str, tools: list[Json]) -> Prompt:
     digest = hashlib.sha256(strict_json.dumps([system, tools]).encode()).hexdigest()
     defaults = {"system": system, "tools": tools}
@@ -39,30 +44,29 @@ def store_prompt(project_id: int, system: str, tools: list[Json]) -> Prompt:
 
 def add_transcript(run: Invocation, turns: Sequence[ImportedMessage]) -> list[Message]:
     """Append messages, with their blocks, to a locked run. The message that is its input gets no block."""
-    last = run.messages.aggregate(last=Max("index"))["last"]
-    start = 0 if last is None else last + 1
+    start = _next_index(run)
     shown_as_input = input_position(turns, run.input)
     calls: dict[str, BlockEvent] = {}
     events: list[BlockEvent] = []
     messages = []
     for position, turn in enumerate(turns):
         index = start + position
-        drawn = [] if position == shown_as_input else blocks_of_turn(turn, f"m{index}", calls)
-        for event in drawn if turn.is_context else ():
+        blocks = [] if position == shown_as_input else blocks_of_turn(turn, f"m{index}", calls)
+        for event in blocks if turn.is_context else ():
             event.data["is_context"] = True
-        if drawn and turn.source:
-            drawn[0].data["source"] = turn.source
+        if blocks and turn.source:
+            blocks[0].data["source"] = turn.source
         for number, child in enumerate(turn.delegated):
             data = {"agent": child.agent, "name": child.agent, "status": "completed"}
-            drawn.append(BlockEvent(delegation_block_id(index, number), data=data, kind="sub_agent"))
-        events += drawn
+            blocks.append(BlockEvent(delegation_block_id(index, number), data=data, kind="sub_agent"))
+        events += blocks
         messages.append(
             Message(
                 invocation_id=run.id,
                 index=index,
                 role=turn.body["role"],
                 body=turn.body,
-                block_id=drawn[0].block_id if drawn else "",
+                block_id=blocks[0].block_id if blocks else "",
                 is_context=turn.is_context,
             )
         )

@@ -1,3 +1,5 @@
+"""Stored replies to POSTs: how long they are kept, and when their transaction opens."""
+
 from collections.abc import Callable
 from datetime import timedelta
 

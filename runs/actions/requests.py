@@ -1,4 +1,4 @@
-"""The life of a request: opened, then answered, expired or cancelled."""
+"""Opening a request, resolving it (answered, expired or cancelled), and recording what followed."""
 
 import random
 import uuid
@@ -17,22 +17,22 @@ from runs.actions.rules import judge
 from runs.actions.scheduling import is_waiting_for_people, wake_run
 from runs.models import Caller, Driver, HitlRequest, Invocation, Message, Rule, State, Status, Via
 from runs.models.access import OPERATORS
-from runs.models.requests import Risk
-from runs.protocol import guidance, secrets, strict_json
-from runs.protocol.answers import Answer, decisions_for
+from runs.models.requests import UNSPENT_APPROVAL, Risk
+from runs.protocol import guidance, secrets, state_keys, strict_json
+from runs.protocol.answers import Answer, Decision, RequestType, decisions_for
 from runs.protocol.errors import Conflict, Invalid
 from runs.protocol.rules import ASK, DENY, Demands, Verdict
 from runs.protocol.strict_json import Json
 
 AUDITED_CHARACTERS = 4_000  # Longer arguments that nobody edited are left out of the audit entry.
-UNKNOWN_OUTCOME = "tool_outcome"
-RESTORED = "restored"  # In `driver_state`: the run may have gone on after the backup that it came from.
+UNKNOWN_OUTCOME = RequestType.TOOL_OUTCOME
+RESTORED = state_keys.RESTORED
 _RULE_NOTES = {"rule_id": None, "rule_name": "", "rule_note": "", "asked_by_rule": False}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Question:
-    """What an agent wants to know. `decisions` and `editable` narrow what its type would offer."""
+    """The content of a new request. `decisions` and `editable` narrow what its type would offer."""
 
     hitl_type: str
     hitl_id: str = field(default_factory=lambda: f"hitl_{uuid.uuid4().hex}")
@@ -52,34 +52,35 @@ class Question:
 
 
 def open_request(run: Invocation, question: Question, *, repeats: HitlRequest | None = None) -> HitlRequest:
-    """Ask on a locked run. The request comes back already answered if a rule decided it.
+    """Open a request on a locked run. It is returned already answered if a rule decided it.
 
-    If approving would run a permitted call again, `repeats` is that permission, whose demands hold again.
+    If approval would repeat a permitted call, pass that permission as `repeats`, so that its demands apply
+    again.
     """
     hitl_request = _new_request(run, question)
     if repeats and repeats.asked_by_rule:
         _demand(hitl_request, repeats.demands, None)
         for name in _RULE_NOTES:
             setattr(hitl_request, name, getattr(repeats, name))
-    if hitl_request.hitl_type == "permission":
-        return _put_to_rules(hitl_request, gated=True) or hitl_request
+    if hitl_request.hitl_type == RequestType.PERMISSION:
+        return _apply_rules(hitl_request, gated=True) or hitl_request
     return _ask_people(hitl_request)
 
 
 def open_judged_request(
     run: Invocation, question: Question, verdict: Verdict, rule: Rule | None
 ) -> HitlRequest:
-    """`open_request` for a question about several calls, which the caller has put to the rules together."""
+    """`open_request` for a question about several calls, which the caller has already judged together."""
     hitl_request = _new_request(run, question)
     return _apply_verdict(hitl_request, verdict, rule, gated=True) or hitl_request
 
 
 def gate_call(run: Invocation, question: Question, *, gated: bool) -> HitlRequest | None:
-    """Put a tool call on a locked run before the rules and people. None means that it may simply run."""
-    return _put_to_rules(_new_request(run, question), gated=gated)
+    """Apply the rules to a tool call on a locked run, and ask if needed. None means that the call may run."""
+    return _apply_rules(_new_request(run, question), gated=gated)
 
 
-def _put_to_rules(hitl_request: HitlRequest, *, gated: bool) -> HitlRequest | None:
+def _apply_rules(hitl_request: HitlRequest, *, gated: bool) -> HitlRequest | None:
     verdict, rule = judge(hitl_request.invocation, hitl_request.tool_name, hitl_request.arguments)
     return _apply_verdict(hitl_request, verdict, rule, gated=gated)
 
@@ -96,23 +97,21 @@ def _apply_verdict(
         hitl_request.first_ruling = asdict(verdict.demands) | notes
     elif verdict.effect == DENY:
         reason = rule.reason or f"The rule “{rule}” forbids this call."
-        return _settle_by_rule(hitl_request, Answer(decision="deny", reason=reason))
+        return _settle_by_rule(hitl_request, Answer(decision=Decision.DENY, reason=reason))
     elif random.random() < verdict.spot_check:
-        hitl_request.is_spot_check, hitl_request.rule_note = (
-            True,
-            "A spot check: the rule would have allowed this call.",
-        )
+        hitl_request.is_spot_check = True
+        hitl_request.rule_note = "A spot check: the rule would have allowed this call."
     elif not gated:
         return None
-    elif "approve" in hitl_request.decisions and not is_restored(hitl_request.invocation):
-        return _settle_by_rule(hitl_request, Answer(decision="approve"))
+    elif Decision.APPROVE in hitl_request.decisions and not is_restored(hitl_request.invocation):
+        return _settle_by_rule(hitl_request, Answer(decision=Decision.APPROVE))
     return _ask_people(hitl_request)
 
 
 def match_edit(hitl_request: HitlRequest, arguments: Json) -> None:
-    """Give a locked request edited arguments, and with them what the rules demand of those. Saves nothing."""
+    """Set a locked request's edited arguments, and what the rules demand for them. The caller saves it."""
     hitl_request.arguments = arguments
-    if hitl_request.hitl_type != "permission":
+    if hitl_request.hitl_type != RequestType.PERMISSION:
         return
     verdict, rule = judge(hitl_request.invocation, hitl_request.tool_name, arguments)
     if rule and verdict.effect == DENY:
@@ -121,17 +120,14 @@ def match_edit(hitl_request: HitlRequest, arguments: Json) -> None:
     _demand(hitl_request, hitl_request.first_demands | verdict.demands, verdict.expires_in)
     if rule and verdict.effect == ASK:
         _note_rule(hitl_request, verdict, rule)
-    elif hitl_request.asked_by_rule:  # An earlier edit may have met a rule that this one does not.
+    elif hitl_request.asked_by_rule:  # An earlier edit may have matched a rule that this one does not.
         for name, blank in _RULE_NOTES.items():
             setattr(hitl_request, name, (hitl_request.first_ruling or {}).get(name, blank))
 
 
 def _note_rule(hitl_request: HitlRequest, verdict: Verdict, rule: Rule) -> None:
-    hitl_request.rule_id, hitl_request.rule_name, hitl_request.asked_by_rule = (
-        rule.pk,
-        str(rule),
-        verdict.effect == ASK,
-    )
+    hitl_request.rule_id, hitl_request.rule_name = rule.pk, str(rule)
+    hitl_request.asked_by_rule = verdict.effect == ASK
     unjudged = " and ".join(verdict.unjudged)
     hitl_request.rule_note = unjudged and f"This {rule.effect} rule may apply: it could not judge {unjudged}."
 
@@ -143,17 +139,17 @@ def _demand(hitl_request: HitlRequest, demands: Demands, expires_in: float | Non
 
 
 def is_restored(run: Invocation) -> bool:
-    """If so, any step of it or of its sub-agents may repeat one that it took after the backup."""
-    return RESTORED in run.driver_state or bool(run.parent and is_restored(run.parent))
+    """Whether the run or an ancestor came from a backup, so that a step may repeat one taken after it."""
+    return state_keys.RESTORED in run.driver_state or bool(run.parent and is_restored(run.parent))
 
 
 def mark_outcome_unknown(hitl_request: HitlRequest) -> None:
-    """What the request asks may already have been done, before a restore. Saves nothing."""
+    """Mark a locked request whose action may have happened before a restore. The caller saves it."""
     hitl_request.type_as_asked = hitl_request.first_type
-    if hitl_request.hitl_type == "permission":
-        # A refusal now says that the call has run, and must not be learnt as a judgement of the call.
-        hitl_request.hitl_type, hitl_request.editable = UNKNOWN_OUTCOME, False
-    if "approve" in hitl_request.decisions:
+    if hitl_request.hitl_type == RequestType.PERMISSION:
+        # A denial now means that the call already ran, so it must not become a training label.
+        hitl_request.hitl_type, hitl_request.editable = RequestType.TOOL_OUTCOME, False
+    if Decision.APPROVE in hitl_request.decisions:
         hitl_request.risk = max(hitl_request.risk, Risk.HIGH)
 
 
@@ -170,22 +166,18 @@ def _ask_people(hitl_request: HitlRequest) -> HitlRequest:
 
 
 def _settle_by_rule(hitl_request: HitlRequest, answer: Answer) -> HitlRequest:
-    settle(
-        hitl_request,
-        answer,
-        by=Caller(hitl_request.project, f"rule “{hitl_request.rule_name}”", "rule"),
-        via=Via.RULE,
-    )
+    by = Caller(hitl_request.project, f"rule “{hitl_request.rule_name}”", "rule")
+    settle(hitl_request, answer, by=by, via=Via.RULE)
     return hitl_request
 
 
 def _new_request(run: Invocation, question: Question) -> HitlRequest:
     now = timezone.now()
-    asked = {name: value for name, value in vars(question).items() if name != "expires_in"}
-    asked["decisions"] = question.decisions or decisions_for(question.hitl_type)
-    asked["editable"] = question.editable and question.arguments is not None
+    fields = {name: value for name, value in vars(question).items() if name != "expires_in"}
+    fields["decisions"] = question.decisions or decisions_for(question.hitl_type)
+    fields["editable"] = question.editable and question.arguments is not None
     return HitlRequest(
-        **asked,
+        **fields,
         project_id=run.project_id,
         invocation=run,
         agent=run.agent,
@@ -216,7 +208,7 @@ def settle(
 
 
 def audit_request(action: str, hitl_request: HitlRequest, by: Caller, /, **detail: Any) -> None:
-    """An entry can never be changed, so secrets are masked before it is written."""
+    """Write an audit entry about a request. Entries are immutable, so secrets are masked first."""
     described = ("value",) if hitl_request.arguments is None else ("arguments", "before", "after")
     holders = [hitl_request.original_arguments, hitl_request.arguments, *map(detail.get, described)]
     known = secrets.secrets_among(holders, hitl_request.schema)
@@ -224,9 +216,9 @@ def audit_request(action: str, hitl_request: HitlRequest, by: Caller, /, **detai
         name: secrets.mask(value, hitl_request.schema) if name in described else value
         for name, value in detail.items()
     }
-    stated = {name: value for name, value in detail.items() if value not in (None, "")}
+    present = {name: value for name, value in detail.items() if value not in (None, "")}
     audit(
-        action, hitl_request.hitl_id, by=by, run=hitl_request.invocation_id, **secrets.redact(stated, known)
+        action, hitl_request.hitl_id, by=by, run=hitl_request.invocation_id, **secrets.redact(present, known)
     )
 
 
@@ -253,31 +245,29 @@ def cancel(hitl_request: HitlRequest, *, by: Caller, reason: str = "") -> HitlRe
 
 
 def can_withdraw(hitl_request: HitlRequest) -> bool:
-    """A permission is acted on when it is spent; any other approval, as soon as the agent has read it."""
+    """Whether an approval is unused. A permission is used once spent, and any other once delivered."""
     acted_on = hitl_request.started_at or (
-        hitl_request.first_type != "permission" and hitl_request.delivered_at
+        hitl_request.first_type != RequestType.PERMISSION and hitl_request.delivered_at
     )
     return hitl_request.is_approved and not acted_on
 
 
 def close_open_requests(run: Invocation) -> None:
-    """Cancel what a locked run that has ended can no longer act on."""
-    unspent = Q(status=Status.ANSWERED, decision="approve", started_at=None)
-    for hitl_request in run.requests.filter(Q(status=Status.PENDING) | unspent):
+    """Cancel the pending requests and unused approvals of a locked run that has ended."""
+    for hitl_request in run.requests.filter(Q(status=Status.PENDING) | UNSPENT_APPROVAL):
         if hitl_request.is_pending or (can_withdraw(hitl_request) and run.state != State.COMPLETED):
             by = Caller.system(run.project)
             _resolve(hitl_request, Status.CANCELLED, f"The run ended ({run.state}).", by)
 
 
 def describe_resolution(hitl_request: HitlRequest) -> str:
-    """What a latecomer is told."""
+    """The message for someone who acts on a request that is already resolved."""
     if hitl_request.status == Status.EXPIRED:
         return "The request expired before anyone answered."
-    verb = {"edited": "edited and approved", "replied": "replied to"}.get(
-        hitl_request.outcome, hitl_request.outcome
-    )
+    outcome = hitl_request.outcome
+    verb = {"edited": "edited and approved", "replied": "replied to"}.get(outcome, outcome)
     reason = f": “{hitl_request.reason}”" if hitl_request.reason else "."
-    if hitl_request.outcome == "edited" and hitl_request.revision:  # An earlier approver made the edit.
+    if outcome == "edited" and hitl_request.revision:  # An earlier approver made the edit.
         return f"{hitl_request.resolved_by_name} already approved an edited version of this request{reason}"
     return f"{hitl_request.resolved_by_name} already {verb} this request{reason}"
 
@@ -288,20 +278,21 @@ def _resolve(hitl_request: HitlRequest, status: Status, reason: str, by: Caller,
     save_request(hitl_request)
     audit_request(f"request.{status}", hitl_request, by, reason=reason, **detail)
     hooks.request_resolved(hitl_request)
-    # A rule answers while the driver is still asking, so there is nobody to wake.
-    is_news = not (hitl_request.via == Via.RULE and status == Status.ANSWERED)
-    if is_news and (hitl_request.wakes_alone or not is_waiting_for_people(hitl_request.invocation)):
+    # A rule answers while the driver is still running, so no wake-up is needed.
+    needs_wake_up = not (hitl_request.via == Via.RULE and status == Status.ANSWERED)
+    if needs_wake_up and (hitl_request.wakes_alone or not is_waiting_for_people(hitl_request.invocation)):
         wake_run(hitl_request.invocation)
 
 
 def mark_delivered(hitl_request: HitlRequest) -> None:
+    """Record that the agent has read the resolution of a locked request."""
     if hitl_request.delivered_at is None and not hitl_request.is_pending:
         hitl_request.delivered_at = timezone.now()
         save_request(hitl_request)
 
 
 def spend_approval(hitl_request: HitlRequest) -> None:
-    """Record that the approved call starts now. It succeeds once, and shuts out a withdrawal."""
+    """Record that a locked request's call starts now. It succeeds once, and prevents a withdrawal."""
     run = hitl_request.invocation
     if hitl_request.started_at:
         raise Conflict("This approval has already been spent.", code="already_started")
@@ -317,9 +308,7 @@ def spend_approval(hitl_request: HitlRequest) -> None:
 
 
 def record_result(hitl_request: HitlRequest, output: Any, *, is_error: bool) -> None:
-    hitl_request.result, hitl_request.result_is_error, hitl_request.finished_at = (
-        output,
-        is_error,
-        timezone.now(),
-    )
+    """Store the result of a locked request's call."""
+    hitl_request.result, hitl_request.result_is_error = output, is_error
+    hitl_request.finished_at = timezone.now()
     save_request(hitl_request)

@@ -35,7 +35,7 @@ ANNOTATED_BY: list[tuple[type[Model], str]] = []
 
 @dataclass(frozen=True)
 class PrunePlan:
-    """Counts of the runs older than the cut-off. A sub-agent's run goes or stays with its parent."""
+    """Counts of the runs older than the cut-off. A sub-agent's run is deleted or kept with its parent."""
 
     to_delete: int
     unfinished: int
@@ -44,14 +44,14 @@ class PrunePlan:
 
 
 class ListChanged(Conflict):
-    """A deletion would now take other runs than those that the person saw listed."""
+    """The runs to delete are no longer those that the person confirmed."""
 
     def __init__(self) -> None:
         super().__init__("The list of runs has changed, so nothing more was deleted.", code="list_changed")
 
 
 def digest_of(ids: Iterable[UUID]) -> str:
-    """Stands for a list of runs in a form, however long it is."""
+    """A short digest of a list of runs, for a confirmation form."""
     return hashlib.sha256(b"".join(sorted(each.bytes for each in ids))).hexdigest()
 
 
@@ -63,9 +63,9 @@ def dependents(run: Invocation) -> QuerySet[Invocation]:
 
 @transaction.atomic
 def delete_run(run: Invocation, *, by: Caller, listed: str = "") -> int:
-    """Delete a run that has ended, with its dependents and sub-agents. Returns how many top-level runs went.
+    """Delete an ended run with its dependents and sub-agents. Returns the number of top-level runs deleted.
 
-    `listed` is the `digest_of` those that the person saw. Without it, no more than one run is deleted.
+    `listed` is the `digest_of` the runs that the person confirmed. Without it, at most one run is deleted.
     """
     by.require(ADMINS, "delete a run")
     if run.parent_id:
@@ -86,7 +86,7 @@ def delete_session(session: Session, *, by: Caller, listed: str = "") -> int:
 
 
 def cutoff_for(days: str) -> datetime:
-    """The moment that a person means by `90` or `90d`."""
+    """The cut-off time for an age such as `90` or `90d`."""
     with suppress(ValueError):
         if 0 <= (number := float(days.removesuffix("d"))) <= MOST_DAYS:
             return timezone.now() - timedelta(days=number)
@@ -111,25 +111,25 @@ def prunable(project: Project, cutoff: datetime) -> QuerySet[Invocation]:
 
 
 def prune(cutoff: datetime, *, by: Caller, only: Collection[UUID] | None = None) -> Iterator[list[UUID]]:
-    """Delete in short transactions, so that answers get their turn. Yields the ids that each deleted.
+    """Delete in short transactions, so that answers are not blocked. Yields the ids that each deleted.
 
     With `only`, it stops at a run that is not among them, since the older ones may be that run's history.
     """
     by.require(ADMINS, "prune runs")
-    doomed = prunable(by.project, cutoff)
-    rest = doomed
-    while batch := list(rest.values_list("pk", "session", "created_at")[:BATCH]):
-        rest = doomed.filter(created_at__lte=batch[-1][2])
+    to_delete = prunable(by.project, cutoff)
+    remaining = to_delete
+    while batch := list(remaining.values_list("pk", "session", "created_at")[:BATCH]):
+        remaining = to_delete.filter(created_at__lte=batch[-1][2])
         with transaction.atomic():
-            # A follow-up or a retry takes its session's lock, so look again once that is held.
+            # A follow-up or a retry takes its session's lock, so check again once that is held.
             sessions = Session.objects.filter(pk__in=[row[1] for row in batch]).order_by("pk")
             list(sessions.select_for_update(no_key=True))
-            runs = list(doomed.filter(pk__in=[row[0] for row in batch]))
+            runs = list(to_delete.filter(pk__in=[row[0] for row in batch]))
             if only is not None and any(run.pk not in only for run in runs):
                 raise ListChanged
             if runs:
                 audit("runs.pruned", f"{len(runs)} runs", by=by, before=cutoff.isoformat(), runs=_ids(runs))
-                _remove(runs, by)
+                _delete_trees(runs, by)
         yield [run.pk for run in runs]
 
 
@@ -145,13 +145,13 @@ def _is_annotated() -> Q:
 
 
 def _reads_history() -> Q:
-    """A worker's run does, or will. So does an export of one that was imported with its model calls."""
+    """Runs that read their session's earlier messages: a worker's, and imports with model calls."""
     has_calls = Exists(ModelCall.objects.filter(invocation=OuterRef("pk")))
     return Q(driver__in=(Driver.HOSTED, Driver.AGUI)) | Q(has_calls)
 
 
 def _is_history(cutoff: datetime) -> Q:
-    """A later run of its session stays, and that run's model calls refer to its messages."""
+    """Runs whose messages are read by a later run of the session that is not being pruned."""
     stays = Q(state__in=UNFINISHED) | Q(created_at__gte=cutoff) | Q(ended_at__gte=cutoff) | _is_annotated()
     later = Invocation.objects.filter(session=OuterRef("session"), created_at__gt=OuterRef("created_at"))
     return Q(Exists(later.filter(stays, _reads_history())))
@@ -171,11 +171,11 @@ def _delete_listed(runs: list[Invocation], listed: str, by: Caller) -> int:
         if not run.has_ended:
             raise Conflict(f"The run {run} is still {run.get_state_display().lower()}. Abort it first.")
         audit("run.deleted", run.agent, by=by, run=run.pk)
-    _remove(runs, by)
+    _delete_trees(runs, by)
     return len(runs)
 
 
-def _remove(runs: list[Invocation], by: Caller) -> None:
+def _delete_trees(runs: list[Invocation], by: Caller) -> None:
     trees = Invocation.objects.filter(Q(pk__in=_ids(runs)) | Q(root__in=_ids(runs)))
     prompts = set(ModelCall.objects.filter(invocation__in=trees).values_list("prompt", flat=True))
     keep_keys(trees)
@@ -193,13 +193,13 @@ def _ids(runs: list[Invocation]) -> list[str]:
     return [str(run.pk) for run in runs]
 
 
-def _keep_repeated_secrets(doomed: QuerySet[Invocation]) -> None:
+def _keep_repeated_secrets(to_delete: QuerySet[Invocation]) -> None:
     """Save on each session the secrets that its remaining runs repeat, so that those stay masked.
 
     Call it before deleting the runs, with their sessions locked.
     """
-    others = Invocation.objects.filter(session__in=doomed.values("session")).exclude(
-        pk__in=doomed.values("pk")
+    others = Invocation.objects.filter(session__in=to_delete.values("session")).exclude(
+        pk__in=to_delete.values("pk")
     )
     one_of_each = dict(others.values_list("session", "pk"))
     finder = SecretFinder()

@@ -1,4 +1,4 @@
-"""Putting a tool call before the stored rules."""
+"""Matching a tool call against the stored rules."""
 
 from fnmatch import fnmatchcase
 from typing import Any
@@ -12,7 +12,7 @@ from runs.protocol.rules import Call, Verdict, decide
 from runs.protocol.shell.prefixes import read_command
 from runs.protocol.strict_json import Json
 
-_LONG_TEXT = 500  # A shorter command is parsed sooner than the rules are read.
+_LONG_TEXT = 500  # A shorter command is parsed faster than the rules are loaded.
 _COLUMNS = [
     field.attname for field in Rule._meta.concrete_fields if field.name not in ("schema", "created_at")
 ]
@@ -27,9 +27,9 @@ def lineage(run: Invocation) -> list[Invocation]:
 
 
 def parse_ahead(project_id: int, tool: str, arguments: Json | None) -> None:
-    """Call it before taking the lock. `judge` then finds the call's long commands parsed, in a cache.
+    """Parse a call's long commands into the cache that `judge` reads. Call it before locking the run.
 
-    Parsing is most of the work on a long command, and unlike the rules it cannot change meanwhile.
+    Parsing is most of the work on a long command, and unlike the rules its result cannot change.
     """
     if not any(isinstance(value, str) and len(value) > _LONG_TEXT for value in (arguments or {}).values()):
         return
@@ -40,17 +40,17 @@ def parse_ahead(project_id: int, tool: str, arguments: Json | None) -> None:
             read_command(text)
 
 
-def judge(invocation: Invocation, tool: str, arguments: Json | None) -> tuple[Verdict, Rule | None]:
+def judge(run: Invocation, tool: str, arguments: Json | None) -> tuple[Verdict, Rule | None]:
     """What the rules say about a call, and the rule to name for it.
 
     Callers hold the run's lock, so that the rules which decide are those in force when the call is stored.
     """
-    runs = lineage(invocation)
-    in_force = Q(session=None) | Q(session__in={run.session_id for run in runs})
-    rules = Rule.objects.filter(in_force, project_id=invocation.project_id).order_by("pk")
+    runs = lineage(run)
+    in_force = Q(session=None) | Q(session__in={each.session_id for each in runs})
+    rules = Rule.objects.filter(in_force, project_id=run.project_id).order_by("pk")
     rows: dict[int | None, Any] = {row.id: row for row in rules.values_list(*_COLUMNS, named=True)}
-    delegators = tuple(run.agent for run in runs[1:])
-    call = Call(tool, arguments or {}, invocation.agent, delegators, invocation.token_name)
+    delegators = tuple(each.agent for each in runs[1:])
+    call = Call(tool, arguments or {}, run.agent, delegators, run.token_name)
     verdict = decide(map(terms_of, rows.values()), call)
     if verdict.rule is None:
         return verdict, None

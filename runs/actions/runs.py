@@ -38,7 +38,7 @@ def start_run(
     by.require(OPERATORS, "start a run")
     run = Invocation.objects.create(
         project=by.project,
-        session=_free_session(session_id, by) if session_id else _new_session(by),
+        session=_lock_free_session(session_id, by) if session_id else _new_session(by),
         agent=strict_json.check_name(agent, "agent"),
         driver=driver,
         state=State.RUNNING,
@@ -68,7 +68,7 @@ def _new_session(by: Caller) -> Session:
     return Session.objects.create(project=by.project, token_name=by.token_name)
 
 
-def _free_session(session_id: UUID, by: Caller) -> Session:
+def _lock_free_session(session_id: UUID, by: Caller) -> Session:
     # Locked, so that two follow-ups sent together do not both find it free.
     session = Session.objects.select_for_update(no_key=True).filter(id=session_id, **by.reach()).first()
     if session is None:
@@ -83,7 +83,7 @@ def check_session_is_free(session: Session) -> None:
 
 
 def end_run(run: Invocation, state: State, *, output: Any = None, error: Any = None) -> None:
-    """End a locked run and its unfinished descendants. Nothing stays pending, approved or half drawn."""
+    """End a locked run and its unfinished descendants, and close their open requests and blocks."""
     run.state, run.output, run.error = state, output, error
     run.ended_at, run.lease_until, run.pause_requested = timezone.now(), None, False
     run.attempt += 1
@@ -101,7 +101,7 @@ def end_run(run: Invocation, state: State, *, output: Any = None, error: Any = N
 
 
 def close_open_blocks(run: Invocation, status: str, kinds: tuple[str, ...] = ()) -> None:
-    """Mark what was under way on a locked run: its blocks of `kinds`, or of any kind."""
+    """Give `status` to a locked run's unfinished blocks of `kinds`, or of any kind."""
     rows = run.blocks.filter(kind__in=kinds) if kinds else run.blocks.exclude(kind="guidance")
     blocks = with_data(rows.order_by("first_seq"), is_locked=True)
     events = [

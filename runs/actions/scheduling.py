@@ -1,4 +1,4 @@
-"""When a run goes to a worker. Each function takes a locked run."""
+"""Queuing runs for workers. The caller must hold the run's lock."""
 
 import logging
 
@@ -35,7 +35,10 @@ def is_waiting_for_people(run: Invocation) -> bool:
 
 
 def wake_run(run: Invocation) -> None:
-    """There is news for the run: have its driver look."""
+    """Requeue a suspended run.
+
+    If a worker has it now, set `woken` so that it checks again before it suspends.
+    """
     if run.state == State.RUNNING and run.runs_in_worker:
         run.woken = True
         fast_sql.save(run, "woken")

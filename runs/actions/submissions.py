@@ -1,7 +1,7 @@
-"""The record of which forms have been sent, and of what each was answered.
+"""Records which forms were submitted, and the reply to each, so that a form acts once.
 
-A submission is named by a text that only its browser can repeat. The database holds a digest of that text,
-and a reply encrypted with a key made from it, so even the server cannot read a stored reply by itself.
+A submission is identified by a string that only its browser can repeat. The database holds a digest of that
+string, and the reply encrypted with a key derived from it, so the server alone cannot read the reply.
 """
 
 import hashlib

@@ -1,4 +1,4 @@
-"""An outside agent's `hitl_id` stands for one request for good, even after its run is deleted."""
+"""An external agent's `hitl_id` can never be reused, even after its run is deleted."""
 
 import json
 
@@ -10,6 +10,7 @@ from runs.actions.requests import Question
 from runs.models import Driver, HitlRequest, Invocation, State, Status
 from runs.models.keys import UsedKey
 from runs.protocol import strict_json
+from runs.protocol.answers import Decision
 from runs.protocol.errors import Conflict
 from runs.protocol.strict_json import Json
 
@@ -18,7 +19,7 @@ DELETED = "This key was used before, by a run that has since been deleted."
 
 
 def keep_keys(runs: QuerySet[Invocation]) -> None:
-    """Call it in the transaction that deletes the runs."""
+    """Store a `UsedKey` for each external request of the runs. Call it in the deleting transaction."""
     requests = HitlRequest.objects.filter(invocation__in=runs, invocation__driver=Driver.EXTERNAL)
     owners = dict(runs.values_list("id", "token_name"))
     keys = [
@@ -40,7 +41,7 @@ def keep_keys(runs: QuerySet[Invocation]) -> None:
 
 
 def recall_request(key: UsedKey, question: Question) -> HitlRequest:
-    """An unsaved request that tells the asker how its key ended. Nothing can be spent on it."""
+    """An unsaved request that shows how the deleted one ended. It holds no approval that can be spent."""
     if key.fingerprint not in ("", _fingerprint(question.hitl_type, question.tool_name, question.arguments)):
         cause = f"'{key.hitl_id}' already named another request, whose run has been deleted"
         raise Conflict(cause, field="hitl_id", code="hitl_id_taken")
@@ -65,11 +66,11 @@ def recall_request(key: UsedKey, question: Question) -> HitlRequest:
         resolved_at=key.decided_at,
     )
     if key.outcome == Outcome.DENIED:
-        hitl_request.decision = "deny"
+        hitl_request.decision = Decision.DENY
     elif key.outcome in (Outcome.EXPIRED, Outcome.CLOSED):
         hitl_request.status = Status.EXPIRED if key.outcome == Outcome.EXPIRED else Status.CANCELLED
     else:
-        hitl_request.decision, hitl_request.started_at = "approve", key.decided_at
+        hitl_request.decision, hitl_request.started_at = Decision.APPROVE, key.decided_at
         hitl_request.finished_at = None if key.outcome == Outcome.UNKNOWN else key.decided_at
         hitl_request.result_is_error = key.outcome == Outcome.FAILED
     return hitl_request
@@ -84,7 +85,7 @@ def _outcome(hitl_request: HitlRequest) -> str:
 
 
 def _fingerprint(hitl_type: str, tool_name: str, arguments: Json | None) -> str:
-    """Equal where `exact.same` is. It is keyed, so that deleted arguments cannot be guessed from it."""
+    """Equal where `strict_json.same` is. It is keyed, so that deleted arguments cannot be guessed from it."""
     call = json.loads(strict_json.dumps([hitl_type, tool_name, arguments]), parse_float=_number)
     return salted_hmac("sayso.used_keys", json.dumps(call, sort_keys=True), algorithm="sha256").hexdigest()
 

@@ -1,4 +1,4 @@
-"""What all routes share: the caller, exact JSON, the shape of errors and of lists."""
+"""What all routes share: authentication, JSON parsing, error bodies, look-ups and pagination."""
 
 import base64
 import json
@@ -12,6 +12,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import Model, Q, QuerySet
 from django.db.models.expressions import Combinable
 from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
 from ninja import Field, Schema
 from ninja.parser import Parser
 from ninja.renderers import BaseRenderer
@@ -36,6 +37,11 @@ class BearerToken(HttpBearer):
     def authenticate(self, request: HttpRequest, token: str) -> Caller | None:
         # `idempotent` has looked the token up already.
         return getattr(request, "known_caller", None) or Caller.for_token(token)
+
+
+def api_root() -> str:
+    """The path under which the API is mounted, without a final slash."""
+    return reverse("api-1:api-root").removesuffix("/")
 
 
 def no_valid_token() -> Unauthenticated:
@@ -72,16 +78,15 @@ def find_invocation(caller: Caller, invocation_id: UUID | str) -> Invocation:
 
 
 def find_request(caller: Caller, hitl_id: str) -> HitlRequest:
-    request = fast_sql.row(HitlRequest, project=caller.project.pk, hitl_id=hitl_id)
-    run = fast_sql.row(Invocation, id=request.invocation_id, **caller.reach()) if request else None
-    if request is None or run is None:
-        raise _not_found("request", caller)
-    request.invocation = run
-    return request
+    hitl_request = fast_sql.row(HitlRequest, project=caller.project.pk, hitl_id=hitl_id)
+    if hitl_request and (run := fast_sql.row(Invocation, id=hitl_request.invocation_id, **caller.reach())):
+        hitl_request.invocation = run
+        return hitl_request
+    raise _not_found("request", caller)
 
 
 def _not_found(what: str, caller: Caller) -> NotFound:
-    """The same for what does not exist and for what is another's."""
+    """The same error whether the row is missing or belongs to another token, so that nothing leaks."""
     own = f" among those that tokens named '{caller.token_name}' opened" if caller.token_name else ""
     return NotFound(f"There is no such {what} in this project{own}.")
 
@@ -134,12 +139,12 @@ def _choose(
 ) -> tuple[list[tuple[Any, ...]], bool]:
     """The primary and sorting keys of the rows that fit, at least one, and whether more follow."""
     chosen: list[tuple[Any, ...]] = []
-    room = limits.PAGE_BYTES
+    bytes_left = limits.PAGE_BYTES
     sized = rows.prefetch_related(None).values_list(size, "pk", *(name.lstrip("-") for name in order))
     # In small chunks, because SQLite reads a text to measure it.
     for row_bytes, *keys in sized[: limit + 1].iterator(chunk_size=5):
-        room -= row_bytes
-        if len(chosen) == limit or (chosen and room < 0):
+        bytes_left -= row_bytes
+        if len(chosen) == limit or (chosen and bytes_left < 0):
             return chosen, True
         chosen.append(tuple(keys))
     return chosen, False

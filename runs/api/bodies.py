@@ -42,7 +42,7 @@ ChatMessage = Annotated[Any, WithJsonSchema(_MESSAGE)]
 
 
 class Body(BaseModel):
-    """Refuses what Python's parser takes but cannot be stored: NaN, and nesting without end."""
+    """Refuses JSON that Python parses but Sayso cannot store: NaN, and excessive nesting."""
 
     @model_validator(mode="after")
     def _holds_only_json(self) -> Self:
@@ -65,7 +65,7 @@ class NewInvocation(Body):
 
 class NewGuidance(Body):
     text: str
-    agent: str | None = Field(None, description="A sub-agent's name, or `*` for all that are at work.")
+    agent: str | None = Field(None, description="A sub-agent's name, or `*` for all that are active.")
 
 
 class NewEvents(BaseModel):
@@ -95,7 +95,7 @@ class Ending(Body):
     error: Any = None
     usage: Usage | None = None
     when_settled: StrictBool = Field(
-        False, description="Keep open requests alive, and end the run once the last is done with."
+        False, description="Keep open requests alive, and end the run once the last is finished."
     )
 
 

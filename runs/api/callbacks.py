@@ -1,3 +1,5 @@
+"""The routes by which an outside service answers a request."""
+
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -6,6 +8,7 @@ from ninja import Router, Schema
 
 from runs.actions.callbacks import complete_callback
 from runs.api.base import ExactParser
+from runs.protocol.answers import Decision
 from runs.protocol.errors import Invalid, Refused, TooLarge
 from runs.protocol.strict_json import Json
 
@@ -18,13 +21,23 @@ class Receipt(Schema):
     status: str
 
 
-@router.get("/callbacks/{callback_id}", response=Receipt, summary="Complete a waiting tool with a query")
+@router.get(
+    "/callbacks/{callback_id}",
+    response=Receipt,
+    url_name="callback",
+    summary="Complete a waiting tool with a query",
+)
 def by_query(request: HttpRequest, callback_id: str) -> Any:
     """The id is the credential, so no token is needed. It works once. An `error` fails the checkpoint."""
     return _complete(request, callback_id)
 
 
-@router.post("/callbacks/{callback_id}", response=Receipt, summary="Complete a waiting tool with a body")
+@router.post(
+    "/callbacks/{callback_id}",
+    response=Receipt,
+    url_name="callback",
+    summary="Complete a waiting tool with a body",
+)
 def by_body(request: HttpRequest, callback_id: str) -> Any:
     """The tool is given the query together with the body, which is a JSON object or a form."""
     return _complete(request, callback_id)
@@ -49,7 +62,7 @@ def _complete(request: HttpRequest, callback_id: str) -> Json | HttpResponse:
     is_browser = "text/html" in request.headers.get("Accept", "")
     try:
         payload = {key: value for key, value in _payload(request).items() if value != callback_id}
-        failed = complete_callback(callback_id, payload).decision == "deny"
+        failed = complete_callback(callback_id, payload).decision == Decision.DENY
     except Refused as error:
         if not is_browser:
             raise
@@ -64,10 +77,8 @@ def _complete(request: HttpRequest, callback_id: str) -> Json | HttpResponse:
 def _payload(request: HttpRequest) -> Json:
     if len(request.body) > PAYLOAD_BYTES:
         raise TooLarge("is larger than 1 MiB", field="body")
-    if not request.body or request.content_type in (
-        "application/x-www-form-urlencoded",
-        "multipart/form-data",
-    ):
+    is_form = request.content_type in ("application/x-www-form-urlencoded", "multipart/form-data")
+    if is_form or not request.body:
         return request.GET.dict() | request.POST.dict()
     body = ExactParser().parse_body(request)
     if not isinstance(body, dict):

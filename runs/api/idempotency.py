@@ -19,7 +19,7 @@ from django.urls import resolve
 from ninja import Status
 
 from runs.actions.replies import BeforeWrite, nothing
-from runs.api.base import BearerToken, error_response
+from runs.api.base import BearerToken, api_root, error_response
 from runs.models import Caller, fast_sql
 from runs.models.replies import ReplyTransaction, StoredReply
 from runs.protocol import strict_json
@@ -28,7 +28,6 @@ from runs.protocol.errors import Conflict
 Operation = Callable[..., Any]
 F = TypeVar("F", bound=Operation)
 
-API_ROOT = "/api/v1"
 DIGEST_LENGTH = 32
 
 
@@ -46,7 +45,10 @@ class _Attempt:
             self._has_begun = True
 
     def note_result(self, result: Any, route: dict[str, Any]) -> None:
-        """A request or a run is read again for a replay. A copy would be large, and hold its secrets."""
+        """Store a request or a run as its path, to be read again on replay.
+
+        A copy is large and holds secrets.
+        """
         status, shown = (result.status_code, result.value) if isinstance(result, Status) else (200, result)
         if not isinstance(shown, dict):
             return
@@ -114,11 +116,11 @@ def idempotent(run: Operation) -> Operation:
                 if isinstance(response, HttpResponse) and response.status_code < 300 and not reply.status:
                     reply.body, reply.content_type = response.content, response.get("Content-Type", "")
                     attempt.commit(response.status_code)
-        except IntegrityError:  # A twin stored its reply first, and this one's effect has been rolled back.
+        except IntegrityError:  # A concurrent duplicate stored its reply first, and this one was rolled back.
             if replayed := _replay(request, reply):
                 return replayed
             raise
-        # A refusal may be due to a twin that went first, such as one that spent the approval.
+        # A concurrent duplicate may have caused the refusal, for example by spending the approval.
         return (response.status_code >= 400 and _replay(request, reply)) or response
 
     return run_once
@@ -150,11 +152,9 @@ def _new_reply(request: HttpRequest) -> StoredReply | None:
 def _scope(caller: Caller) -> str:
     """Agent tokens of one name share their keys, so that a retry with a replaced token repeats nothing."""
     assert caller.token
-    return (
-        f"{caller.project.pk} {strict_json.dumps(caller.token_name)}"
-        if caller.token_name
-        else caller.token.digest
-    )
+    if caller.token_name:
+        return f"{caller.project.pk} {strict_json.dumps(caller.token_name)}"
+    return caller.token.digest
 
 
 def _digest(first: bytes, second: bytes) -> str:
@@ -168,7 +168,7 @@ def _replay(request: HttpRequest, wanted: StoredReply) -> HttpResponse | None:
         cause = "was already used for another path or body"
         return error_response(Conflict(cause, field="Idempotency-Key", code="key_reused"))
     if stored.location:
-        response = _get(request, API_ROOT + stored.location)
+        response = _get(request, api_root() + stored.location)
     else:
         response = HttpResponse(bytes(stored.body), stored.content_type)
     if response.status_code == 200:
@@ -177,7 +177,7 @@ def _replay(request: HttpRequest, wanted: StoredReply) -> HttpResponse | None:
 
 
 def _get(request: HttpRequest, path: str) -> HttpResponse:
-    """Through the route itself, so that its rules on access and secrets apply."""
+    """GET a path through its route, so that the route's access checks and masking apply."""
     reading, found = copy(request), resolve(path)
     reading.method, reading.GET = "GET", QueryDict()
     return found.func(reading, **found.kwargs)  # type: ignore[no-any-return]

@@ -111,5 +111,5 @@ def abort(request: ApiRequest, invocation_id: str) -> Json:
 
 @router.post("/invocations/{invocation_id}/retry", response=InvocationOut, summary="Retry a failed run")
 def retry(request: ApiRequest, invocation_id: str) -> Json:
-    """A hosted or AG-UI run carries on from what is stored. For admins and reviewers."""
+    """A hosted or AG-UI run continues from what is stored. For admins and reviewers."""
     return show_invocation(control.retry(find_invocation(request.auth, invocation_id), by=request.auth))

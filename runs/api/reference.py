@@ -1,4 +1,4 @@
-"""The OpenAPI spec, completed with what all routes share, and the page that is drawn from it."""
+"""The OpenAPI spec, completed with what all routes share, and the page that is rendered from it."""
 
 import json
 from collections import defaultdict
@@ -9,6 +9,7 @@ from django.shortcuts import render
 from ninja import NinjaAPI
 from ninja.openapi.docs import DocsBase
 
+from runs.api.base import api_root
 from runs.protocol.strict_json import Json
 
 FIRST_SECTIONS = ["Runs", "External runs", "Messages", "Requests"]
@@ -44,17 +45,17 @@ class DescribedAPI(NinjaAPI):
 class ReferencePage(DocsBase):
     def render_page(self, request: HttpRequest, api: NinjaAPI, **kwargs: Any) -> HttpResponse:
         spec = api.get_openapi_schema()
-        reader = _Reader(spec["components"]["schemas"])
+        describer = _SchemaDescriber(spec["components"]["schemas"])
         sections: dict[str, list[Json]] = defaultdict(list, {name: [] for name in FIRST_SECTIONS})
         for path, operations in spec["paths"].items():
             for method, operation in operations.items():
                 section = operation.get("tags", ["Other"])[0]
-                sections[section].append(reader.route(method, path.removeprefix("/api/v1"), operation))
-        return render(request, "api/reference.html", {"groups": dict(sections), "shapes": reader.shapes()})
+                sections[section].append(describer.route(method, path.removeprefix(api_root()), operation))
+        return render(request, "api/reference.html", {"groups": dict(sections), "shapes": describer.shapes()})
 
 
-class _Reader:
-    """Puts schemas into words. A type is a list of `(text, the name of a shape to link to)`."""
+class _SchemaDescriber:
+    """Describes schemas for the template. A type is a list of `(text, the name of a shape to link to)`."""
 
     def __init__(self, schemas: Json) -> None:
         self.schemas = schemas

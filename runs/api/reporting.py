@@ -38,7 +38,7 @@ class GuidanceTaken(BaseModel):
 @router.post("/invocations/{invocation_id}/events", response=EventsStored, summary="Report block events")
 @checks_first
 def post_events(request: ApiRequest, invocation_id: str, body: NewEvents) -> Json:
-    """All are stored, or none. An empty batch is a sign of life. 409 once the run has ended."""
+    """All are stored, or none. An empty batch is a heartbeat. 409 once the run has ended."""
     run = find_invocation(request.auth, invocation_id)
     events = parse_events(body.events)
     return {"seq": reports.report_events(run, events, by=request.auth, before_write=before_write(request))}
@@ -66,7 +66,7 @@ def post_messages(request: ApiRequest, invocation_id: str, body: NewMessages) ->
 
 @router.post("/invocations/{invocation_id}/guidance", response=GuidanceTaken, summary="Collect guidance")
 def take_guidance(request: ApiRequest, invocation_id: str) -> Json:
-    """Each piece is handed out once. Send an `Idempotency-Key`, so that a lost reply can be had again."""
+    """Each piece is handed out once. Send an `Idempotency-Key`, so that a lost reply can be fetched again."""
     run, taken = reports.take_guidance(find_invocation(request.auth, invocation_id), by=request.auth)
     return {"state": run.state, "guidance": [_show_guidance(each) for each in taken]}
 

@@ -1,4 +1,4 @@
-"""Asking, answering, and acting on the answer."""
+"""Opening requests and acting on their answers. `reviews.api.answers` has the route that answers."""
 
 from uuid import UUID
 
@@ -51,7 +51,7 @@ def create_request(request: ApiRequest, body: NewRequest) -> Status[Json]:
     given = body.model_dump(by_alias=True, exclude={"invocation_id", "agent"})
     question = requests.Question(**{name: value for name, value in given.items() if value is not None})
     run = find_invocation(request.auth, body.invocation_id) if body.invocation_id else None
-    asked, is_new = external_requests.ask(
+    hitl_request, is_new = external_requests.ask(
         question,
         run,
         by=request.auth,
@@ -59,7 +59,7 @@ def create_request(request: ApiRequest, body: NewRequest) -> Status[Json]:
         check_name=check_outside_name,
         before_write=before_write(request),
     )
-    return Status(201 if is_new else 200, show_request(asked, request.auth))
+    return Status(201 if is_new else 200, show_request(hitl_request, request.auth))
 
 
 @router.get("/requests", response=Page[RequestOut], summary="List requests")
@@ -107,7 +107,9 @@ def start_call(request: ApiRequest, hitl_id: str) -> Json:
 
 @router.post("/requests/{hitl_id}/result", response=RequestOut, summary="Report what the approved call did")
 def report_result(request: ApiRequest, hitl_id: str, body: CallResult) -> Json:
-    """Until this is sent, the call's outcome is unknown. It is taken even after the run has ended."""
-    asked = find_request(request.auth, hitl_id)
-    reported = external_requests.report_result(asked, body.output, is_error=body.is_error, by=request.auth)
+    """Until this is sent, the call's outcome is unknown. It is accepted even after the run has ended."""
+    hitl_request = find_request(request.auth, hitl_id)
+    reported = external_requests.report_result(
+        hitl_request, body.output, is_error=body.is_error, by=request.auth
+    )
     return show_request(reported, request.auth)

@@ -1,4 +1,4 @@
-"""How runs, blocks and requests look in the API."""
+"""The API's response bodies for runs, blocks and requests."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from runs.models import Block, Caller, Driver, HitlRequest, Invocation, State, Status, Via
 from runs.models.access import AGENT
-from runs.protocol.answers import RESTORE_WARNING
+from runs.protocol.answers import RESTORE_WARNING, Decision, RequestType
 from runs.protocol.strict_json import Json
 
 
@@ -21,7 +21,7 @@ class InvocationOut(BaseModel):
     token_name: str | None = Field(description="The agent token that started it, and so owns it.")
     driver: Driver
     state: State
-    silent_since: datetime | None = Field(description="Set while an external run gives no sign of life.")
+    silent_since: datetime | None = Field(description="Set while an external run sends no heartbeat.")
     model: str | None
     input: Any
     output: Any
@@ -75,7 +75,7 @@ class RequestOut(BaseModel):
     data: Json
     tool_name: str | None
     tool_call_id: str | None
-    arguments: Json | None = Field(description="As they stand, with any edit.")
+    arguments: Json | None = Field(description="The current ones, with any edit.")
     original_arguments: Json | None
     json_schema: Json | None = Field(alias="schema")
     decisions: list[str]
@@ -85,13 +85,13 @@ class RequestOut(BaseModel):
     metadata: Json
     status: Status
     answer: AnswerOut | None
-    reason: str | None = Field(description="Why it was answered so, or cancelled.")
+    reason: str | None = Field(description="The reason given with the answer or the cancellation.")
     warning: str | None = Field(description="Set if it may have been acted on before a restore.")
     revision: int
     approvals_needed: int
     approvals_given: int
     approver_groups: list[str]
-    rule_name: str | None = Field(description="The rule that decided, or that had a person asked.")
+    rule_name: str | None = Field(description="The rule that decided, or that required a person.")
     callback_id: str | None = Field(description="Of a pending `external_auth`, for those who may answer.")
     callback_url: str | None
     call: CallOut | None = Field(description="Set once the approval is spent.")
@@ -118,10 +118,6 @@ def show_block(block: Block) -> Json:
     return _columns(block, BlockOut, blank_is_null=("parent_id", "branch"))
 
 
-def _is_agent_of(caller: Caller, run: Invocation) -> bool:
-    return caller.role == AGENT and run.driver == Driver.EXTERNAL
-
-
 def show_request(hitl_request: HitlRequest, to: Caller) -> Json:
     optional = ("tool_name", "tool_call_id", "block_id", "node_id", "reason", "rule_name")
     answer = _show_answer(hitl_request) if hitl_request.status == Status.ANSWERED else {}
@@ -132,11 +128,13 @@ def show_request(hitl_request: HitlRequest, to: Caller) -> Json:
         "call": _show_call(hitl_request) if hitl_request.started_at else None,
         "url": settings.SAYSO_URL + hitl_request.get_absolute_url(),
     }
-    is_its_agent = _is_agent_of(to, hitl_request.invocation)
-    if callback := hitl_request.hitl_type == "external_auth" and getattr(hitl_request, "callback", None):
+    is_its_agent = to.role == AGENT and hitl_request.invocation.driver == Driver.EXTERNAL
+    if callback := hitl_request.hitl_type == RequestType.EXTERNAL_AUTH and getattr(
+        hitl_request, "callback", None
+    ):
         if to.may_answer and hitl_request.is_pending:  # With the id, an agent could answer itself.
             shown |= {"callback_id": callback.callback_id, "callback_url": callback.url}
-        if is_its_agent and hitl_request.via == Via.CALLBACK and hitl_request.decision == "respond":
+        if is_its_agent and hitl_request.via == Via.CALLBACK and hitl_request.decision == Decision.RESPOND:
             answer["value"] = callback.payload
     return shown
 

@@ -16,16 +16,17 @@ from runs.actions.runs import end_run, start_run
 from runs.external.silence import set_silent
 from runs.models import Caller, Driver, Guidance, HitlRequest, Invocation, Message, State, Status
 from runs.models.access import REPORTERS
-from runs.protocol import chat, guidance
+from runs.protocol import chat, guidance, state_keys
+from runs.protocol.answers import Decision
 from runs.protocol.dialects import as_chat_messages
 from runs.protocol.errors import Conflict, Invalid
 from runs.protocol.events import BlockEvent
 from runs.protocol.strict_json import Json
 
-# In `driver_state`: how the run ends once its requests are done with. Empty for a request's own run.
-ENDING = "ending"
-
-UNREPORTED_APPROVAL = Q(status=Status.ANSWERED, decision="approve", finished_at=None) & ~Q(tool_name="")
+ENDING = state_keys.ENDING
+UNREPORTED_APPROVAL = Q(status=Status.ANSWERED, decision=Decision.APPROVE, finished_at=None) & ~Q(
+    tool_name=""
+)
 
 
 def start_external(agent: str, *, by: Caller, **fields: Any) -> Invocation:
@@ -57,7 +58,7 @@ def report_events(
         if guidance.BLOCK_ID.fullmatch(event.block_id):
             raise Invalid("is kept for the guidance that Sayso stores", field=f"events[{position}].block_id")
     if not events and run.state == State.SUSPENDED:
-        return run.seq  # A waiting run is never taken for silent, so its heartbeat writes nothing.
+        return run.seq  # A suspended run is never marked silent, so its heartbeat writes nothing.
     if not run.has_ended:
         check_custom_merges(run, events)
     before_write()
@@ -78,16 +79,16 @@ def report_messages(
 ) -> int:
     """Append chat messages, and return how many the run has."""
     run = lock_for_report(run, by)
-    read = [as_chat_messages(body, f"messages[{position}]") for position, body in enumerate(bodies)]
+    converted = [as_chat_messages(body, f"messages[{position}]") for position, body in enumerate(bodies)]
     chat.check_tools(tools or [])
     if block_ids is not None and len(block_ids) != len(bodies):
         raise Invalid("must have one item for each message", field="block_ids")
     shown_at = [
         "" if position else block_id or ""
-        for block_id, split in zip(block_ids or [None] * len(read), read, strict=True)
+        for block_id, split in zip(block_ids or [None] * len(converted), converted, strict=True)
         for position in range(len(split))
     ]
-    messages = append_messages(run, list(chain(*read)), block_ids=shown_at, is_context=is_context)
+    messages = append_messages(run, list(chain(*converted)), block_ids=shown_at, is_context=is_context)
     if not is_context:
         _link_requests(run, messages)
     run.model = model or run.model
@@ -110,7 +111,7 @@ def _link_requests(run: Invocation, messages: list[Message]) -> None:
 @transaction.atomic
 def take_guidance(run: Invocation, *, by: Caller) -> tuple[Invocation, list[Guidance]]:
     run = lock_for_report(run, by)
-    emit(run, [])  # A sign of life.
+    emit(run, [])  # Counts as a heartbeat.
     return run, deliver_guidance(run)
 
 
@@ -122,7 +123,7 @@ def finish(
     run = lock_for_report(run, by)
     run.usage = usage or run.usage
     if when_settled:
-        run.driver_state[ENDING] = ending
+        run.driver_state[state_keys.ENDING] = ending
         save_run(run, "usage", "driver_state")
         end_if_settled(run)
     else:
@@ -132,13 +133,12 @@ def finish(
 
 
 def end_if_settled(run: Invocation) -> None:
-    """End a locked run that lives on only for its requests, once they are all done with."""
-    if run.driver != Driver.EXTERNAL or run.has_ended or ENDING not in run.driver_state:
+    """End a locked run that stays open only for its requests, once all of them are finished."""
+    if run.driver != Driver.EXTERNAL or run.has_ended or state_keys.ENDING not in run.driver_state:
         return
     if run.requests.filter(Q(status=Status.PENDING) | UNREPORTED_APPROVAL).exists():
         return
-    ending = run.driver_state[ENDING]
-    if ending:
+    if ending := run.driver_state[state_keys.ENDING]:
         end_run(run, State(ending["state"]), output=ending["output"], error=ending["error"])
     elif failed := run.requests.filter(result_is_error=True).first():
         end_run(run, State.FAILED, error=failed.result)

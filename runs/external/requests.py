@@ -10,16 +10,16 @@ from runs.actions import requests
 from runs.actions.audit import audit
 from runs.actions.locks import lock_request, save_run
 from runs.actions.replies import BeforeWrite, nothing
-from runs.actions.requests import Question, expire, gate_call, open_request
+from runs.actions.requests import Question, expire, open_request
 from runs.actions.rules import parse_ahead
 from runs.actions.used_keys import recall_request
-from runs.external.reports import ENDING, check_reporter, end_if_settled, lock_for_report, start_external
+from runs.external.reports import check_reporter, end_if_settled, lock_for_report, start_external
 from runs.external.silence import set_silent
 from runs.models import Caller, Driver, HitlRequest, Invocation, Message, fast_sql
 from runs.models.access import AGENT, REPORTERS
 from runs.models.keys import UsedKey
-from runs.protocol import chat, schemas, strict_json
-from runs.protocol.answers import decisions_for
+from runs.protocol import chat, schemas, state_keys, strict_json
+from runs.protocol.answers import Decision, RequestType, decisions_for
 from runs.protocol.errors import Conflict, Invalid, NotFound
 
 TURNS_SEARCHED = 20
@@ -34,7 +34,7 @@ def ask(
     agent: str | None = None,
     before_write: BeforeWrite = nothing,
 ) -> tuple[HitlRequest, bool]:
-    """The request, and whether it is new. Without a run it gets its own, which ends when it is done with.
+    """The request, and whether it is new. Without a run it gets its own, which ends with the request.
 
     `check_name` refuses a new request under a name that is not an outside agent's to use. A run's name is
     checked again, since a hosted or remote agent may have been given it after the run began.
@@ -52,12 +52,12 @@ def ask(
         if run:
             check_reporter(run, by)
         check_name(run.agent if run else agent or by.name, by=by)
-        if question.hitl_type == "permission":
+        if question.hitl_type == RequestType.PERMISSION:
             parse_ahead(by.project.pk, question.tool_name, question.arguments)
         before_write()
         try:
             return collect(_open(question, run, by, agent), by=by), True
-        except IntegrityError:  # Another process asked the same at the same moment.
+        except IntegrityError:  # Another process opened the same request at the same moment.
             if (hitl_request := same_id.select_related("invocation").first()) is None:
                 raise
     _check_is_own(hitl_request.invocation.token_name, by)
@@ -66,19 +66,15 @@ def ask(
 
 
 @transaction.atomic
-def _open(question: Question, invocation: Invocation | None, by: Caller, agent: str | None) -> HitlRequest:
-    run = lock_for_report(invocation or start_external(agent or by.name, by=by), by)
-    if invocation is None:
-        asked = question.tool_name or question.data.get("message") or question.data.get("action")
-        run.title = asked if isinstance(asked, str) else question.hitl_type
-        run.driver_state = {ENDING: {}}
+def _open(question: Question, given: Invocation | None, by: Caller, agent: str | None) -> HitlRequest:
+    run = lock_for_report(given or start_external(agent or by.name, by=by), by)
+    if given is None:
+        title = question.tool_name or question.data.get("message") or question.data.get("action")
+        run.title = title if isinstance(title, str) else question.hitl_type
+        run.driver_state = {state_keys.ENDING: {}}
         save_run(run, "title", "driver_state")
     question = replace(question, message=_turn_that_called(run, question.tool_call_id))
-    if question.hitl_type != "permission":
-        return open_request(run, question)
-    hitl_request = gate_call(run, question, gated=True)
-    assert hitl_request is not None
-    return hitl_request
+    return open_request(run, question)
 
 
 def _checked(question: Question) -> Question:
@@ -88,15 +84,18 @@ def _checked(question: Question) -> Question:
             strict_json.check_name(value, name)
     if "/" in question.hitl_id or question.hitl_id in (".", ".."):
         raise Invalid("is one segment of a URL, so it cannot hold a slash or be . or ..", field="hitl_id")
-    if question.hitl_type == "permission":
+    if question.hitl_type == RequestType.PERMISSION:
         if not question.tool_name:
             raise Invalid("a permission must name its tool", field="tool_name")
         question = replace(question, arguments=question.arguments or {})
-    if not isinstance(question.data.get("options"), list | None) and question.hitl_type == "ask_user":
+    if (
+        not isinstance(question.data.get("options"), list | None)
+        and question.hitl_type == RequestType.ASK_USER
+    ):
         raise Invalid("must be a list", field="data.options")
     if question.decisions is not None:
         offered = decisions_for(question.hitl_type)
-        if "deny" not in question.decisions or not set(question.decisions) <= set(offered):
+        if Decision.DENY not in question.decisions or not set(question.decisions) <= set(offered):
             raise Invalid(f"must include deny, and only these: {', '.join(offered)}", field="decisions")
     if question.schema is not None:
         schemas.check_schema(question.schema)
@@ -133,7 +132,7 @@ def _turn_that_called(run: Invocation, call_id: str) -> Message | None:
 
 
 def collect(hitl_request: HitlRequest, *, by: Caller) -> HitlRequest:
-    """The request as it stands. Once its agent has read the answer here, the receipt says so."""
+    """The request, expired if it is overdue. Marks an answer delivered if the caller is the run's agent."""
     is_recipient = by.role == AGENT and hitl_request.invocation.driver == Driver.EXTERNAL
     if hitl_request.is_overdue or (
         is_recipient and not hitl_request.is_pending and not hitl_request.delivered_at
@@ -153,13 +152,8 @@ def start_call(hitl_request: HitlRequest, *, by: Caller) -> HitlRequest:
     hitl_request = lock_request(hitl_request)
     requests.spend_approval(hitl_request)
     set_silent(hitl_request.invocation, False)
-    audit(
-        "request.started",
-        hitl_request.hitl_id,
-        by=by,
-        run=hitl_request.invocation_id,
-        tool=hitl_request.tool_name,
-    )
+    run_id = hitl_request.invocation_id
+    audit("request.started", hitl_request.hitl_id, by=by, run=run_id, tool=hitl_request.tool_name)
     return hitl_request
 
 

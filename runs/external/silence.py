@@ -10,7 +10,8 @@ from django.utils import timezone
 from runs.actions.due_rows import for_each_due
 from runs.actions.locks import announce, announce_run, lock
 from runs.actions.runs import end_run
-from runs.models import Driver, HitlRequest, Invocation, State, Status, fast_sql
+from runs.models import Driver, HitlRequest, Invocation, State, fast_sql
+from runs.models.requests import UNSPENT_APPROVAL
 
 SHORTEST_SILENCE = timedelta(seconds=15)  # Three of the client's heartbeats.
 FAILED_AFTER = timedelta(hours=24)
@@ -22,7 +23,7 @@ def silent_after() -> timedelta:
 
 
 def set_silent(run: Invocation, is_silent: bool) -> None:
-    """On a locked run. Unlike `save_run`, this is itself no sign of life."""
+    """Mark or unmark a locked run as silent. Unlike `save_run`, this does not count as a heartbeat."""
     if is_silent != (run.silent_since is not None):
         run.silent_since = run.active_at if is_silent else None
         run.version += 1
@@ -48,10 +49,8 @@ def mark_silent_runs() -> None:
 
 
 def fail_abandoned_runs() -> None:
-    # An approval that is not spent yet must stay good, however late its agent comes back for it.
-    unspent = HitlRequest.objects.filter(
-        invocation=OuterRef("pk"), status=Status.ANSWERED, decision="approve", started_at=None
-    ).exclude(tool_name="")
+    # An approval that is not spent yet must stay valid, however late its agent comes back for it.
+    unspent = HitlRequest.objects.filter(UNSPENT_APPROVAL, invocation=OuterRef("pk")).exclude(tool_name="")
     abandoned = _running().filter(~Exists(unspent), active_at__lte=timezone.now() - FAILED_AFTER)
 
     @transaction.atomic

@@ -1,6 +1,6 @@
 """Wake-ups between processes, over the channel layer.
 
-A notice only says that something changed: the database is the truth, and a notice may be lost. Whoever
+A notice only says that something changed: the database holds the data, and a notice may be lost. Whoever
 waits must therefore subscribe first, then read, and read again at least every `HEARTBEAT_SECONDS`.
 """
 
@@ -30,27 +30,27 @@ _sending: set[asyncio.Task[None]] = set()
 
 
 def project_topic(project_id: int) -> str:
-    """Hears `{"about": name}`, such as `requests` or `runs`."""
+    """Carries `{"about": name}`, such as `requests` or `runs`."""
     return f"project.{project_id}"
 
 
 def access_topic(project_id: int) -> str:
-    """Hears that someone's role changed or ended."""
+    """Announces that someone's role changed or ended."""
     return f"access.{project_id}"
 
 
 def user_topic(user_id: Any) -> str:
-    """Hears that a user signed out somewhere, or that their account changed."""
+    """Announces that a user signed out somewhere, or that their account changed."""
     return f"user.{user_id}"
 
 
-def run_topic(invocation_id: Any) -> str:
-    """Hears `{"invocation": id, "transient": [events]?}` of a run and, for a root, of its descendants."""
-    return f"run.{invocation_id}"
+def run_topic(run_id: Any) -> str:
+    """Carries `{"invocation": id, "transient": [events]?}` of a run and, for a root, of its descendants."""
+    return f"run.{run_id}"
 
 
 def use_loop(loop: asyncio.AbstractEventLoop) -> None:
-    """The in-memory layer only wakes readers promptly from their own loop, so a server offers its own."""
+    """Send from the server's loop. The in-memory layer wakes readers promptly only from their own loop."""
     global _loop
     _loop = loop
 
@@ -98,7 +98,7 @@ class Subscription:
         self._arrived.set()
 
     async def take(self, timeout: float = HEARTBEAT_SECONDS) -> list[Json]:
-        """Everything since the last call, as soon as there is any; nothing after `timeout`."""
+        """Wait for notices and return all of them, or return an empty list after `timeout`."""
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 await self._arrived.wait()

@@ -1,4 +1,4 @@
-"""Who reads what. Everything is masked for everyone, but for the three exceptions in this file."""
+"""Who may read secrets. Values are masked for everyone, apart from the three exceptions in this file."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ from runs.protocol.masker import Masker
 
 
 class Reader:
-    """Lasts for one response, or for a stream that calls `secrets.catch_up` as its runs go on."""
+    """Lasts for one response, or for a stream that calls `secrets.catch_up` as its runs progress."""
 
     def __init__(self, *, sees_questions: bool = False, is_agent: bool = False) -> None:
         self.sees_questions, self.is_agent = sees_questions, is_agent
@@ -64,7 +64,7 @@ class Reader:
     def masker_for(self, row: Masked) -> Masker | None:
         if (run_id := row.run_id) is None:
             return self.masker_of_all()
-        return None if self._runs_itself(run_id) else self.masker_of(run_id)
+        return None if self._is_own_external_run(run_id) else self.masker_of(run_id)
 
     def masker_of(self, run_id: UUID) -> Masker:
         if self.secrets.masker_of(run_id) is None:
@@ -72,12 +72,12 @@ class Reader:
         return self.secrets.masker_of(run_id) or self.secrets.plain
 
     def masker_of_all(self) -> Masker:
-        self.secrets.read([each for each in self._loaded_with if not self._runs_itself(each)])
+        self.secrets.read([each for each in self._loaded_with if not self._is_own_external_run(each)])
         if (maskers := self.secrets.maskers()) != self._of_all[0]:
             self._of_all = (maskers, Masker.joining(maskers))
         return self._of_all[1]
 
-    def _runs_itself(self, run_id: UUID) -> bool:
+    def _is_own_external_run(self, run_id: UUID) -> bool:
         """An external agent needs the arguments and the answers that it is to act on."""
         if self.is_agent and not self._drivers.get(run_id):
             self._drivers |= Invocation.objects.filter(id=run_id).values_list("id", "driver")

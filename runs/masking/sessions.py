@@ -1,4 +1,4 @@
-"""Finds the secrets of sessions: every value that a schema marks secret, and what callbacks brought."""
+"""Finds a session's secrets: every value that a schema marks secret, and credentials from callbacks."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -13,7 +13,8 @@ from django.db.models import Case, F, Max, Q, QuerySet, When
 from runs.models import Block, HitlRequest, Invocation, Message, ModelCall, Prompt
 from runs.models.blocks import with_data
 from runs.models.masking import unmasked
-from runs.protocol import strict_json
+from runs.protocol import state_keys, strict_json
+from runs.protocol.answers import RequestType
 from runs.protocol.masker import ARGUMENT_KEYS, Masker
 from runs.protocol.secrets import credentials_in, marks_secrets, parse_arguments, secret_values
 from runs.protocol.strict_json import Json
@@ -58,9 +59,10 @@ Sessions = dict[UUID, SessionSecrets]  # By run. The runs of one session share a
 
 
 class SecretFinder:
-    """Reads many sessions in a few queries. Asked again, it reads only what they have gained since.
+    """Reads many sessions in a few queries. Later calls read only the rows that changed since.
 
-    `for_agent` leaves alone the arguments of tools that the caller runs itself, and credentials by shape.
+    With `for_agent`, it masks neither the arguments of tools that the caller runs itself nor text that only
+    looks like a credential.
     """
 
     def __init__(self, *, for_agent: bool = False) -> None:
@@ -87,7 +89,7 @@ class SecretFinder:
             self._of_run[deleted] = SessionSecrets()
 
     def catch_up(self) -> None:
-        """Read what the sessions have gained. If they have gained nothing, that takes one small query."""
+        """Read the known sessions' new rows. If there are none, that takes one small query."""
         runs = Invocation.objects.filter(session__in=list(self._sessions))
         behind = []
         for run_id, session_id, seq, version in runs.values_list("id", "session_id", "seq", "version"):
@@ -102,40 +104,40 @@ class SecretFinder:
         column = "driver_state" if self.for_agent else "tools"
         marked = Case(When(_may_mark_secrets(column), then=F(column)))
         rows = runs.values_list("id", "session_id", "seq", "version", marked, "session__kept_secrets")
-        marks = {}
+        versions = {}
         for run_id, session_id, seq, version, declared, kept in rows:
             session = self._of_run[run_id] = self._sessions[session_id]
-            marks[run_id] = (seq, version)
+            versions[run_id] = (seq, version)
             if kept:
                 session.values.update(kept["values"])
                 for tool, schema in kept["schemas"]:
                     session.add_schema(tool, schema)
             if self.for_agent:
-                own = _functions_in((declared or {}).get("client_tools"))
+                own = _functions_in((declared or {}).get(state_keys.CLIENT_TOOLS))
                 session.client_tools.update(function["name"] for function in own)
             else:
                 for function in _functions_in(declared):
                     session.add_schema(function.get("name"), parse_arguments(function.get("parameters")))
-        for ids in _in_chunks(marks):
-            _read_prompts({each: self._of_run[each] for each in ids})
-            _read_requests({each: self._of_run[each] for each in ids})
+        for ids in _in_chunks(versions):
+            sessions = {each: self._of_run[each] for each in ids}
+            _read_prompts(sessions)
+            _read_requests(sessions)
 
-        touched = {self._of_run[each] for each in marks}
-        wanted = set(marks)
+        touched = {self._of_run[each] for each in versions}
+        wanted = set(versions)
         for session in touched:
             # A call may have been stored before the schema that says which of its arguments are secret.
             if session.has_new_schema:
                 session.has_new_schema = False
                 for run_id in session.read_to.keys() & self._of_run.keys():
                     wanted.add(run_id)
-                    session.read_to[run_id] = Progress(
-                        last_model_call=session.read_to[run_id].last_model_call
-                    )
+                    last = session.read_to[run_id].last_model_call
+                    session.read_to[run_id] = Progress(last_model_call=last)
         for ids in _in_chunks(each for each in wanted if self._of_run[each].schemas):
             _read_calls({each: self._of_run[each] for each in ids})
-        for run_id in marks:
+        for run_id in versions:
             progress = self._of_run[run_id].read_to[run_id]
-            progress.seq, progress.version = marks[run_id]
+            progress.seq, progress.version = versions[run_id]
         for session in touched:
             masker = Masker(session.values, session.schemas, credentials=not self.for_agent)
             if masker.size != self._maskers.get(session, self.plain).size:
@@ -160,7 +162,9 @@ def _read_prompts(sessions: Sessions) -> None:
 
 
 def _read_requests(sessions: Sessions) -> None:
-    requests = _changed_requests(sessions).filter(_may_mark_secrets("schema") | Q(hitl_type="external_auth"))
+    requests = _changed_requests(sessions).filter(
+        _may_mark_secrets("schema") | Q(hitl_type=RequestType.EXTERNAL_AUTH)
+    )
     columns = ("tool_name", "schema", "original_arguments", "arguments", "value")
     joined = ("callback__callback_id", "callback__payload", "votes__edit", "votes__value")
     for row in requests.values("invocation_id", *columns, *joined):

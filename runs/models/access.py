@@ -125,7 +125,7 @@ class Caller:
 
     @property
     def label(self) -> str:
-        """The name for use in a sentence, where a token must not pass for a person."""
+        """The name for use in a sentence, where a token must not be mistaken for a person."""
         return f"the token “{self.name}”" if self.token_name else self.name
 
     def reach(self, to_run: str = "") -> dict[str, Any]:
@@ -137,7 +137,7 @@ class Caller:
         return {"project": self.project.pk, **own}
 
     def reaches(self, token_name: str) -> bool:
-        """Whether `reach` covers a row of this project that has that owner."""
+        """Whether `reach` includes a row of this project that `token_name` owns."""
         return self.token_name in ("", token_name)
 
     @property

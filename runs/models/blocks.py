@@ -1,3 +1,5 @@
+"""A run's events, and the blocks that they are merged into for its page."""
+
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import reduce
@@ -22,7 +24,7 @@ _masked_events: WeakKeyDictionary[Masker, dict[tuple[UUID, int], Json]] = WeakKe
 
 
 def _mask_event(masker: Masker, event: "Event", data: Json) -> Json:
-    """A secret may be split among a block's events, so all of those are masked together, and remembered."""
+    """A secret may be split among a block's events, so all of those are masked together, and cached."""
     known = _masked_events.setdefault(masker, {})
     if (event.invocation_id, event.seq) not in known:
         near = Block.objects.filter(
@@ -90,7 +92,7 @@ class Event(Masked):
 
 
 def with_data(blocks: Iterable[Block], *, is_locked: bool = False) -> list[Block]:
-    """Set each block's `data` as of its `last_seq`, with one query per 100 runs that have a block behind.
+    """Set each block's `data` as of its `last_seq`, with one query per 100 runs that have unmerged events.
 
     With `is_locked`, no user's code runs: a kind with its own merge shows only its snapshot, with any
     newer `status`.
@@ -100,9 +102,9 @@ def with_data(blocks: Iterable[Block], *, is_locked: bool = False) -> list[Block
 
 @unmasked()
 def _merge_later_events(blocks: list[Block], is_locked: bool) -> list[Block]:
-    behind = {(b.invocation_id, b.block_id): b for b in blocks if b.last_seq > b.snapshot_seq}
+    unmerged = {(b.invocation_id, b.block_id): b for b in blocks if b.last_seq > b.snapshot_seq}
     by_run: dict[UUID, list[Block]] = defaultdict(list)
-    for block in behind.values():
+    for block in unmerged.values():
         by_run[block.invocation_id].append(block)
     wanted = [_later_events(own) for own in by_run.values()]
     tails = defaultdict(list)
@@ -111,7 +113,7 @@ def _merge_later_events(blocks: list[Block], is_locked: bool) -> list[Block]:
         rows = events.values_list("invocation_id", "block_id", "seq", "op", "data")
         # Sorted here: with an ORDER BY, a planner may walk the whole index instead of the ranges.
         for run_id, block_id, seq, op, data in sorted(rows, key=itemgetter(2)):
-            if (owner := behind.get((run_id, block_id))) and owner.snapshot_seq < seq <= owner.last_seq:
+            if (owner := unmerged.get((run_id, block_id))) and owner.snapshot_seq < seq <= owner.last_seq:
                 tails[run_id, block_id].append((op, data))
     for block in blocks:
         tail = tails.get((block.invocation_id, block.block_id))

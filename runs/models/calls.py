@@ -1,10 +1,11 @@
-"""Where each tool call of a hosted run stands. A worker that starts afresh knows nothing else."""
+"""The state of a hosted run's tool calls. A worker resumes a run from these rows alone."""
 
 import secrets
 import uuid
 
 from django.conf import settings
 from django.db import models
+from django.urls import reverse
 from django.utils import timezone
 
 from runs.models.access import Project
@@ -104,7 +105,7 @@ def new_callback_id() -> str:
 
 
 def callback_url(callback_id: str) -> str:
-    return f"{settings.SAYSO_URL}/api/v1/callbacks/{callback_id}"
+    return settings.SAYSO_URL + reverse("api-1:callback", args=[callback_id])
 
 
 class Callback(models.Model):

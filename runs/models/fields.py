@@ -48,7 +48,7 @@ class SafeText(_TextField):
 
 
 class Name(_CharField):
-    """A short `SafeText`, cut to fit. Identifiers pass `exact.check_name` first, and so are never cut."""
+    """A short `SafeText`, cut to fit. Identifiers pass `strict_json.check_name` first, so are never cut."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **{"max_length": limits.NAME_LENGTH, "blank": True, "default": "", **kwargs})

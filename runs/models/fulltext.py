@@ -25,7 +25,7 @@ _LONGEST_TERM = 32
 
 @dataclass(frozen=True)
 class Term:
-    """Words that must stand together. With `is_prefix`, the last may go on."""
+    """A phrase. With `is_prefix`, its last word also matches longer words."""
 
     words: tuple[str, ...]
     is_prefix: bool = False
@@ -36,7 +36,7 @@ def words_in(text: str) -> list[str]:
 
 
 def parse_terms(query: str) -> list[Term]:
-    """What a person typed. Only quotes and a final `*` mean anything, so no query is a syntax error."""
+    """Parse a search query. Only quotes and a final `*` are special, so no query is a syntax error."""
     found = [
         (words_in(break_words(quoted or bare)), bare.endswith("*")) for quoted, bare in _TERM.findall(query)
     ]

@@ -1,8 +1,11 @@
+"""Sessions, runs, and the guidance that is sent to runs."""
+
 import uuid
 from collections.abc import Sequence
 
 from django.contrib.auth.models import User
 from django.db import models
+from django.urls import reverse
 from django.utils import timezone
 
 from runs.models.access import Project
@@ -135,7 +138,7 @@ class Invocation(Masked):
         return f"{self.agent} {str(self.id)[:8]}"
 
     def get_absolute_url(self) -> str:
-        return f"/runs/{self.id}/"
+        return reverse("run", args=[self.id])
 
     @property
     def run_id(self) -> object:

@@ -54,7 +54,7 @@ def read_by(reader: Reader | None) -> Iterator[None]:
 
 @contextmanager
 def unmasked() -> Iterator[None]:
-    """Read columns as stored. For code that computes with them, and shows nothing. Also a decorator."""
+    """Read columns as stored, for code that uses the values without showing them. Also a decorator."""
     with read_by(None):
         yield
 

@@ -1,6 +1,7 @@
-"""What models saw and said. Resuming and training read these, never blocks."""
+"""Models' inputs and replies. Resuming and training read these, never blocks."""
 
 from django.db import models
+from django.urls import reverse
 from django.utils import timezone
 
 from runs.models.access import Project
@@ -80,7 +81,7 @@ class ModelCall(Masked):
         return f"step {self.step} of {self.invocation_id}"
 
     def get_absolute_url(self) -> str:
-        return f"/runs/{self.invocation_id}/steps/{self.pk}/"
+        return reverse("run_step", args=[self.invocation_id, self.pk])
 
     def messages_given(self) -> list[Json]:
         given = [{"role": "system", "content": self.prompt.system}] if self.prompt.system else []
@@ -97,7 +98,7 @@ class ModelCall(Masked):
 
 @masks(text=ANY)
 class Summary(Masked):
-    """Stands in for a conversation's older messages, in this run and its session's later ones."""
+    """Replaces a conversation's older messages, in this run and its session's later ones."""
 
     invocation = models.ForeignKey(Invocation, models.CASCADE, related_name="summaries")
     through = models.PositiveBigIntegerField(help_text="The id of the last message that it covers.")

@@ -6,7 +6,7 @@ from runs.models.invocations import Invocation
 
 
 class ReplyTransaction(transaction.Atomic):
-    """Joins an action to its stored reply. It is no action itself, so what is read in it is still masked."""
+    """Wraps an action and the storing of its reply. Unlike in other transactions, reads in it stay masked."""
 
     def __init__(self) -> None:
         super().__init__(using=None, savepoint=True, durable=False)

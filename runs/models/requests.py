@@ -1,8 +1,11 @@
+"""Requests: an agent's questions to people, with their answers."""
+
 import uuid
 from datetime import datetime, timedelta
 
 from django.contrib.auth.models import User
 from django.db import models
+from django.urls import reverse
 from django.utils import timezone
 
 from runs.models.access import Project
@@ -10,6 +13,7 @@ from runs.models.fields import ExactJSON, Name, SafeText
 from runs.models.invocations import Invocation
 from runs.models.masking import ANY, Column, Masked, masks
 from runs.models.messages import Message
+from runs.protocol.answers import Decision
 from runs.protocol.rules import Demands
 from runs.protocol.secrets import mask
 
@@ -22,7 +26,7 @@ class Status(models.TextChoices):
 
 
 class Via(models.TextChoices):
-    """How an answer came. Only `PERSON` is somebody's judgement of that one step."""
+    """How a request was answered. Only `PERSON` is a person's judgement of that one step."""
 
     PERSON = "person"
     BULK = "bulk"
@@ -39,7 +43,7 @@ class Risk(models.IntegerChoices):
 
 
 _ARGUMENTS = Column(
-    lambda masker, request, value: masker.arguments(request.tool_name, mask(value, request.schema)),
+    lambda masker, row, value: masker.arguments(row.tool_name, mask(value, row.schema)),
     is_question=True,
 )
 
@@ -54,13 +58,14 @@ MOST_URGENT_FIRST = (
 )
 # True of pending requests. A query that says so can use the indexes that hold only those.
 UNRESOLVED = models.Q(resolved_at=None)
+UNSPENT_APPROVAL = models.Q(status=Status.ANSWERED, decision=Decision.APPROVE, started_at=None)
 
 
 @masks(
     data=Column(is_question=True),
     original_arguments=_ARGUMENTS,
     arguments=_ARGUMENTS,
-    value=Column(lambda masker, request, value: masker.described(value, request.schema), is_question=True),
+    value=Column(lambda masker, row, value: masker.described(value, row.schema), is_question=True),
     metadata=ANY,
     reason=ANY,
     result=ANY,
@@ -100,7 +105,7 @@ class HitlRequest(Masked):
     type_as_asked = Name(help_text="Its first `hitl_type`, if a restore has put its outcome in doubt.")
     wakes_alone = models.BooleanField(default=False, help_text="Its answer need not wait for its siblings.")
 
-    # What the rules said. The rule is named without a foreign key, so that the record outlives it.
+    # The rules' verdict. The rule is named without a foreign key, so that the record outlives it.
     rule_id = models.BigIntegerField(null=True, blank=True)
     rule_name = Name()
     rule_note = SafeText(help_text="Why the rule left it to a person, if that is not plain.")
@@ -175,7 +180,7 @@ class HitlRequest(Masked):
         return f"{self.hitl_type} {self.tool_name or self.hitl_id}"
 
     def get_absolute_url(self) -> str:
-        return f"/inbox/{self.id}/"
+        return reverse("request", args=[self.id])
 
     @property
     def is_pending(self) -> bool:
@@ -187,7 +192,7 @@ class HitlRequest(Masked):
 
     @property
     def is_approved(self) -> bool:
-        return self.status == Status.ANSWERED and self.decision == "approve"
+        return self.status == Status.ANSWERED and self.decision == Decision.APPROVE
 
     @property
     def is_overdue(self) -> bool:
@@ -199,7 +204,7 @@ class HitlRequest(Masked):
 
     @property
     def first_demands(self) -> Demands:
-        """What no edit can lower."""
+        """The demands on the agent's original arguments. No edit can lower them."""
         first = self.first_ruling
         return (
             Demands(first["approvals"], tuple(first["groups"]), first["bar_starter"]) if first else Demands()
@@ -219,6 +224,6 @@ def outcome_of(status: str, decision: str, edited: bool) -> str:
     """One word: pending, approved, edited, denied, replied, expired or cancelled."""
     if status != Status.ANSWERED:
         return status
-    if decision == "approve":
+    if decision == Decision.APPROVE:
         return "edited" if edited else "approved"
-    return "denied" if decision == "deny" else "replied"
+    return "denied" if decision == Decision.DENY else "replied"

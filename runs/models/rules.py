@@ -1,6 +1,7 @@
 from typing import Any
 
 from django.db import models
+from django.urls import reverse
 from django.utils import timezone
 from django.utils.text import Truncator
 
@@ -13,7 +14,7 @@ from runs.protocol.strict_json import Json
 
 
 class Rule(models.Model):
-    """A standing decision on tool calls. With a `session`, it holds in that conversation only."""
+    """Allows, denies or asks about matching tool calls. A `session` limits it to that conversation."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="rules", db_index=False)
     session = models.ForeignKey(Session, models.CASCADE, null=True, blank=True, related_name="rules")
@@ -48,7 +49,7 @@ class Rule(models.Model):
         return self.name or Truncator(self.sentence).chars(120)
 
     def get_absolute_url(self) -> str:
-        return f"/rules/{self.pk}/"
+        return reverse("rule", args=[self.pk])
 
     @property
     def terms(self) -> Terms:
@@ -70,16 +71,16 @@ class Rule(models.Model):
     def sentence(self) -> str:
         """Such as: Allow refund by support when amount is under 50."""
         verb = "Ask about" if self.effect == "ask" else self.effect.capitalize()
-        words = [verb, "any tool" if self.tool == "*" else self.tool]
+        parts = [verb, "any tool" if self.tool == "*" else self.tool]
         if self.agent != "*":
-            words.append(f"by {self.agent}")
+            parts.append(f"by {self.agent}")
         if self.token:
-            words.append("with any agent token" if self.token == "*" else f"with the token {self.token}")
+            parts.append("with any agent token" if self.token == "*" else f"with the token {self.token}")
         if self.session_id:
-            words.append("in this session")
+            parts.append("in this session")
         if self.when:
-            words.append(f"when {' and '.join(self.clauses)}")
-        return " ".join(words)
+            parts.append(f"when {' and '.join(self.clauses)}")
+        return " ".join(parts)
 
 
 def terms_of(rule: Any) -> Terms:

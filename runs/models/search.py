@@ -1,4 +1,4 @@
-"""What search and filters read. All of it is derived from runs, by `actions.indexing`."""
+"""What search and filters read. All of it is derived from runs, by `runs.search.index`."""
 
 from django.db import models
 

@@ -1,4 +1,4 @@
-"""How large rows are, asked of the database so that they need not be loaded."""
+"""The sizes of rows, computed in the database so that the rows need not be loaded."""
 
 from typing import Any
 

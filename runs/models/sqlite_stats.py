@@ -1,8 +1,8 @@
 """Fixed statistics for SQLite's query planner.
 
-Without any, it takes `project = ?` or `status = ?` to narrow a table as much as a key does, and walks a whole
-backlog to find one run's requests. `ANALYZE` would cure that only from time to time, and differently in each
-home. With these, a query has the same plan in a test as in a large installation.
+Without statistics, the planner assumes that `project = ?` or `status = ?` is as selective as a key, and scans
+a whole backlog to find one run's requests. `ANALYZE` would have to be rerun, and would differ in each home.
+With these, a query has the same plan in a test as in a large installation.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ LARGE_TABLES = (
     "reviews_annotation",
     "reviews_assignment",
 )
-# Columns that many rows share, and into how many parts each cuts a table. It is their order that counts.
+# Columns with few distinct values, and the number assumed for each. Only the relative sizes matter.
 PARTS = {
     **dict.fromkeys(("driver", "risk", "resolved_by_id", "user_id", "group_id", "queue_id"), 2),
     **dict.fromkeys(("agent", "tool_name", "action", "rater", "token_name"), 4),
@@ -36,7 +36,7 @@ def store_sqlite_stats(using: str = DEFAULT_DB_ALIAS, **_: Any) -> None:
     if database.vendor != "sqlite":
         return
     with database.cursor() as cursor:
-        wanted = {(table, *figures) for table in LARGE_TABLES for figures in _figures(cursor, table)}
+        wanted = {(table, *stats) for table in LARGE_TABLES for stats in _index_stats(cursor, table)}
         if wanted == _stored(cursor):
             return
         with transaction.atomic(using):
@@ -51,7 +51,7 @@ def _stored(cursor: CursorWrapper) -> set[tuple[str, ...]]:
     return set(cursor.execute("SELECT tbl, idx, stat FROM sqlite_stat1").fetchall()) if exists else set()
 
 
-def _figures(cursor: CursorWrapper, table: str) -> Iterator[tuple[str, str]]:
+def _index_stats(cursor: CursorWrapper, table: str) -> Iterator[tuple[str, str]]:
     cursor.execute('SELECT name, "unique" FROM pragma_index_list(%s) WHERE NOT partial', [table])
     for index, is_unique in cursor.fetchall():
         cursor.execute("SELECT name FROM pragma_index_info(%s) ORDER BY seqno", [index])

@@ -1,4 +1,4 @@
-"""Files on their way in. They wait in the database, since a web process and a worker may share no disk."""
+"""Uploaded files awaiting import. They are in the database, since web and worker may share no disk."""
 
 import uuid
 

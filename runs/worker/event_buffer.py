@@ -22,12 +22,13 @@ from runs.protocol.merge import fold
 
 logger = logging.getLogger(__name__)
 
-FLUSH_SECONDS, LONGEST_REST_SECONDS = 0.05, 1.0
-REST_PER_FLUSH = 8  # In a busy process a flush takes longer, so streams make fewer and larger ones.
+FLUSH_SECONDS, LONGEST_BACKOFF_SECONDS = 0.05, 1.0
+# The wait after a flush, as a multiple of its duration, so that a busy process makes fewer, larger flushes.
+BACKOFF_FACTOR = 8
 
 
 def release_connection() -> None:
-    """Before a long wait, hand a pooled connection back. An idle one to SQLite holds nothing."""
+    """Return a pooled connection before a long wait. An idle SQLite connection blocks nothing."""
     if connection.vendor != "sqlite":
         connection.close()
 
@@ -62,7 +63,7 @@ class EventBuffer:
         self._events: deque[BlockEvent] = deque()
         self._unconfirmed: list[_Batch] = []
         self._filled, self._closed = threading.Event(), threading.Event()
-        self._flusher = threading.Thread(target=self._keep_flushing, name="outbox", daemon=True)
+        self._flusher = threading.Thread(target=self._keep_flushing, name="event-buffer", daemon=True)
         self._first_use = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -91,7 +92,7 @@ class EventBuffer:
             yield run
 
     def write(self, run: Invocation) -> None:
-        """Store what was added. Taking it only under the run's lock is what keeps the order."""
+        """Store the buffered events on a locked run. Taking them only under the lock keeps them in order."""
         unconfirmed = [batch for batch in self._unconfirmed if not batch.is_committed]
         rolled_back = [batch for batch in unconfirmed if not batch.is_stored(run)]
         events = [event for batch in rolled_back for event in batch.events]
@@ -117,8 +118,8 @@ class EventBuffer:
                 self._filled.clear()
                 began = time.monotonic()
                 self._flush()
-                rest = (time.monotonic() - began) * REST_PER_FLUSH
-                self._closed.wait(min(max(FLUSH_SECONDS, rest), LONGEST_REST_SECONDS))
+                backoff = (time.monotonic() - began) * BACKOFF_FACTOR
+                self._closed.wait(min(max(FLUSH_SECONDS, backoff), LONGEST_BACKOFF_SECONDS))
         except LeaseLost:
             self._closed.set()
         finally:
@@ -150,7 +151,7 @@ def _try_to_show(run: Invocation, events: list[BlockEvent]) -> bool:
 def _coalesce(events: Sequence[BlockEvent]) -> list[BlockEvent]:
     """Join neighbouring deltas of text, and of neighbouring patches to the same paths keep the last."""
     joined = []
-    for (_, op, _, _, is_text), group in groupby(events, _likeness):
+    for (_, op, _, _, is_text), group in groupby(events, _coalescing_key):
         alike = list(group)
         if op == "delta" and is_text:
             joined.append(replace(alike[0], data=fold("", {}, ((op, event.data) for event in alike))))
@@ -161,6 +162,6 @@ def _coalesce(events: Sequence[BlockEvent]) -> list[BlockEvent]:
     return joined
 
 
-def _likeness(event: BlockEvent) -> tuple[str, str, bool, list[str], bool]:
+def _coalescing_key(event: BlockEvent) -> tuple[str, str, bool, list[str], bool]:
     is_text = all(isinstance(value, str) for value in event.data.values())
     return event.block_id, event.op, event.transient, list(event.data), is_text

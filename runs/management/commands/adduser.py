@@ -5,10 +5,9 @@ from argparse import ArgumentParser, BooleanOptionalAction
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError
-from django.db import transaction
 
 from runs.actions import members
-from runs.models import Caller, Role
+from runs.models import Role
 
 
 class Command(BaseCommand):
@@ -32,18 +31,7 @@ class Command(BaseCommand):
     ) -> None:
         existing = members.find_user(name)
         user = existing or members.build_user(name, read_password())
-        if superuser:
-            role = Role.ADMIN  # Any other would be listed and audited, and not hold.
-        with transaction.atomic():
-            operator = Caller.system(members.ensure_project(project))
-            if existing and superuser is False:
-                members.revoke_superuser(user, by=operator)
-            if existing:
-                members.set_role(user, role, by=operator)
-            else:
-                members.add_member(user, role, by=operator)
-            if superuser:
-                members.grant_superuser(user, by=operator)
+        members.assign_role(user, role, project, superuser=superuser)
         now = "an admin of every project" if user.is_superuser else f"{role} in the project '{project}'"
         kept = " The password is unchanged." if existing else ""
         self.stdout.write(f"{name} is now {now}.{kept}")

@@ -34,7 +34,7 @@ class Command(BaseCommand):
         refused = 0
         for line in filter(None, map(str.strip, sys.stdin)):
             try:
-                self._send(run, *((line, agent) if agent else _addressed(run, line)))
+                self._send(run, *((line, agent) if agent else _split_agent_name(run, line)))
             except Invalid as error:  # One mistyped name must not end a `tail -f`.
                 refused += 1
                 self.stderr.write(f"Not sent: {error}")
@@ -47,7 +47,7 @@ class Command(BaseCommand):
         self.stdout.flush()
 
 
-def _addressed(run: Invocation, line: str) -> tuple[str, str | None]:
+def _split_agent_name(run: Invocation, line: str) -> tuple[str, str | None]:
     """`name: text` names an agent. Where there is only one, `ERROR: disk full` is just text."""
     match = _ADDRESSED.fullmatch(line)
     if match and (match[1] in (EVERY_AGENT, run.agent) or _has_team(run)):
