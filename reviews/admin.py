@@ -46,7 +46,8 @@ class AnnotationAdmin(ReadOnlyAdmin):
         rows = super().get_queryset(request)
         # A rater's tasks are found by name, so any one project stands for all.
         project = next(iter(request.administered), None)
-        return rows.filter(may_see(Caller.for_user(request.user, project), Annotation)) if project else rows
+        caller = Caller.for_user(request.user, project) if project else None
+        return rows.filter(may_see(caller, Annotation)) if caller else rows.none()
 
     @admin.display(description="In Sayso")
     def in_sayso(self, annotation: Annotation) -> str:
