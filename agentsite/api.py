@@ -52,8 +52,8 @@ def _refusal(error: BaseException) -> Refused:
         case AuthenticationError():
             return no_valid_token()
         case ValidationError(errors=[first, *_]):
-            where = first["loc"][2:] if first["loc"][0] == "body" else first["loc"][1:]
-            return Invalid(first["msg"], field=format_path(where) or "body")
+            location = first["loc"][2:] if first["loc"][0] == "body" else first["loc"][1:]
+            return Invalid(first["msg"], field=format_path(location) or "body")
         case RequestDataTooBig():
             return TooLarge(f"is larger than {limits.BODY_BYTES // 2**20} MiB", field="body")
         case Http404():
@@ -63,10 +63,10 @@ def _refusal(error: BaseException) -> Refused:
     return Refused(str(error))
 
 
-def _handle(request: HttpRequest, error: Exception | type[Exception]) -> HttpResponse:
+def _handle_error(request: HttpRequest, error: Exception | type[Exception]) -> HttpResponse:
     assert isinstance(error, Exception)
     return error_response(_refusal(error))
 
 
 for kind in (Refused, AuthenticationError, ValidationError, RequestDataTooBig, Http404, HttpError):
-    api.add_exception_handler(kind, _handle)
+    api.add_exception_handler(kind, _handle_error)

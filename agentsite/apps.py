@@ -1,4 +1,4 @@
-"""The hooks through which Sayso is monitored."""
+"""Connects logging, traces and health checks to the hooks of `runs`."""
 
 from django.apps import AppConfig
 
@@ -12,7 +12,7 @@ class SiteConfig(AppConfig):
     def ready(self) -> None:
         # Imported here, because they need the models, which Django loads after this file.
         from agentsite.monitoring.health import report_worker
-        from agentsite.monitoring.journal import log_request, log_run
+        from agentsite.monitoring.logs import log_request, log_run
         from agentsite.monitoring.traces import export_later
 
         hooks.request_opened.connect(log_request, stage=Stage.RECORD)

@@ -1,4 +1,4 @@
-"""Sockets and requests that wait are served on the loop; Django would keep a thread for each."""
+"""The ASGI application. Websockets and long polls run on the event loop, so that they hold no thread."""
 
 from asgiref.sync import sync_to_async
 from channels.routing import ProtocolTypeRouter, URLRouter
@@ -16,7 +16,7 @@ REPORTS_AT_ONCE = 4 if settings.SAYSO_SCALED else 2  # On PostgreSQL, a report a
 
 
 class OneHopHandler(ASGIHandler):
-    """Django's own goes to a thread and back for each step of each middleware. Ours are all synchronous."""
+    """Runs all middleware and the view in one thread hop. Django's handler hops for each middleware step."""
 
     def load_middleware(self, is_async: bool = False) -> None:
         super().load_middleware(is_async=False)

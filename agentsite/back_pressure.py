@@ -1,13 +1,14 @@
 """People's requests go first: agents' reports are handled a few at a time, and the rest wait or get a 429.
 
 Python threads share one core and SQLite has one writer, so more reports at once would add no throughput,
-and each would delay an answer. A report waits here on the loop, before Django gives it a thread.
+and each would delay an answer. A report waits here on the event loop, before Django gives it a thread.
 """
 
 import asyncio
 import re
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from typing import Any
 
 from runs.api.base import error_response
@@ -18,15 +19,15 @@ Message = dict[str, Any]
 Send = Callable[[Message], Awaitable[None]]
 Application = Callable[[Any, Any, Any], Awaitable[None]]
 
-# By route, since a token's role is known only after a query. Cancelling is left out: a client that is
-# exiting sends it once.
+# Reports are recognised by route, since a token's role needs a query. Cancelling is left out, because an
+# exiting client does not retry it.
 _REPORT = re.compile(
     r"POST /api/v1/(invocations(/[^/]+/(events|messages|guidance|finish))?|requests(/[^/]+/(start|result))?)"
     r"|GET /api/v1/requests/[^/]+"
 )
 
 
-class Turns:
+class ReportQueue:
     """First come, first served. While any other request is being handled, one report runs at a time."""
 
     def __init__(self, at_once: int) -> None:
@@ -35,23 +36,23 @@ class Turns:
         self._waiting: deque[asyncio.Future[None]] = deque()
 
     async def begin_report(self) -> bool:
-        """False if the queue is full, or its turn did not come in time."""
+        """Wait for a slot. Return False if the queue is full or the wait times out."""
         if len(self._waiting) >= limits.WAITING_REPORTS:
             return False
-        turn = asyncio.get_running_loop().create_future()
-        self._waiting.append(turn)
+        slot = asyncio.get_running_loop().create_future()
+        self._waiting.append(slot)
         self._admit()
         try:
-            if not turn.done():
-                await asyncio.wait([turn], timeout=limits.REPORT_WAIT_SECONDS)
+            if not slot.done():
+                await asyncio.wait([slot], timeout=limits.REPORT_WAIT_SECONDS)
         except asyncio.CancelledError:
-            if turn.done():
+            if slot.done():
                 self.end_report()
             raise
         finally:
-            if not turn.done():
-                self._waiting.remove(turn)
-        return turn.done()
+            if not slot.done():
+                self._waiting.remove(slot)
+        return slot.done()
 
     def end_report(self) -> None:
         self.reports -= 1
@@ -68,37 +69,29 @@ class Turns:
 
 
 class PeopleFirst:
-    """ASGI middleware. A turn ends when the reply starts, so a slow reader or a stream holds none."""
+    """ASGI middleware. A slot is freed when the response starts, so slow readers and streams hold none."""
 
     def __init__(self, application: Application, reports_at_once: int) -> None:
-        self.application, self.turns = application, Turns(reports_at_once)
+        self.application, self.queue = application, ReportQueue(reports_at_once)
 
     async def __call__(self, scope: Message, receive: Any, send: Send) -> None:
         if not _REPORT.fullmatch(f"{scope['method']} {scope['path']}"):
-            self.turns.others += 1
-            await self._handle(scope, receive, send, self.turns.end_other)
-        elif await self.turns.begin_report():
-            await self._handle(scope, receive, send, self.turns.end_report)
+            self.queue.others += 1
+            await self._handle(scope, receive, send, self.queue.end_other)
+        elif await self.queue.begin_report():
+            await self._handle(scope, receive, send, self.queue.end_report)
         else:
             await _refuse(send)
 
     async def _handle(self, scope: Message, receive: Any, send: Send, end: Callable[[], None]) -> None:
-        has_ended = False
+        with ExitStack() as slot:
+            slot.callback(end)
 
-        def end_once() -> None:
-            nonlocal has_ended
-            if not has_ended:
-                has_ended = True
-                end()
+            async def end_and_send(message: Message) -> None:
+                slot.close()
+                await send(message)
 
-        async def end_and_send(message: Message) -> None:
-            end_once()
-            await send(message)
-
-        try:
             await self.application(scope, receive, end_and_send)
-        finally:
-            end_once()
 
 
 async def _refuse(send: Send) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from django.apps import apps
 from django.conf import settings
@@ -27,14 +28,14 @@ SOURCE = "backup"
 
 
 def write_backup(destination: Path) -> None:
-    """One consistent moment of the database, taken while the server goes on writing."""
+    """Write a consistent snapshot of the database. The server may keep writing meanwhile."""
     with tempfile.TemporaryDirectory(dir=destination.parent) as folder:
         copy, draft = Path(folder, DATABASE_FILE), Path(folder, "draft.zip")
         with (
             closing(sqlite3.connect(connection.settings_dict["NAME"])) as live,
-            closing(sqlite3.connect(copy)) as kept,
+            closing(sqlite3.connect(copy)) as target,
         ):
-            live.backup(kept)
+            live.backup(target)
         draft.touch(0o600)
         with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             archive.write(copy, DATABASE_FILE)
@@ -45,11 +46,11 @@ def write_backup(destination: Path) -> None:
 
 
 def restore_backup(backup: Path, *, may_have_run: bool) -> tuple[str, Held]:
-    """Fill an empty database, all or nothing. Returns the secret key, and what now waits for people."""
+    """Fill an empty database, all or nothing. Return the secret key, and counts of what was put on hold."""
     if any(model._default_manager.exists() for model in (User, Invocation, AuditEntry)):
-        place = "DATABASE_URL" if settings.SAYSO_SCALED else "SAYSO_HOME"
+        variable = "DATABASE_URL" if settings.SAYSO_SCALED else "SAYSO_HOME"
         raise CommandError(
-            f"This database is in use, and a restore overwrites nothing. Set {place} to a new one."
+            f"This database is in use, and a restore overwrites nothing. Set {variable} to a new one."
         )
     with tempfile.TemporaryDirectory(dir=settings.SAYSO_HOME) as folder:
         try:
@@ -57,25 +58,23 @@ def restore_backup(backup: Path, *, may_have_run: bool) -> tuple[str, Held]:
                 key, database = archive.read(SECRET_KEY_FILE).decode(), archive.extract(DATABASE_FILE, folder)
         except (zipfile.BadZipFile, KeyError) as error:
             raise CommandError(f"{backup} is not a whole file from `sayso backup`: {error}") from None
-        with _opened(database), transaction.atomic():
+        with _open_source(database), transaction.atomic():
             _copy_all_rows()
             return key, hold_unfinished(may_have_run=may_have_run)
 
 
 @contextmanager
-def _opened(database: str) -> Iterator[None]:
-    """The backup as a second database, migrated to this release."""
-    given = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": database}}
-    connections.settings[SOURCE] = connections.configure_settings(given)["default"]
+def _open_source(database: str) -> Iterator[None]:
+    """Open the backup as a second database, migrated to this release."""
+    config = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": database}}
+    connections.settings[SOURCE] = connections.configure_settings(config)["default"]
     try:
         try:
             loader = MigrationLoader(connections[SOURCE])
         except DatabaseError as error:
             raise CommandError(f"The backup's database is damaged: {error}") from None
-        if any(
-            app in ("runs", "reviews")
-            for app, _ in set(loader.applied_migrations) - set(loader.disk_migrations or ())
-        ):
+        unknown = set(loader.applied_migrations) - set(loader.disk_migrations or ())
+        if any(app in ("runs", "reviews") for app, _ in unknown):
             raise CommandError("The backup comes from a later release of Sayso. Upgrade, then restore it.")
         call_command("migrate", database=SOURCE, verbosity=0, interactive=False, skip_checks=True)
         yield
@@ -101,20 +100,15 @@ def _copy_all_rows() -> None:
 
 
 def _copy_rows(model: type[Model]) -> None:
-    # As plain inserts: saving would set times anew, and an audit entry refuses to be saved twice.
+    # Plain inserts, because `save()` would reset timestamps, and an audit entry refuses to be saved twice.
     fields, quote = model._meta.local_concrete_fields, connection.ops.quote_name  # type: ignore[attr-defined]
     columns, slots = ", ".join(quote(str(field.column)) for field in fields), ", ".join(["%s"] * len(fields))
     insert = f"INSERT INTO {quote(model._meta.db_table)} ({columns}) VALUES ({slots})"
     rows = model._base_manager.using(SOURCE).values_list(*(field.attname for field in fields)).iterator(200)
+
+    def prepare(field: Any, value: Any) -> Any:
+        return field.get_db_prep_save(value, connection)
+
     with connection.cursor() as cursor:
         while batch := list(islice(rows, 200)):
-            cursor.executemany(
-                insert,
-                [
-                    [
-                        field.get_db_prep_save(value, connection)
-                        for field, value in zip(fields, row, strict=True)
-                    ]
-                    for row in batch
-                ],
-            )
+            cursor.executemany(insert, [list(map(prepare, fields, row)) for row in batch])

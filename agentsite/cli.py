@@ -11,7 +11,7 @@ usage: sayso COMMAND [OPTIONS]
 
 Sayso puts people in charge of AI agents. To see it work, run: sayso demo
 
-  demo            Serve sample agents at work
+  demo            Serve a demo with sample agents
   serve           Serve the pages and the API, and run the agents of SAYSO_AGENTS
   worker          Run agents, in scaled mode
   adduser         Create a user, or give one a role

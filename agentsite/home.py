@@ -12,6 +12,10 @@ from django.core.exceptions import ImproperlyConfigured
 
 DATABASE_FILE = "sayso.sqlite3"
 SECRET_KEY_FILE = "secret_key"
+PACKAGE_MARKER = b"SAYSO_PACKAGE = True"
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+IS_CHECKOUT = (CHECKOUT / "manage.py").exists()  # False for an installed wheel.
 
 
 def locate() -> Path:
@@ -33,7 +37,7 @@ def prepare() -> Path:
 
 
 def _create_secret_key(home: Path) -> None:
-    # Linked into place when whole, so that processes that start together all read the same key.
+    # Linked into place once complete, so that processes that start together all read the same key.
     with tempfile.NamedTemporaryFile("w", dir=home) as draft:
         draft.write(secrets.token_urlsafe(50))
         draft.flush()
@@ -43,11 +47,11 @@ def _create_secret_key(home: Path) -> None:
 
 
 def check_packages() -> None:
-    """Unrelated projects on PyPI install packages with the names of our apps, over ours or ahead of them."""
+    """Fail if an unrelated PyPI package overwrote or shadows one of our apps, without importing it."""
     for name in ("runs", "reviews"):
         spec = find_spec(name)
         found = Path(spec.origin) if spec and spec.origin else None
-        if found is None or found.stat().st_size or not (found.parent / "apps.py").exists():
+        if found is None or PACKAGE_MARKER not in found.read_bytes():
             raise ImproperlyConfigured(
                 f"the package '{name}' at {found} is not Sayso's: another project uses that name. "
                 "Install Sayso in an environment of its own, for example with `uv tool install`."

@@ -1,5 +1,6 @@
 from collections.abc import Callable
 
+from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 
 from runs.api.base import error_response
@@ -15,11 +16,12 @@ View = Callable[[HttpRequest], HttpResponse]
 
 
 def content_security_policy(get_response: View) -> View:
-    """No inline script or style, and nothing from another host, whatever an agent's text holds."""
+    """Forbid inline scripts and styles and other hosts' content, whatever an agent's text contains."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
         response = get_response(request)
-        response.headers.setdefault("Content-Security-Policy", POLICY)
+        if not (settings.DEBUG and response.status_code in (404, 500)):  # Django's debug pages are inline.
+            response.headers.setdefault("Content-Security-Policy", POLICY)
         return response
 
     return middleware
@@ -41,7 +43,7 @@ class WrongMethod(Refused):
 
 
 def api_method_errors(get_response: View) -> View:
-    """django-ninja refuses a method in plain text, past the API's own error handlers."""
+    """django-ninja answers 405 in plain text, bypassing the API's error handlers. Convert that to JSON."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
         response = get_response(request)

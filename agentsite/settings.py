@@ -1,7 +1,6 @@
 """Every setting comes from the environment; docs/configuration.md lists them."""
 
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -31,12 +30,12 @@ def _choice(name: str, *choices: str) -> str:
     return chosen
 
 
-def _names(name: str) -> list[str]:
+def _list(name: str) -> list[str]:
     return [each.strip() for each in env.list(name, default=[]) if each.strip()]
 
 
-def _verifying(url: str) -> str:
-    """Celery takes any certificate on `rediss://`, unless the URL says otherwise."""
+def _with_verified_tls(url: str) -> str:
+    """Require a valid certificate on `rediss://` unless the URL opts out. Celery's default accepts any."""
     parts = urlsplit(url)
     if parts.scheme != "rediss":
         return url
@@ -46,10 +45,11 @@ def _verifying(url: str) -> str:
 
 SAYSO_HOME = home.prepare()
 SAYSO_DEMO = env.bool("SAYSO_DEMO", False)
-SAYSO_SCRIPTED = False  # The demo sets it when it stands in for the model.
+SAYSO_SCRIPTED = False  # Set by the demo when it uses its scripted model.
 SAYSO_URL_IS_SET = bool(env.str("SAYSO_URL", ""))
 SAYSO_URL = env.str("SAYSO_URL", "").rstrip("/") or "http://127.0.0.1:8000"
-SAYSO_AGENTS = _names("SAYSO_AGENTS")
+SAYSO_ALLOWED_HOSTS = _list("SAYSO_ALLOWED_HOSTS")
+SAYSO_AGENTS = _list("SAYSO_AGENTS")
 SAYSO_MODEL = env.str("SAYSO_MODEL", "")
 SAYSO_LEASE_SECONDS = _positive("SAYSO_LEASE_SECONDS", 30)
 SAYSO_DRAIN_SECONDS = _positive("SAYSO_DRAIN_SECONDS", 5)
@@ -61,7 +61,7 @@ SAYSO_METRICS_TOKEN = env.str("SAYSO_METRICS_TOKEN", "")
 SAYSO_TRACES = env.bool("SAYSO_TRACES", False)
 
 DATABASE_URL = env.str("DATABASE_URL", "")
-REDIS_URL = _verifying(env.str("REDIS_URL", ""))
+REDIS_URL = _with_verified_tls(env.str("REDIS_URL", ""))
 SAYSO_SCALED = bool(DATABASE_URL)
 if bool(DATABASE_URL) != bool(REDIS_URL):
     given, missing = ("DATABASE_URL", "REDIS_URL") if DATABASE_URL else ("REDIS_URL", "DATABASE_URL")
@@ -70,24 +70,24 @@ if bool(DATABASE_URL) != bool(REDIS_URL):
         "broker. Set both for scaled mode, or neither for embedded mode."
     )
 
-_public = urlsplit(SAYSO_URL)
-if _public.scheme not in ("http", "https") or not _public.hostname or _public.path:
+_public_url = urlsplit(SAYSO_URL)
+if _public_url.scheme not in ("http", "https") or not _public_url.hostname or _public_url.path:
     raise ImproperlyConfigured(f"SAYSO_URL must look like https://sayso.example.com, not '{SAYSO_URL}'.")
 
-DEBUG = False
+DEBUG = False  # Only `sayso serve --develop` turns it on.
 SECRET_KEY = env.str("SAYSO_SECRET_KEY", "") or (SAYSO_HOME / home.SECRET_KEY_FILE).read_text().strip()
-ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", _public.hostname, *_names("SAYSO_ALLOWED_HOSTS")]
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", _public_url.hostname, *SAYSO_ALLOWED_HOSTS]
 CSRF_TRUSTED_ORIGINS = [SAYSO_URL] if SAYSO_URL_IS_SET else []
 CSRF_FAILURE_VIEW = "runs.views.errors.csrf_failure"
 # Cookies ignore the port, so a demo beside a real server would sign its user out.
 SESSION_COOKIE_NAME = "sayso_demo" if SAYSO_DEMO else "sessionid"
-if _public.scheme == "https":
+if _public_url.scheme == "https":
     SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SECURE_SSL_REDIRECT = True
-    SECURE_REDIRECT_EXEMPT = ["^healthz$", "^metrics$"]  # Probes go past the proxy.
+    SECURE_REDIRECT_EXEMPT = ["^healthz$", "^metrics$"]  # Probes bypass the proxy.
     SECURE_HSTS_SECONDS = 365 * 86_400
-    # HSTS for subdomains, and preloading, bind more than Sayso's host: they are the domain owner's to choose.
+    # HSTS for subdomains and HSTS preloading affect other hosts, so they are left to the domain's owner.
     SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 DATA_UPLOAD_MAX_MEMORY_SIZE = limits.BODY_BYTES
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000
@@ -127,13 +127,12 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 USE_I18N = False
 TIME_ZONE = "UTC"
 
-# A wheel holds templates and static files inside this package; a checkout, beside it.
-_package = Path(__file__).resolve().parent
-_assets = _package.parent if (_package.parent / "manage.py").exists() else _package
+# A checkout has templates and static files beside this package, and a wheel has them inside.
+_assets = home.CHECKOUT if home.IS_CHECKOUT else home.CHECKOUT / "agentsite"
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        "DIRS": [*_names("SAYSO_TEMPLATES"), _assets / "templates"],
+        "DIRS": [*_list("SAYSO_TEMPLATES"), _assets / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
             "builtins": ["django.templatetags.static", "runs.text"],
@@ -172,7 +171,7 @@ if SAYSO_SCALED:
     if urlsplit(DATABASE_URL).scheme not in ("postgres", "postgresql"):
         raise ImproperlyConfigured("DATABASE_URL must name PostgreSQL: postgres://user:password@host/name.")
     DATABASES = {"default": env.db_url_config(DATABASE_URL) | {"CONN_HEALTH_CHECKS": True}}
-    # Behind PgBouncer, each transaction may get another connection, so nothing may outlive one.
+    # Behind PgBouncer, each transaction may get another connection, so no cursor may outlive one.
     DATABASES["default"]["DISABLE_SERVER_SIDE_CURSORS"] = True
     DATABASES["default"].setdefault("OPTIONS", {})["pool"] = {
         "min_size": 1,
@@ -207,7 +206,7 @@ else:
     CELERY_BROKER_TRANSPORT_OPTIONS = {"polling_interval": 0.01}
 
 CELERY_TASK_IGNORE_RESULT = True
-CELERY_RESULT_BACKEND_THREAD_SAFE = True  # There is none, and each thread would otherwise find that out anew.
+CELERY_RESULT_BACKEND_THREAD_SAFE = True  # Or each thread would build its own disabled backend.
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_WORKER_PREFETCH_MULTIPLIER = 1 if SAYSO_SCALED else 0
@@ -231,7 +230,7 @@ LOGGING = {
     "loggers": {
         "sayso": {"level": _choice("SAYSO_LOG_LEVEL", "warning", "info").upper()},
         "django": {"level": "WARNING"},
-        "django.request": {"level": "ERROR"},  # A refusal is told to its caller.
-        "apprise": {"level": "CRITICAL"},  # It names its targets' addresses, which are credentials.
+        "django.request": {"level": "ERROR"},  # A 4xx is already reported to its caller.
+        "apprise": {"level": "CRITICAL"},  # It logs target URLs, which are credentials.
     },
 }

@@ -1,5 +1,6 @@
-"""`python -m benchmarks [NAME...]`: each figure of docs/performance.md, through the real server."""
+"""`python -m benchmarks [NAME...]`: measures speed and memory through the real server."""
 
+import argparse
 import os
 import platform
 import sys
@@ -26,7 +27,10 @@ BENCHMARKS = {
 }
 
 
-def main(names):
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Measure speed and memory.")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(BENCHMARKS)}")
+    names = parser.parse_args().names
     if unknown := set(names) - set(BENCHMARKS):
         sys.exit(f"There is no benchmark named {', '.join(unknown)}. These exist: {', '.join(BENCHMARKS)}.")
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
@@ -41,4 +45,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -1,4 +1,4 @@
-"""What the benchmarks share. Each of them yields `(a line of figures, whether its target is met)`."""
+"""Shared helpers. Each benchmark yields `(a line of figures, whether its target is met)`."""
 
 import statistics
 import subprocess
@@ -50,9 +50,8 @@ def script(request):
 def running(folder, **shape):
     model = ModelServer(script)
     try:
-        with Deployment(
-            folder / uuid.uuid4().hex[:8], agents=AGENTS, model_url=model.url, **shape
-        ) as deployment:
+        home = folder / uuid.uuid4().hex[:8]
+        with Deployment(home, agents=AGENTS, model_url=model.url, **shape) as deployment:
             yield deployment
     finally:
         model.shutdown()
@@ -70,12 +69,15 @@ def timed(action):
     return time.perf_counter() - began
 
 
+def median_times(actions, rounds):
+    """Each action's median in milliseconds. They alternate, so that noise affects all alike."""
+    times = [[timed(action) * 1000 for action in actions] for _ in range(rounds)]
+    return [statistics.median(each) for each in zip(*times, strict=True)]
+
+
 def start_run(api, text, **fields):
-    return (
-        api.post("/invocations", json={"agent": "support", "input": text, **fields})
-        .raise_for_status()
-        .json()["id"]
-    )
+    reply = api.post("/invocations", json={"agent": "support", "input": text, **fields})
+    return reply.raise_for_status().json()["id"]
 
 
 def wait_for(api, run_id, state):
@@ -109,6 +111,5 @@ def resume_times(deployment, count):
 
 def multiply(deployment, run_id, copies):
     command = [sys.executable, "-m", "benchmarks.multiply", run_id, str(copies)]
-    subprocess.run(
-        command, env=deployment.env | {"DJANGO_SETTINGS_MODULE": "agentsite.settings"}, cwd=ROOT, check=True
-    )
+    environment = deployment.env | {"DJANGO_SETTINGS_MODULE": "agentsite.settings"}
+    subprocess.run(command, env=environment, cwd=ROOT, check=True)

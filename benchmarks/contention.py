@@ -25,11 +25,11 @@ class Reviewer:
         self.api, self.server = deployment.api(), psutil.Process(deployment.webs[0].pid)
 
     def prepare(self):
-        """Open the requests that are to be answered, and let the server come to rest."""
+        """Open the requests that are to be answered, and wait until the server is idle."""
         body = {"hitl_type": "permission", "tool_name": "refund", "arguments": {"amount": 480}}
-        asked = [self.api.post("/requests", json=body).raise_for_status() for _ in range(ANSWERS)]
+        pending = [self.api.post("/requests", json=body).raise_for_status() for _ in range(ANSWERS)]
         until(lambda: self.cores(0.5) < 0.15, 120)
-        return [each.json()["hitl_id"] for each in asked]
+        return [each.json()["hitl_id"] for each in pending]
 
     def answer(self, hitl_ids, seconds=4):
         """How long each took, in milliseconds. They are spread over at least `seconds`."""
@@ -69,7 +69,7 @@ def _agents(name, deployment, token):
 
 @contextmanager
 def _snapshots(api, *, with_key):
-    """One after another, so that answers meet every stage of making one. Yields those made so far."""
+    """Make snapshots back to back, so that answers overlap every stage. Yields those made so far."""
     enough, made = threading.Event(), []
 
     def make():
@@ -108,40 +108,39 @@ def contention(folder):
         alone = reviewer.answer(reviewer.prepare()) + reviewer.answer(reviewer.prepare())
         yield f"alone: p50 {statistics.median(alone):.0f} ms, p90 {_p90(alone):.0f} ms", None
 
-        asked = reviewer.prepare()
+        pending = reviewer.prepare()
         with _agents("stream", deployment, token):
             until(lambda: sum(run["seq"] > 0 for run in reviewer.runs("streamer")) == 50, 120)
             stored, began = sum(run["seq"] for run in reviewer.runs("streamer")), time.monotonic()
-            times = reviewer.answer(asked)
-            rate = (sum(run["seq"] for run in reviewer.runs("streamer")) - stored) / (
-                time.monotonic() - began
-            )
+            times = reviewer.answer(pending)
+            stored = sum(run["seq"] for run in reviewer.runs("streamer")) - stored
+            rate = stored / (time.monotonic() - began)
         yield _compared(f"50 clients that stream ({rate:.0f} events/s stored)", times, alone, 5)
 
-        asked = reviewer.prepare()
+        pending = reviewer.prepare()
         with _agents("wait", deployment, token):
             until(lambda: time.sleep(1) or len(reviewer.runs("waiter", state="suspended")) == 200, 120)
-            time.sleep(12)  # The search index takes in runs that have gone quiet.
+            time.sleep(12)  # The search index catches up with idle runs.
             cores = reviewer.cores(POLL_SECONDS)
-            yield _compared("200 clients that only wait", reviewer.answer(asked), alone, 2)
+            yield _compared("200 clients that only wait", reviewer.answer(pending), alone, 2)
         yield f"the server's work for those 200: {cores:.2f} cores", cores < 0.1
 
         for number in range(300):
             condition = {"path": "command", "op": "command_prefix", "value": f"tool{number}"}
             rule = {"tool": "shell", "effect": "allow", "when": [condition]}
             api.post("/rules", json=rule).raise_for_status()
-        asked = reviewer.prepare()
+        pending = reviewer.prepare()
         with _agents("commands", deployment, token):
             until(lambda: reviewer.runs("coder", state="completed"), 120)
-            times = reviewer.answer(asked)
+            times = reviewer.answer(pending)
         calls = len(reviewer.runs("coder", state="completed"))
         yield _compared(f"10 KB commands under 300 rules ({calls} ran)", times, alone, 5)
 
         _store_long_runs(api)
         for with_key in (True, False):
-            asked = reviewer.prepare()
+            pending = reviewer.prepare()
             with _snapshots(api, with_key=with_key) as made:
-                times = reviewer.answer(asked, seconds=8)
+                times = reviewer.answer(pending, seconds=8)
             size = sum(file["bytes"] for file in made[0]["files"].values()) / 1e6
             load = f"{len(made)} snapshots of {size:.0f} MB, {'with' if with_key else 'without'} a key"
             yield _compared(load, times, alone, 5)

@@ -13,7 +13,7 @@ import psutil
 from playwright.sync_api import sync_playwright
 
 from agentsite.home import DATABASE_FILE
-from benchmarks.bench import MODES, multiply, running, suspended_run, time_to_tool, timed, wait_for
+from benchmarks.bench import MODES, median_times, multiply, running, suspended_run, time_to_tool, wait_for
 from sayso_client import Sayso
 from tests.support.browser import launch
 from tests.support.site import SAYSO
@@ -30,16 +30,11 @@ def _write_conversations(path, count, steps):
             for step in range(steps):
                 function = {"name": "read_file", "arguments": json.dumps({"path": f"src/part_{step}.py"})}
                 call = {"id": f"call_{step}", "type": "function", "function": function}
-                messages.append(
-                    {
-                        "role": "assistant",
-                        "content": f"Step **{step}**: I will read on.",
-                        "tool_calls": [call],
-                    }
-                )
-                messages.append(
-                    {"role": "tool", "tool_call_id": call["id"], "content": "a line of code\n" * 40}
-                )
+                text = f"Step **{step}**: I will read on."
+                messages += [
+                    {"role": "assistant", "content": text, "tool_calls": [call]},
+                    {"role": "tool", "tool_call_id": call["id"], "content": "a line of code\n" * 40},
+                ]
             print(json.dumps({"messages": [*messages, {"role": "assistant", "content": "Done."}]}), file=file)
     return path
 
@@ -49,15 +44,8 @@ def long_run(folder):
         imported = deployment.run("import", _write_conversations(folder / "long.jsonl", 1, 500), "--json")
         url = f"{deployment.urls[0]}/runs/{json.loads(imported)['invocations'][0]}/"
         context = launch(playwright).new_context(viewport={"width": 1440, "height": 860})
-        context.add_cookies(
-            [
-                {
-                    "name": "sessionid",
-                    "value": deployment.signed_in().cookies["sessionid"],
-                    "url": url[: url.index("/runs")],
-                }
-            ]
-        )
+        session_key = deployment.signed_in().cookies["sessionid"]
+        context.add_cookies([{"name": "sessionid", "value": session_key, "url": deployment.urls[0]}])
         page, times = context.new_page(), []
         for _ in range(22):
             page.goto(f"{deployment.urls[0]}/runs/")
@@ -65,11 +53,11 @@ def long_run(folder):
             page.goto(url)
             times.append(page.evaluate(PAINTED))
             time.sleep(1)
-    middle = statistics.median(times[1:])
+    median = statistics.median(times[1:])
     yield (
-        f"painted with its scripts run: {middle:.0f} ms ({min(times[1:]):.0f} to {max(times[1:]):.0f}); "
+        f"painted with its scripts run: {median:.0f} ms ({min(times[1:]):.0f} to {max(times[1:]):.0f}); "
         f"{times[0]:.0f} ms as the server's first run page",
-        middle <= 330,
+        median <= 330,
     )
 
 
@@ -79,9 +67,7 @@ def large_tables(folder):
             filled = [_fill(small, 10_000), _fill(large, 100_000)]
             time.sleep(5)
             for name in ("inbox", "run list", "run page"):
-                # In turns, so that a change in the machine's speed falls on both alike.
-                turns = [[timed(pages[name]) * 1000 for pages in filled] for _ in range(41)]
-                tenth, whole = map(statistics.median, zip(*turns, strict=True))
+                tenth, whole = median_times([pages[name] for pages in filled], 41)
                 yield (
                     f"{mode} {name}: {tenth:.0f} ms at a tenth, {whole:.0f} ms in full: ×{whole / tenth:.2f}",
                     whole <= 1.5 * tenth,
@@ -110,8 +96,7 @@ def backlog(folder):
             time.sleep(5)
             for path in ("/inbox/", "/inbox/list/"):
                 pages = [lambda each=each, path=path: each.get(path).raise_for_status() for each in browsers]
-                turns = [[timed(page) * 1000 for page in pages] for _ in range(21)]
-                short, long = map(statistics.median, zip(*turns, strict=True))
+                short, long = median_times(pages, 21)
                 yield (
                     f"{mode} {path}: {short:.0f} ms at 60, {long:.0f} at 20,000: ×{long / short:.2f}",
                     long <= 1.5 * short,
@@ -144,14 +129,14 @@ def storage(folder):
         deployment.webs[0].stop()
         deployment.start_web()
         server = psutil.Process(deployment.webs[0].pid)
-        peak = rest = server.memory_info().rss
+        peak = idle = server.memory_info().rss
         with ThreadPoolExecutor(1) as pool:
             listing = pool.submit(_count_pending, deployment.api())
             while not listing.done():
                 peak = max(peak, server.memory_info().rss)
                 time.sleep(0.005)
         assert listing.result() == 50
-        yield f"listing 50 such requests: the server grows from {rest >> 20} to {peak >> 20} MiB", None
+        yield f"listing 50 such requests: the server grows from {idle >> 20} to {peak >> 20} MiB", None
 
 
 def _database_bytes(deployment):
@@ -184,12 +169,9 @@ def import_and_export(folder):
     for count in (300, 3000):
         with running(folder) as deployment:
             deployment.webs[0].stop()
-            costs["import"].append(
-                _cost(deployment, "import", _write_conversations(folder / "many.jsonl", count, 10))
-            )
-            costs["export"].append(
-                _cost(deployment, "export", "trajectories", "-o", folder / f"out-{count}.jsonl")
-            )
+            source, target = _write_conversations(folder / "many.jsonl", count, 10), folder / f"{count}.jsonl"
+            costs["import"].append(_cost(deployment, "import", source))
+            costs["export"].append(_cost(deployment, "export", "trajectories", "-o", target))
     for name, ((tenth, little), (whole, much)) in costs.items():
         text = f"{name}: 300 runs {tenth:.1f} s and {little:.0f} MiB, "
         text += f"3,000 runs {whole:.1f} s and {much:.0f} MiB"
@@ -199,12 +181,8 @@ def import_and_export(folder):
 def _cost(deployment, *arguments):
     """Seconds, and the most memory seen. `ru_maxrss` would start at this process's own size."""
     began, peak = time.perf_counter(), 0
-    command = psutil.Popen(
-        [*SAYSO, *map(str, arguments)],
-        env=deployment.env,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    )
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    command = psutil.Popen([*SAYSO, *map(str, arguments)], env=deployment.env, **quiet)
     while command.poll() is None:
         peak = max(peak, command.memory_info().rss)
         time.sleep(0.02)

@@ -30,12 +30,8 @@ def resume(folder):
     with langgraph_dev(folder) as peer:
         theirs = percentiles([peer.resume_time() for _ in range(31)][1:])
         inside = percentiles(peer.library_resume_times())
-    yield (
-        "langgraph dev: p50 {:.0f} ms, p95 {:.0f} ms; its library, in one process: p50 {:.1f} ms".format(
-            *theirs, inside[0]
-        ),
-        None,
-    )
+    text = "langgraph dev: p50 {:.0f} ms, p95 {:.0f} ms; its library, in one process: p50 {:.1f} ms"
+    yield text.format(*theirs, inside[0]), None
     for mode, shape in MODES.items():
         with running(folder, **shape) as deployment:
             ours = percentiles(resume_times(deployment, 100))
@@ -46,8 +42,8 @@ def resume(folder):
         )
 
 
-def _held(deployment):
-    """Threads and database connections, at their least over a few seconds of rest."""
+def _resources_held(deployment):
+    """Threads and database connections, the minimum over a few idle seconds."""
     processes = [psutil.Process(each.pid) for each in [*deployment.webs, *deployment.workers]]
     samples = []
     for _ in range(15):
@@ -82,14 +78,14 @@ def waiting(folder):
                 list(_long_polls(deployment, warming, hitl_ids[:20]))
                 resume_times(deployment, 30)
             resume_times(empty, 30)
-            idle = _held(deployment)
+            idle = _resources_held(deployment)
             multiply(deployment, suspended_run(api)[1], 10_000)
             polls = list(_long_polls(deployment, stack, hitl_ids))
             time.sleep(5)
-            busy = _held(deployment)
-            # In turns, so that a change in the machine's speed falls on both alike.
-            turns = [[resume_times(each, 10) for each in (empty, deployment)] for _ in range(10)]
-            before, after = (percentiles(chain(*times))[0] for times in zip(*turns, strict=True))
+            busy = _resources_held(deployment)
+            # Alternating, so that noise affects both alike.
+            rounds = [[resume_times(each, 10) for each in (empty, deployment)] for _ in range(10)]
+            before, after = (percentiles(chain(*times))[0] for times in zip(*rounds, strict=True))
             api.post(f"/requests/{hitl_ids[-1]}/answer", json={"decision": "deny"})
             assert polls[-1].recv(100).startswith(b"HTTP/1.1 200")
         text = f"{mode}: threads {idle[0]} → {busy[0]}, connections {idle[1]} → {busy[1]}, "
@@ -100,27 +96,22 @@ def waiting(folder):
 def _finish(api, count):
     for _ in range(count):
         start_run(api, "slow 1")
-    until(
-        lambda: (
-            time.sleep(0.1)
-            or not any(
-                api.get(f"/invocations?limit=1&state={state}").json()["items"]
-                for state in ("queued", "running")
-            )
-        ),
-        900,
-    )
+    until(lambda: time.sleep(0.1) or not (_has_runs(api, "queued") or _has_runs(api, "running")), 900)
+
+
+def _has_runs(api, state):
+    return bool(api.get(f"/invocations?limit=1&state={state}").json()["items"])
 
 
 def together(folder):
     with running(folder) as deployment:
         api = deployment.api()
-        asked = [suspended_run(api) for _ in range(5)]
+        suspended = [suspended_run(api) for _ in range(5)]
         alone = timed(lambda: wait_for(api, start_run(api, "slow 10"), "completed"))
         runs = [start_run(api, "slow 10") for _ in range(50)]
-        resumes = [time_to_tool(deployment, api, key, hitl_id) for key, _, hitl_id in asked]
+        resumes = [time_to_tool(deployment, api, key, hitl_id) for key, _, hitl_id in suspended]
         busy = len({run["id"] for run in api.get("/invocations?state=running").json()["items"]} & set(runs))
-        until(lambda: time.sleep(1) or not api.get("/invocations?limit=1&state=running").json()["items"], 300)
+        until(lambda: time.sleep(1) or not _has_runs(api, "running"), 300)
         ended = [api.get(f"/invocations/{run_id}").json() for run_id in runs]
     assert {run["state"] for run in ended} == {"completed"}
     lengths = [
@@ -132,7 +123,7 @@ def together(folder):
         max(lengths) < alone * 1.5,
     )
     yield (
-        f"five resumes meanwhile: at worst {max(resumes) * 1000:.0f} ms, with {busy} runs still at work",
+        f"five resumes meanwhile: at worst {max(resumes) * 1000:.0f} ms, with {busy} runs still running",
         busy == 50,
     )
 

@@ -42,28 +42,25 @@ def insert(row, changes):
 run, copies = Invocation.objects.get(id=sys.argv[1]), int(sys.argv[2])
 earliest = Invocation.objects.order_by("created_at")[0].created_at - timedelta(days=1)
 for start in range(0, copies, 2000):
-    moments = {
+    times = {
         uuid.uuid4(): earliest - timedelta(seconds=10 * each)
         for each in range(start, min(start + 2000, copies))
     }
     with transaction.atomic():
-        insert(run.session, [{"id": each} for each in moments])
-        insert(
-            run,
-            [
-                {"id": each, "session_id": each, "created_at": at, "active_at": at}
-                for each, at in moments.items()
-            ],
-        )
+        insert(run.session, [{"id": each} for each in times])
+        copied = [
+            {"id": key, "session_id": key, "created_at": at, "active_at": at} for key, at in times.items()
+        ]
+        insert(run, copied)
         indexed = IndexProgress(seq=run.seq, version=run.version, active_at=timezone.now())
-        insert(indexed, [{"invocation_id": each, "active_at": at} for each, at in moments.items()])
+        insert(indexed, [{"invocation_id": each, "active_at": at} for each, at in times.items()])
         for block in run.blocks.all():
-            insert(block, [{"invocation_id": each} for each in moments])
-        for request in run.requests.all():
+            insert(block, [{"invocation_id": each} for each in times])
+        for hitl_request in run.requests.all():
             own = [
                 {"id": uuid.uuid4(), "hitl_id": uuid.uuid4().hex, "invocation_id": each, "created_at": at}
-                for each, at in moments.items()
+                for each, at in times.items()
             ]
-            insert(request, own)
+            insert(hitl_request, own)
 if connection.vendor == "postgresql":  # As autovacuum would have, had the rows come over time.
     connection.cursor().execute("VACUUM ANALYZE")

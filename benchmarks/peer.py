@@ -55,12 +55,8 @@ class Peer:
         wait = f"/threads/{self.client.post('/threads', json={}).json()['thread_id']}/runs/wait"
         self.client.post(wait, json={"assistant_id": "gated", "input": {"events": 0}}).raise_for_status()
         sent = time.time()
-        return (
-            self.client.post(wait, json={"assistant_id": "gated", "command": {"resume": "yes"}}).json()[
-                "started"
-            ]
-            - sent
-        )
+        reply = self.client.post(wait, json={"assistant_id": "gated", "command": {"resume": "yes"}})
+        return reply.json()["started"] - sent
 
     def library_resume_times(self):
         printed = subprocess.check_output(
@@ -83,16 +79,8 @@ def langgraph_dev(folder):
     (folder / "graphs.py").write_text(GRAPHS)
     graphs = {name: f"./graphs.py:{name}" for name in ("gated", "talker")}
     (folder / "langgraph.json").write_text(json.dumps({"dependencies": ["."], "graphs": graphs}))
-    command = [
-        python.parent / "langgraph",
-        "dev",
-        "--no-browser",
-        "--no-reload",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        port,
-    ]
+    options = f"dev --no-browser --no-reload --host 127.0.0.1 --port {port}"
+    command = [python.parent / "langgraph", *options.split()]
     offline = quiet_environment() | {"LANGGRAPH_CLI_NO_ANALYTICS": "1", "LANGGRAPH_NO_VERSION_CHECK": "true"}
     server = Process(command, folder / "peer.log", cwd=folder, env=offline)
     try:

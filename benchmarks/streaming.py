@@ -17,6 +17,7 @@ from websockets.frames import Opcode
 from websockets.sync.client import connect
 from websockets.uri import parse_uri
 
+from agentsite.home import DATABASE_FILE
 from benchmarks.bench import MODES, percentiles, running, start_run, timed
 from benchmarks.peer import langgraph_dev
 
@@ -33,7 +34,7 @@ def _socket_of(deployment, browser, run_id):
     }
 
 
-def _words(block_id, count):
+def _text_deltas(block_id, count):
     return {"events": [{"block_id": block_id, "op": "delta", "data": {"content": "word "}}] * count}
 
 
@@ -52,7 +53,9 @@ def ingest(folder):
     yield f"langgraph dev streams {theirs:,.0f} events/s", None
     for mode, shape in MODES.items():
         with running(folder, **shape) as deployment, _watched_run(deployment) as post:
-            ours = 50_000 / timed(lambda: [post(_words(f"text-{batch // 5}", 100)) for batch in range(500)])
+            ours = 50_000 / timed(
+                lambda: [post(_text_deltas(f"text-{batch // 5}", 100)) for batch in range(500)]
+            )
         yield (
             f"{mode} stores {ours:,.0f} events/s, {ours / theirs:.1f} times that",
             ours >= 2 * theirs if not shape else None,
@@ -64,7 +67,7 @@ def deltas(folder):
         seconds = []
         for batches in (10, 100, 1000):
             with _watched_run(deployment) as post:
-                seconds.append(timed(lambda: [post(_words("text", 100)) for _ in range(batches)]))  # noqa: B023
+                seconds.append(timed(lambda: [post(_text_deltas("text", 100)) for _ in range(batches)]))  # noqa: B023
     _, tenth, whole = seconds
     yield (
         f"10,000 deltas {tenth:.2f} s, 100,000 {whole:.2f} s: {whole / tenth:.1f} times",
@@ -76,28 +79,28 @@ def viewers(folder):
     for mode, shape in MODES.items():
         with running(folder, **shape) as deployment:
             browser, run_id = deployment.signed_in(), start_run(deployment.api(), "Talk.", external=True)
-            heard, sent = list(_broadcast(deployment, browser, run_id)), _stored_at(deployment)
+            received, sent = list(_broadcast(deployment, browser, run_id)), _stored_at(deployment)
             page = browser.get(f"/runs/{run_id}/").text
         fresh = {
             re.search(r' id="([^"]+)"', tag)[1]: digest
             for tag, digest in re.findall(r'(<[^<]* data-digest="([^"]+)"[^<]*>)', page)
         }
         delays, equal = [], 0
-        for frames in heard:
+        for frames in received:
             seqs, digests = _replay([json.loads(text) for _, text in frames])
             delays += [frames[bisect_left(seqs, seq)][0] - moment for seq, moment in enumerate(sent, 1)]
             equal += bool(fresh) and fresh.items() <= digests.items()
-        middle, high = percentiles(delays)
+        p50, p95 = percentiles(delays)
         rate = (len(sent) - 1) / (sent[-1] - sent[0])
         yield (
-            f"{mode}: p50 {middle:.0f} ms, p95 {high:.0f} ms at {rate:.1f} a second; "
+            f"{mode}: p50 {p50:.0f} ms, p95 {p95:.0f} ms at {rate:.1f} a second; "
             f"{equal} of 200 pages equal a fresh one",
-            high < 100 and equal == 200,
+            p95 < 100 and equal == 200,
         )
 
 
 class Viewer:
-    """It parses only at the end, to leave the cores to the server. That is before a missing pong counts."""
+    """Parses frames only at the end, to leave the CPU to the server. The run ends before a ping times out."""
 
     def __init__(self, port, uri, origin, additional_headers, **_):
         self.protocol = ClientProtocol(parse_uri(uri), origin=origin, max_size=None)
@@ -134,7 +137,7 @@ def _broadcast(deployment, browser, run_id):
         began = time.time()
         for number in range(400):
             time.sleep(max(0, began + number * 0.05 - time.time()))
-            api.post(f"/invocations/{run_id}/events", json=_words(f"text-{number // 100}", 1))
+            api.post(f"/invocations/{run_id}/events", json=_text_deltas(f"text-{number // 100}", 1))
         api.post(f"/invocations/{run_id}/finish", json={"state": "completed"})
         time.sleep(5)
 
@@ -155,7 +158,7 @@ def _stored_at(deployment):
     if deployment.postgres:
         with psycopg.connect(deployment.postgres.url) as database:
             return [at.timestamp() for (at,) in database.execute(statement)]
-    with closing(sqlite3.connect(deployment.home / "sayso.sqlite3")) as database:
+    with closing(sqlite3.connect(deployment.home / DATABASE_FILE)) as database:
         return [datetime.fromisoformat(f"{at}Z").timestamp() for (at,) in database.execute(statement)]
 
 

@@ -1,0 +1,3 @@
+"""Answers, rules, notifications, labels and datasets."""
+
+SAYSO_PACKAGE = True  # agentsite/home.py looks for this marker.

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 from django.conf import settings as django_settings
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
 from playwright.sync_api import sync_playwright
 
 import agentsite.celery  # noqa: F401 - actions send their tasks through the current app
@@ -12,6 +14,12 @@ from tests.support.model import ScriptedModel
 from tests.support.people import Member
 from tests.support.processes import ROOT, Redis
 from tests.support.site import Site
+
+# Every property test tries the same examples on each run, and none depends on the machine's speed.
+hypothesis_settings.register_profile(
+    "sayso", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+hypothesis_settings.load_profile("sayso")
 
 
 def pytest_addoption(parser):

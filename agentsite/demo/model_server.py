@@ -1,4 +1,4 @@
-"""A local stand-in for a model: it speaks Chat Completions over HTTP, and a script chooses its words."""
+"""A scripted model: a local Chat Completions server whose replies come from a function."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from typing import Any
 
 from runs.protocol.strict_json import Json
 
-SCRIPTED = "scripted"  # The name under which runs record it.
+SCRIPTED = "scripted"  # The model name that runs record.
 
 
 @dataclass
@@ -102,7 +102,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class ModelServer(ThreadingHTTPServer):
-    """Serves `script(request) -> Turn` on a free port of this machine, from the moment it is made."""
+    """Serves `script(request) -> Turn` on a free loopback port, starting at once."""
 
     request_queue_size = 256
 

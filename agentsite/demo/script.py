@@ -1,7 +1,7 @@
 """The demo's scripted model.
 
-A scene is a generator that yields turns and is sent each turn's first result. It is replayed from the history
-on every request, so it follows whatever the reviewer decided, and survives a restart.
+A script is a generator that yields replies and is sent each reply's first tool result. Every request replays
+it from the history, so it follows whatever the reviewer decided, and survives a restart.
 """
 
 import re
@@ -12,7 +12,7 @@ from agentsite.demo.model_server import Turn
 from runs.protocol import guidance
 from runs.protocol.strict_json import Json
 
-Scene = Generator[Turn, str, Turn]
+Script = Generator[Turn, str, Turn]
 
 PAUSE_SECONDS = 0.03
 OFF_SCRIPT = "I am a scripted sample, and only know {}. Set `SAYSO_MODEL` to try a real model."
@@ -25,16 +25,16 @@ def reply(request: Json) -> Turn:
     ]
     task, *since = history[len(history) - 1 - is_task[::-1].index(True) :]
     role = re.match(r"You are (\w+)", system["content"])
-    scene = SCENES.get(role[1] if role else "", _stranger)(task["content"])
+    script = SCENES.get(role[1] if role else "", _unknown_agent)(task["content"])
     results = [
         each["content"]
         for before, each in zip([task, *since], since, strict=False)
         if before.get("tool_calls")
     ]
     try:
-        turn = next(scene)
+        turn = next(script)
         for result in results:
-            turn = scene.send(result)
+            turn = script.send(result)
     except StopIteration as end:
         turn = end.value
     if since and since[-1]["role"] == "user":
@@ -53,7 +53,7 @@ def _not_done(what: str, result: str) -> Turn:
     return Turn(f"{what} This is what I was told:\n\n> " + result.replace("\n", "\n> "))
 
 
-def _support(task: str) -> Scene:
+def _support(task: str) -> Script:
     if not (named := re.search(r"A-\d+", task.upper())):
         return Turn(OFF_SCRIPT.format("how to handle an order, such as “Refund A-1051”"))
     order = named[0]
@@ -88,7 +88,7 @@ def _support(task: str) -> Scene:
     return Turn(f"I have refunded **{done[1]}** on order {done[2]}.{changed} Sorry for the trouble.")
 
 
-def _ops(task: str) -> Scene:
+def _ops(task: str) -> Script:
     if "report" in task.partition("\n")[0].lower():
         figures = [line for line in task.splitlines() if line.startswith(("Sales:", "Refunds:"))]
         content = "# Weekly report (sample)\n\n" + "".join(f"- {line}\n" for line in figures)
@@ -125,13 +125,13 @@ def _ops(task: str) -> Scene:
     return Turn(f"Done. {done[0]}") if done else _not_done("I changed nothing.", result)
 
 
-def _analyst(task: str) -> Scene:
+def _analyst(task: str) -> Script:
     return Turn(
         (yield _call("", "sum_refunds" if "refund" in task.partition("\n")[0].lower() else "sum_sales"))
     )
 
 
-def _reporting(task: str) -> Scene:
+def _reporting(task: str) -> Script:
     tasks = [
         {"id": "sales", "task": "Sum the sales by category.", "agent": "analyst"},
         {"id": "refunds", "task": "Count and sum the refunds.", "agent": "analyst"},
@@ -153,12 +153,12 @@ def _reporting(task: str) -> Scene:
     return Turn(f"The team has finished.{changed} Its results:\n\n{summary}")
 
 
-def _stranger(task: str) -> Scene:
+def _unknown_agent(task: str) -> Script:
     yield from ()
     return Turn(OFF_SCRIPT.format("the demo’s own instructions"))
 
 
-SCENES: dict[str, Callable[[str], Scene]] = {
+SCENES: dict[str, Callable[[str], Script]] = {
     "support": _support,
     "ops": _ops,
     "analyst": _analyst,

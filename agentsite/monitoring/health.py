@@ -1,4 +1,4 @@
-"""Whether the database, the broker and the workers are there."""
+"""Health checks of the database, the broker and the workers."""
 
 import logging
 import time
@@ -26,7 +26,7 @@ _swept_at = time.monotonic()
 
 
 def healthz(request: HttpRequest) -> JsonResponse:
-    """Without broker or workers answers are still stored, so only `?strict` takes that for a failure."""
+    """Answers are still stored without a broker or workers, so that is a failure only with `?strict`."""
     try:
         Project.objects.exists()
         database = "ok"
@@ -45,7 +45,7 @@ def healthz(request: HttpRequest) -> JsonResponse:
 
 
 def count_workers() -> int | None:
-    """Those that swept lately. None means that the broker is down."""
+    """The number of workers that ran a sweep recently, or None if the broker is down."""
     if not settings.SAYSO_SCALED:
         return int(time.monotonic() - _swept_at < SILENT_SECONDS)
     from redis import RedisError
@@ -67,11 +67,11 @@ def report_worker() -> None:
             _redis().zadd(WORKERS_KEY, {_worker_id: now})
             _redis().zremrangebyscore(WORKERS_KEY, 0, now - SILENT_SECONDS)
         except RedisError as error:
-            logger.debug("The broker did not take this worker's heartbeat: %r", error)
+            logger.debug("The broker did not accept this worker's heartbeat: %r", error)
 
 
 def warn_of_differing_keys() -> None:
-    """Each home generates its own secret key, and processes with two cannot read each other's sessions."""
+    """Each home generates its own secret key, and processes with different keys cannot share sessions."""
     from redis import RedisError
 
     mine = salted_hmac("sayso.fingerprint", "", algorithm="sha256").hexdigest()[:16].encode()

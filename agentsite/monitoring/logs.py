@@ -1,11 +1,19 @@
-"""Log lines, as text or as JSON, without credentials."""
+"""Log formats that hide credentials, and the log lines for requests and ended runs."""
 
 import json
 import logging
 import re
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from django.db import transaction
 
 from runs.masking.logs import mask_for_log
+
+if TYPE_CHECKING:  # Django configures logging before it loads models.
+    from runs.models import HitlRequest, Invocation
+
+logger = logging.getLogger("sayso")
 
 _CREDENTIALS = re.compile(
     r"""
@@ -44,3 +52,27 @@ class Json(logging.Formatter):
         if record.exc_info:
             line["exception"] = redact(self.formatException(record.exc_info), has_traceback=True)
         return json.dumps(line, default=str)
+
+
+def log_request(hitl_request: "HitlRequest") -> None:
+    _log(
+        f"request {hitl_request.outcome}",
+        agent=hitl_request.agent,
+        run=hitl_request.invocation_id,
+        request=hitl_request.id,
+        tool=hitl_request.tool_name,
+        by=hitl_request.resolved_by_name,
+    )
+
+
+def log_run(run: "Invocation") -> None:
+    _log(f"run {run.state}", agent=run.agent, run=run.id)
+
+
+def _log(event: str, **fields: object) -> None:
+    """Log once the transaction commits. Pass names and ids only, never messages or arguments."""
+    if logger.isEnabledFor(logging.INFO):
+        given = {name: str(value) for name, value in fields.items() if value}
+        text = " ".join(f"{name}={value!r}" for name, value in given.items())
+        extra = {"fields": {"event": event, **given}}
+        transaction.on_commit(lambda: logger.info("%s %s", event, text, extra=extra))

@@ -46,15 +46,15 @@ class Collector:
         from prometheus_client.core import GaugeMetricFamily as Gauge
 
         backlog = Gauge("sayso_requests_pending", "Requests that wait for an answer.", labels=["project"])
-        oldest = Gauge("sayso_oldest_wait_seconds", "The age of the oldest of them.", labels=["project"])
+        oldest = Gauge("sayso_oldest_wait_seconds", "The oldest pending request's age.", labels=["project"])
         runs = Gauge("sayso_runs", "Unfinished runs.", labels=["project", "state"])
         resume = Gauge(
             "sayso_resume_seconds",
-            "From an answer to its agent, in the last 15 minutes.",
+            "Time from an answer to its delivery, in the last 15 minutes.",
             labels=["project", "quantile"],
         )
-        lapsed = Counter(
-            "sayso_lapsed_leases", "Leases that a dead or frozen worker let lapse.", labels=["project"]
+        expired = Counter(
+            "sayso_lapsed_leases", "Expired leases of dead or frozen workers.", labels=["project"]
         )
         now = timezone.now()
         for project in self.projects:
@@ -67,8 +67,10 @@ class Collector:
                 runs.add_metric([project.slug, state], project.invocations.filter(state=state).count())
             for quantile, seconds in _resume_times(project).items():
                 resume.add_metric([project.slug, quantile], seconds)
-            lapsed.add_metric([project.slug], project.audit_entries.filter(action="run.lease_lapsed").count())
-        yield from (backlog, oldest, runs, resume, lapsed)
+            expired.add_metric(
+                [project.slug], project.audit_entries.filter(action="run.lease_lapsed").count()
+            )
+        yield from (backlog, oldest, runs, resume, expired)
         yield Gauge("sayso_workers", "Workers that are alive.", value=count_workers() or 0)
 
 

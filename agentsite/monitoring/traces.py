@@ -38,16 +38,16 @@ def export_trace(invocation_id: str) -> None:
 
 
 def _trace_run(run: Invocation, parent: "Span | None") -> None:
-    about_run = {
+    attributes: dict[str, Any] = {
         "gen_ai.agent.name": run.agent,
         "gen_ai.conversation.id": str(run.session_id),
         "sayso.run.id": str(run.id),
         "sayso.run.state": run.state,
         "error.type": "run_failed" if run.state == State.FAILED else None,
     }
-    span = _span("invoke_agent", run.agent, parent, run.created_at, run.ended_at, about_run)
+    span = _span("invoke_agent", run.agent, parent, run.created_at, run.ended_at, attributes)
     for call in run.model_calls.defer("context"):
-        about_call = {
+        attributes = {
             "gen_ai.provider.name": "openai",
             "gen_ai.request.model": call.model,
             "gen_ai.usage.input_tokens": call.input_tokens,
@@ -55,33 +55,29 @@ def _trace_run(run: Invocation, parent: "Span | None") -> None:
             "gen_ai.response.finish_reasons": [call.finish_reason] if call.finish_reason else None,
             "error.type": "model_error" if call.error else None,
         }
-        _span("chat", call.model, span, call.started_at, call.ended_at, about_call)
+        _span("chat", call.model, span, call.started_at, call.ended_at, attributes)
     for block in with_data(run.blocks.filter(kind="tool_use")):
-        name, status, took = (block.data.get(key) for key in ("name", "status", "duration_ms"))
+        name, status, duration_ms = (block.data.get(key) for key in ("name", "status", "duration_ms"))
         if status not in ("denied", "skipped"):
             # The block begins when the model asks, which may be long before a person lets the tool start.
-            is_timed = isinstance(took, int | float) and 0 <= took < 1e12
-            start = block.updated_at - timedelta(milliseconds=took or 0) if is_timed else block.created_at
-            about_tool = {
+            is_timed = isinstance(duration_ms, int | float) and 0 <= duration_ms < 1e12
+            start = (
+                block.updated_at - timedelta(milliseconds=duration_ms or 0) if is_timed else block.created_at
+            )
+            attributes = {
                 "gen_ai.tool.name": str(name),
                 "gen_ai.tool.call.id": str(block.data.get("call_id", block.block_id)),
                 "error.type": "tool_error" if status == "failed" else None,
             }
-            _span("execute_tool", str(name), span, start, block.updated_at, about_tool)
+            _span("execute_tool", str(name), span, start, block.updated_at, attributes)
     for hitl_request in run.requests.all():
-        about_wait = {
+        attributes = {
             "sayso.request.outcome": hitl_request.outcome,
             "sayso.request.via": hitl_request.via,
             "gen_ai.tool.name": hitl_request.tool_name,
         }
-        _span(
-            "wait_for_human",
-            hitl_request.hitl_type,
-            span,
-            hitl_request.created_at,
-            hitl_request.resolved_at,
-            about_wait,
-        )
+        opened, resolved = hitl_request.created_at, hitl_request.resolved_at
+        _span("wait_for_human", hitl_request.hitl_type, span, opened, resolved, attributes)
     for child in run.children.all():
         _trace_run(child, span)
 
@@ -96,17 +92,14 @@ def _span(
 ) -> "Span":
     from opentelemetry import context, trace
 
-    span = (
-        _provider()
-        .get_tracer("sayso")
-        .start_span(
-            f"{operation} {subject}",
-            trace.set_span_in_context(parent) if parent else context.Context(),
-            trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
-            {"gen_ai.operation.name": operation}
-            | {k: v for k, v in attributes.items() if v not in (None, "")},
-            start_time=int(start.timestamp() * 1e9),
-        )
+    tracer = _provider().get_tracer("sayso")
+    known = {name: value for name, value in attributes.items() if value not in (None, "")}
+    span = tracer.start_span(
+        f"{operation} {subject}",
+        trace.set_span_in_context(parent) if parent else context.Context(),
+        trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
+        {"gen_ai.operation.name": operation} | known,
+        start_time=int(start.timestamp() * 1e9),
     )
     if attributes.get("error.type"):
         span.set_status(trace.StatusCode.ERROR)

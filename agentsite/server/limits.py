@@ -1,4 +1,4 @@
-"""Daphne, with limits. By itself it spools any body, and buffers without end for a stalled reader."""
+"""Daphne, with limits. Plain Daphne accepts a body of any size, and buffers forever for a stalled reader."""
 
 import asyncio
 import hashlib
@@ -8,6 +8,7 @@ from collections import OrderedDict
 from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from autobahn.exception import Disconnected
 from daphne.http_protocol import HTTPFactory, WebRequest
@@ -16,7 +17,6 @@ from django.conf import settings
 from django.db import DatabaseError
 from twisted.internet import reactor as installed_reactor
 
-from agentsite.server import outflow
 from runs.consumers.base import user_of_session
 from runs.live.database import in_thread
 from runs.models import Membership
@@ -29,10 +29,12 @@ UPLOAD_PATH = b"/runs/import/"
 UPLOAD_BYTES = 2**30
 BURST_SECONDS = 5
 LINGER_SECONDS = 5
+STALLED_SECONDS = 30
+SLOWEST_BYTES_PER_SECOND = 16_384
 
 
-class Allowances:
-    """A token bucket for each of the API tokens that this process saw last."""
+class RateLimiter:
+    """A token bucket for each API token that this process saw recently."""
 
     def __init__(self, per_second: float) -> None:
         self.per_second = per_second
@@ -48,18 +50,46 @@ class Allowances:
         return left >= 1
 
 
+class FlowControl:
+    """A Twisted push producer. It is paused when the send buffer fills, and resumed once that is empty."""
+
+    def __init__(self) -> None:
+        self.writable = asyncio.Event()
+        self.writable.set()
+        self.last_write_bytes = 0
+
+    def pauseProducing(self) -> None:
+        self.writable.clear()
+
+    def resumeProducing(self) -> None:
+        self.writable.set()
+
+    stopProducing = resumeProducing  # The connection is gone, so Twisted discards what is written.
+
+    async def wait_to_write(self, size: int) -> None:
+        """Raise TimeoutError if the reader has stalled. A large write gets more time to drain."""
+        while not self.writable.is_set():
+            async with asyncio.timeout(STALLED_SECONDS + self.last_write_bytes / SLOWEST_BYTES_PER_SECOND):
+                await self.writable.wait()
+        self.last_write_bytes = size
+
+
 def _is_member(session_key: str) -> bool:
     user = user_of_session(session_key)
     return user is not None and (user.is_superuser or Membership.objects.filter(user=user).exists())
 
 
-class GatedRequest(WebRequest):
+class LimitedRequest(WebRequest):
     is_refused = False
     received = 0
     limit = limits.BODY_BYTES
 
     def gotLength(self, length: int | None) -> None:
         """Called with the headers, before any of the body."""
+        if self.channel.transport not in self.server.flow_controls:
+            # On the channel, which stays the transport's producer after an upgrade to a websocket.
+            flow_control = self.server.flow_controls[self.channel.transport] = FlowControl()
+            self.channel.registerProducer(flow_control, True)
         headers = {name.lower(): values[0] for name, values in self.requestHeaders.getAllRawHeaders()}
         session_key = self.received_cookies.get(settings.SESSION_COOKIE_NAME.encode())
         may_be_large = length is None or length > self.limit
@@ -71,7 +101,7 @@ class GatedRequest(WebRequest):
         token = headers.get(b"authorization", b"").rpartition(b" ")[2]
         if (length or 0) > self.limit:
             self._refuse_size()
-        elif token and not self.server.allowances.take(token, time.monotonic()):
+        elif token and not self.server.rate_limiter.take(token, time.monotonic()):
             self._refuse(
                 TooMany(f"A token may make {settings.SAYSO_TOKEN_RATE:g} requests a second. Slow down.")
             )
@@ -121,14 +151,14 @@ class GatedRequest(WebRequest):
         reactor.callLater(LINGER_SECONDS, transport.abortConnection)
 
 
-class GatedFactory(HTTPFactory):
+class LimitedFactory(HTTPFactory):
     def buildProtocol(self, address: Any) -> Any:
         protocol = super().buildProtocol(address)
-        protocol.requestFactory = GatedRequest
+        protocol.requestFactory = LimitedRequest
         return protocol
 
 
-class GatedServer(Server):
+class LimitedServer(Server):
     def __init__(self, application: Any, listener: Any) -> None:
         super().__init__(
             application,
@@ -140,20 +170,22 @@ class GatedServer(Server):
         )
         self.endpoints: list[str] = []  # Daphne's own endpoints only log a failure to listen.
         self.listener = listener
-        self.allowances = Allowances(settings.SAYSO_TOKEN_RATE)
+        self.flow_controls: WeakKeyDictionary[Any, FlowControl] = WeakKeyDictionary()  # By transport.
+        self.rate_limiter = RateLimiter(settings.SAYSO_TOKEN_RATE)
 
     def _adopt_listener(self) -> None:
-        reactor.adoptStreamPort(self.listener.fileno(), self.listener.family, GatedFactory(self))
+        reactor.adoptStreamPort(self.listener.fileno(), self.listener.family, LimitedFactory(self))
 
     def count_sockets(self) -> int:
         return self.ws_factory.countConnections
 
     async def handle_reply(self, protocol: Any, message: dict[str, Any]) -> None:
-        transport = getattr(getattr(protocol, "channel", None) or protocol, "transport", None)
-        if not await outflow.wait_for_reader(transport):
-            return
-        if message.get("text") and protocol.state == protocol.STATE_OPEN:
-            outflow.send_text(transport, message["text"])
-        else:
-            with suppress(Disconnected):
-                await super().handle_reply(protocol, message)
+        transport: Any = getattr(getattr(protocol, "channel", None) or protocol, "transport", None)
+        if transport and (flow_control := self.flow_controls.get(transport)):
+            try:
+                await flow_control.wait_to_write(len(message.get("text") or message.get("body") or ""))
+            except TimeoutError:
+                transport.abortConnection()
+                return
+        with suppress(Disconnected):
+            await super().handle_reply(protocol, message)

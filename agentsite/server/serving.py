@@ -1,10 +1,12 @@
-"""The web server, and in embedded mode the worker beside it."""
+"""Starts and stops the web server and the Celery worker. In embedded mode one process runs both."""
 
 import errno
 import gc
+import logging
 import os
 import socket
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import import_module
@@ -15,11 +17,12 @@ from django.core.management import CommandError
 from django.db import connection
 from filelock import FileLock, Timeout
 
+from agentsite.celery import app
 from agentsite.monitoring.health import warn_of_differing_keys
-from agentsite.server import worker
 from runs.live import bus
-from runs.worker import lease_renewal
-from runs.worker.sweep import forget_previous_process
+from runs.worker import lease_renewal, sweep
+
+logger = logging.getLogger(__name__)
 
 
 def serve(host: str, port: int, when_ready: Callable[[], None]) -> NoReturn:
@@ -29,22 +32,52 @@ def serve(host: str, port: int, when_ready: Callable[[], None]) -> NoReturn:
     listener = _listen(host, port)
     _adopt_address(host, listener.getsockname()[1])
     from agentsite.asgi import application
-    from agentsite.server.limits import GatedServer
+    from agentsite.server.limits import LimitedServer
 
     import_module(settings.ROOT_URLCONF)
     bus.use_loop(twisted_loop)
-    with only_server():
+    with lock_home():
         if settings.SAYSO_SCALED:
             warn_of_differing_keys()
-            worker.share_the_core()
+            _shorten_switch_interval()
         else:
-            forget_previous_process()
-            worker.start()
+            sweep.forget_previous_process()
+            start_worker()
         when_ready()
         connection.close()
-        gc.freeze()  # What start-up made lives for good, so no collection need look at it.
-        GatedServer(application, listener).run()
+        gc.freeze()  # Objects made at start-up are never freed, so collections can skip them.
+        LimitedServer(application, listener).run()
         stop()
+
+
+def start_worker() -> None:
+    """Run a Celery worker in threads of this process."""
+    _shorten_switch_interval()
+    app.loader.import_default_modules()
+    controller = app.WorkController(
+        pool_cls="threads",
+        concurrency=settings.SAYSO_THREADS,
+        without_heartbeat=True,
+        without_mingle=True,
+        without_gossip=True,
+    )
+
+    def work() -> None:
+        try:
+            controller.start()
+        finally:
+            # Better to be restarted than to look alive while no run advances.
+            logger.critical("The Celery worker stopped.")
+            os._exit(1)
+
+    threading.Thread(target=work, name="celery", daemon=True).start()
+    lease_renewal.start()
+    sweep.start()
+
+
+def _shorten_switch_interval() -> None:
+    # A thread gives up the GIL at each query. By default it may wait 5 ms to get it back from a busy one.
+    sys.setswitchinterval(0.001)
 
 
 def stop() -> NoReturn:
@@ -79,7 +112,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _adopt_address(host: str, port: int) -> None:
-    """Without SAYSO_URL, links lead to where this process listens."""
+    """Without SAYSO_URL, links use the address that this process listens on."""
     everywhere = host in ("0.0.0.0", "::")
     name = "127.0.0.1" if everywhere else f"[{host}]" if ":" in host else host
     settings.ALLOWED_HOSTS.append(name)
@@ -91,14 +124,12 @@ def _adopt_address(host: str, port: int) -> None:
             )
 
 
-def only_server() -> AbstractContextManager[object]:
-    """In embedded mode, the home for this process alone."""
+def lock_home() -> AbstractContextManager[object]:
+    """In embedded mode, lock the home so that no other server can use it."""
+    if settings.SAYSO_SCALED:
+        return nullcontext()
     try:
-        return (
-            nullcontext()
-            if settings.SAYSO_SCALED
-            else FileLock(settings.SAYSO_HOME / "serve.lock").acquire(0)
-        )
+        return FileLock(settings.SAYSO_HOME / "serve.lock").acquire(0)
     except Timeout:
         raise CommandError(
             f"Another server is using {settings.SAYSO_HOME}. Embedded mode is one process: stop the other, "

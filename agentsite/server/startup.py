@@ -1,4 +1,4 @@
-"""What every command does to its database first."""
+"""Prepares the database before any of Sayso's commands runs."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -16,20 +16,20 @@ MIGRATION_LOCK = 0x5A150
 
 
 def migrate() -> None:
-    if _is_behind():
-        with _alone():
+    if _has_unapplied_migrations():
+        with _migration_lock():
             call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
-    store_sqlite_stats()  # A release can change its figures without a migration.
+    store_sqlite_stats()  # A release can change the statistics without a migration.
     ensure_project()
 
 
-def _is_behind() -> bool:
+def _has_unapplied_migrations() -> bool:
     executor = MigrationExecutor(connection)
     return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
 
 
 @contextmanager
-def _alone() -> Iterator[None]:
+def _migration_lock() -> Iterator[None]:
     """Processes that start together migrate one after another."""
     if not settings.SAYSO_SCALED:
         with FileLock(settings.SAYSO_HOME / "migrate.lock"):

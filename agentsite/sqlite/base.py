@@ -1,4 +1,4 @@
-"""SQLite, with connections that are used again, and the writers of one process queued on a lock.
+"""SQLite, with connections that are reused, and the writers of one process queued on a lock.
 
 SQLite makes a blocked writer sleep and retry, for up to 100 ms at a time and in no order, so under load an
 answer could wait for seconds behind streaming runs.
@@ -29,7 +29,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
         self.execute_wrappers.append(self._queue_lone_write)
 
     def _queue_lone_write(self, execute: Callable[..., Any], sql: str, *arguments: Any) -> Any:
-        """A write outside a transaction, such as a lease's renewal, takes its turn too."""
+        """A write outside a transaction, such as a lease's renewal, queues for the lock too."""
         if self.is_writing or not sql.startswith(("INSERT", "UPDATE", "DELETE")):
             return execute(sql, *arguments)
         self._start_writing()

@@ -51,7 +51,8 @@ def test_the_version_is_saysos_and_not_djangos():
 
 def test_another_projects_runs_package_is_named(tmp_path):
     (tmp_path / "runs").mkdir()
-    (tmp_path / "runs" / "__init__.py").write_text("'''Run commands.'''")
+    (tmp_path / "runs" / "__init__.py").touch()
+    (tmp_path / "runs" / "apps.py").touch()
     script = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); from agentsite.cli import main; main()"
     done = subprocess.run([SAYSO[0], "-c", script, "serve"], cwd=ROOT, capture_output=True, text=True)
     assert "is not Sayso's" in done.stderr

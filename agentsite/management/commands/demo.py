@@ -6,7 +6,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management import BaseCommand
 
-from agentsite.demo import script, stage
+from agentsite.demo import scenario, script
 from agentsite.demo.model_server import SCRIPTED, ModelServer
 from agentsite.server import serving
 from runs.hosted import registry
@@ -14,7 +14,7 @@ from runs.views.signin import demo_link
 
 
 class Command(BaseCommand):
-    help = "Serve with sample agents at work, in a home of its own."
+    help = "Serve a demo with sample agents, in a separate home."
     requires_system_checks: list[str] = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -28,17 +28,12 @@ class Command(BaseCommand):
         serving.serve("127.0.0.1", port, self.greet)
 
     def greet(self) -> None:
-        visitor = stage.prepare()
-        threading.Thread(target=stage.play, args=(visitor,), name="demo", daemon=True).start()
-        model = (
-            "is scripted; set SAYSO_MODEL for a real one"
-            if settings.SAYSO_SCRIPTED
-            else f"is {settings.SAYSO_MODEL}"
-        )
+        visitor = scenario.prepare()
+        threading.Thread(target=scenario.start_runs, args=(visitor,), name="demo", daemon=True).start()
+        hint = "; set SAYSO_MODEL for a real one" if settings.SAYSO_SCRIPTED else ""
         self.stdout.write(
-            f"The demo's tools act on a sample shop and a scratch folder in {settings.SAYSO_HOME}"
-        )
-        self.stdout.write(
-            f"Its model {model}. Sign in with this one-time link:\n\n  {demo_link(visitor)}\n\n"
+            f"The demo's tools act on a sample shop and a scratch folder in {settings.SAYSO_HOME}\n"
+            f"Its model is {settings.SAYSO_MODEL}{hint}. Sign in with this one-time link:\n\n"
+            f"  {demo_link(visitor)}\n\n"
         )
         self.stdout.flush()

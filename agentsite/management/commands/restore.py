@@ -7,7 +7,7 @@ from django.core.management import BaseCommand, CommandError
 
 from agentsite.backups import restore_backup
 from agentsite.home import SECRET_KEY_FILE
-from agentsite.server.serving import only_server
+from agentsite.server.serving import lock_home
 from reviews.actions.restores import Held, hold_unfinished
 
 
@@ -18,12 +18,12 @@ class Command(BaseCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("file", type=Path, nargs="?")
         parser.add_argument(
-            "--pause-only", action="store_true", help="After pg_restore: do all but fill the database."
+            "--pause-only", action="store_true", help="After pg_restore: only pause unfinished runs."
         )
         parser.add_argument(
             "--nothing-ran-since",
             action="store_true",
-            help="The old server was stopped before the backup, and stayed so. No outcome is then in doubt.",
+            help="The old server has been stopped since before the backup, so no outcome is unknown.",
         )
 
     def handle(
@@ -32,7 +32,7 @@ class Command(BaseCommand):
         if pause_only == bool(file):
             raise CommandError("Name a backup file, or pass --pause-only.")
         may_have_run = not nothing_ran_since
-        with only_server():
+        with lock_home():
             held = self._restore(file, may_have_run) if file else hold_unfinished(may_have_run=may_have_run)
         self.stdout.write(f"Unfinished runs, now paused: {held.paused_runs}.")
         if may_have_run:

@@ -1,11 +1,11 @@
-from argparse import ArgumentParser
+from argparse import SUPPRESS, ArgumentParser
 from typing import Any
 
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.management import BaseCommand
 
-from agentsite.server import serving
+from agentsite.server import development, serving
 from runs.hosted import registry
 from runs.views.signin import setup_link
 
@@ -17,8 +17,19 @@ class Command(BaseCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--host", default="127.0.0.1")
         parser.add_argument("--port", type=int, default=8000)
+        parser.add_argument(
+            "--develop", action="store_true", help="Reload on changes and show debug pages. Local only."
+        )
+        parser.add_argument("--child", action="store_true", help=SUPPRESS)  # Set by --develop.
 
-    def handle(self, *args: Any, host: str, port: int, **options: Any) -> None:
+    def handle(self, *args: Any, host: str, port: int, develop: bool, child: bool, **options: Any) -> None:
+        if develop:
+            development.refuse_in_deployment(host)
+            if not child:
+                arguments = ["serve", "--develop", "--child", f"--host={host}", f"--port={port}"]
+                development.restart_on_change(arguments)
+                return
+            development.enable_debugging()
         registry.load()
         serving.serve(host, port, self.greet)
 

@@ -8,7 +8,7 @@ from django.core.management import BaseCommand, CommandError
 from django.db import connection
 
 from agentsite.monitoring.health import warn_of_differing_keys
-from agentsite.server import serving, worker
+from agentsite.server import serving
 from runs.hosted import registry
 
 
@@ -27,7 +27,7 @@ class Command(BaseCommand):
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stopping.set())
         warn_of_differing_keys()
-        worker.start()
+        serving.start_worker()
         connection.close()
         gc.freeze()
         self.stdout.write(f"Worker ready. Agents: {', '.join(agents) or 'none'}")

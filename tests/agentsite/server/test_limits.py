@@ -14,10 +14,12 @@ from tests.support.processes import until
 from tests.support.runs import external_run
 
 IMPATIENT = """
-from agentsite import outflow
+from daphne import server
+from agentsite.server import limits
 from runs.agent import Agent
 
-outflow.STALLED_SECONDS = 1
+limits.STALLED_SECONDS = 1
+limits.SLOWEST_BYTES_PER_SECOND = 10**9
 idle = Agent(name="idle")
 """
 
@@ -80,7 +82,7 @@ def test_a_socket_needs_a_member_on_our_own_page(site, admin, outsider):
         assert "waiting" in own.recv(60)
 
 
-def test_a_reader_that_takes_nothing_is_dropped_and_catches_up(site, admin):
+def test_a_stalled_reader_is_dropped_and_catches_up(site, admin):
     site.env["SAYSO_SOCKETS"] = "1"
     site.agents(IMPATIENT).start()
     api, run = site.api(admin), external_run(admin)

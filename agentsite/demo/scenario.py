@@ -1,4 +1,4 @@
-"""Sets the demo's agents to work."""
+"""The demo's user, rule and sample runs."""
 
 import time
 
@@ -13,17 +13,17 @@ from runs.models.invocations import UNFINISHED
 from runs.starting import start_agent
 
 USERNAME = "demo"
-PATIENCE_SECONDS = 15
+SIGN_IN_WAIT_SECONDS = 15
 
-WARM_UP = [
+FIRST_RUNS = [
     ("support", "The bulb in order A-1017 was broken in its box."),
     ("analyst", "What sold best this week?"),
 ]
-STORY = (
+MAIN_RUN = (
     "support",
     "The lamp in order A-1042 arrived with a cracked base. The chair is fine. Can I get my money back?",
 )
-OTHERS = [
+LATER_RUNS = [
     ("support", "The throw in order A-1029 has a hole. Refund or replace it, whichever is easier."),
     ("ops", "The disk is filling up. Clear out the old logs."),
     ("ops", "Checkout keeps timing out. Raise its limit."),
@@ -35,31 +35,31 @@ def prepare() -> User:
     if user := User.objects.filter(username=USERNAME).first():
         return user
     user = create_first_admin(USERNAME, None)
-    small = {
+    small_refunds = {
         "name": "Sample: refunds under 20",
         "tool": "refund",
         "effect": "allow",
         "when": [{"path": "amount", "op": "gte", "value": 0}, {"path": "amount", "op": "lt", "value": 20}],
     }
-    create_rule(RuleDraft.model_validate(small), by=Caller.system(ensure_project(), USERNAME))
+    create_rule(RuleDraft.model_validate(small_refunds), by=Caller.system(ensure_project(), USERNAME))
     return user
 
 
-def play(visitor: User) -> None:
-    """Begin afresh, unless runs of an earlier start are still waiting. The story waits for its audience."""
+def start_runs(visitor: User) -> None:
+    """Start the sample runs, unless earlier ones are unfinished. The main run waits for the sign-in."""
     if Invocation.objects.filter(state__in=UNFINISHED).exists():
         return
     shop.restock()
     by = Caller.system(ensure_project(), "sample customer")
-    for agent, task in WARM_UP:
+    for agent, task in FIRST_RUNS:
         start_agent(agent, input=task, by=by)
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + SIGN_IN_WAIT_SECONDS
     while time.monotonic() < deadline and User.objects.get(pk=visitor.pk).last_login == visitor.last_login:
         time.sleep(0.2)
-    story = start_agent(STORY[0], input=STORY[1], by=by)
-    while Invocation.objects.filter(id=story.id, state__in=(State.QUEUED, State.RUNNING)).exists():
+    main_run = start_agent(MAIN_RUN[0], input=MAIN_RUN[1], by=by)
+    while Invocation.objects.filter(id=main_run.id, state__in=(State.QUEUED, State.RUNNING)).exists():
         time.sleep(0.2)
-    for agent, task in OTHERS:
+    for agent, task in LATER_RUNS:
         start_agent(agent, input=task, by=by)
         time.sleep(1)
     connection.close()
