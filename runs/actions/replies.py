@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
+from runs.models import fast_sql
 from runs.models.replies import StoredReply
 
 KEPT_FOR = timedelta(hours=24)
@@ -16,6 +17,11 @@ BeforeWrite = Callable[[], object]
 
 def nothing() -> None:
     """The `BeforeWrite` of callers that store no reply."""
+
+
+def store_reply(reply: StoredReply) -> None:
+    """Call it in the transaction of the POST's effect. Raises `IntegrityError` if the key has a reply."""
+    fast_sql.insert([reply])
 
 
 def forget_old_replies() -> None:

@@ -18,7 +18,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase, QueryDict
 from django.urls import resolve
 from ninja import Status
 
-from runs.actions.replies import BeforeWrite, nothing
+from runs.actions.replies import BeforeWrite, nothing, store_reply
 from runs.api.base import BearerToken, api_root, error_response
 from runs.models import Caller, fast_sql
 from runs.models.replies import ReplyTransaction, StoredReply
@@ -64,7 +64,7 @@ class _Attempt:
         self.reply.status = status
         with self.transaction:
             self.begin()
-            fast_sql.insert([self.reply])
+            store_reply(self.reply)
 
 
 def checks_first(route: F) -> F:

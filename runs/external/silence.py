@@ -1,5 +1,6 @@
 """External runs that stop reporting. Nothing else would notice that their process has died."""
 
+from collections.abc import Callable
 from datetime import timedelta
 
 from django.conf import settings
@@ -36,28 +37,24 @@ def _running() -> QuerySet[Invocation]:
     return Invocation.objects.filter(state=State.RUNNING, driver=Driver.EXTERNAL)
 
 
+def _for_each_locked(job: str, due: QuerySet[Invocation], handle: Callable[[Invocation], None]) -> None:
+    @transaction.atomic
+    def handle_if_still_due(run: Invocation) -> None:
+        locked = lock(run)
+        if due.filter(id=locked.id).exists():
+            handle(locked)
+
+    for_each_due(job, due, handle_if_still_due, limit=BATCH)
+
+
 def mark_silent_runs() -> None:
     quiet = _running().filter(silent_since=None, active_at__lte=timezone.now() - silent_after())
-
-    @transaction.atomic
-    def mark(run: Invocation) -> None:
-        locked = lock(run)
-        if quiet.filter(id=locked.id).exists():
-            set_silent(locked, True)
-
-    for_each_due("mark as silent run", quiet, mark, limit=BATCH)
+    _for_each_locked("mark as silent run", quiet, lambda run: set_silent(run, True))
 
 
 def fail_abandoned_runs() -> None:
     # An approval that is not spent yet must stay valid, however late its agent comes back for it.
     unspent = HitlRequest.objects.filter(UNSPENT_APPROVAL, invocation=OuterRef("pk")).exclude(tool_name="")
     abandoned = _running().filter(~Exists(unspent), active_at__lte=timezone.now() - FAILED_AFTER)
-
-    @transaction.atomic
-    def fail(run: Invocation) -> None:
-        locked = lock(run)
-        if abandoned.filter(id=locked.id).exists():
-            cause = "Its agent gave no sign of life for 24 hours, and never reported how the run ended."
-            end_run(locked, State.FAILED, error=cause)
-
-    for_each_due("end abandoned run", abandoned, fail, limit=BATCH)
+    cause = "Its agent gave no sign of life for 24 hours, and never reported how the run ended."
+    _for_each_locked("end abandoned run", abandoned, lambda run: end_run(run, State.FAILED, error=cause))

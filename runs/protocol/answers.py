@@ -26,7 +26,7 @@ class RequestType(StrEnum):
     WORKFLOW_HUMAN = "workflow_human"  # A task in a team's plan that a person does.
 
 
-# A denial with this reason judges the setting, not the action, so it is no training signal.
+# A denial with this reason is about the environment and not the action, so it is not a training label.
 NOT_ALLOWED_HERE = "not allowed here"
 
 RESTORE_WARNING = (
@@ -55,4 +55,4 @@ class Answer(BaseModel):
     value: Any = Field(default=None, description="With `respond`: what the agent reads.")
     reason: str | None = None
     scope: Literal["once", "session", "always"] = "once"
-    revision: int = Field(default=0, ge=0, strict=True, description="The revision that the author saw.")
+    revision: int = Field(default=0, ge=0, strict=True, description="The revision that the reviewer saw.")

@@ -1,10 +1,11 @@
-"""Checks on messages and tools in OpenAI's chat form, so that pages and exports can rely on their shape."""
+"""Checking and reading messages and tools in OpenAI's chat form."""
 
 import json
 from typing import Any
 
 from runs.protocol.errors import Invalid
-from runs.protocol.strict_json import Json, check_json
+from runs.protocol.strict_json import Json
+from runs.protocol.values import decoded
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
 
@@ -69,10 +70,4 @@ def _part_text(part: Any) -> str:
 
 def arguments_of(call: Json) -> Any:
     """A call's arguments as a value, or as the model wrote them if that is not JSON."""
-    written = call["function"].get("arguments")
-    try:
-        value = json.loads(written)
-        check_json(value, "")
-    except (TypeError, ValueError, RecursionError, Invalid):
-        return written
-    return value
+    return decoded(call["function"].get("arguments"))

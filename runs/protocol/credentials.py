@@ -15,7 +15,7 @@ Span = tuple[int, int]
 
 SHORTEST = 8
 _UNFINISHED_CHARACTERS = 300
-# "task-…" holds no key. `\n`, `\u0022` and `%3D` end in a letter or digit, and yet stand between words.
+# "task-…" holds no key. `\n`, `\u0022` and `%3D` end in a letter or digit, and yet separate words.
 _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrtbf]|\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2}|\[[0-9;]{0,12}m))"
 _TOKEN = "[A-Za-z0-9_-]"
 _ALNUM = "[A-Za-z0-9]"

@@ -68,7 +68,7 @@ def role_of(value: Any, where: str) -> str:
 
 
 def is_bookkeeping(given: Json) -> bool:
-    """A row with a role of its own and nothing said, such as a note on the session."""
+    """A row with a role of its own and no content, such as a note on the session."""
     message = snake_case(given)
     role = as_name(message.get("role")).lower()
     said = (
@@ -78,7 +78,7 @@ def is_bookkeeping(given: Json) -> bool:
 
 
 def is_chat_form(message: Json) -> bool:
-    """True if a reader of OpenAI's chat form would see all that it says."""
+    """True if a reader of OpenAI's chat form would see all of its content."""
     content = message.get("content")
     has_chat_parts = all(
         isinstance(part, dict) and part.get("type") in CHAT_PARTS and part["type"] in part
@@ -128,8 +128,8 @@ def read_message(given: Json, where: str) -> list[ImportedMessage]:
     # A result can stand inside the assistant's turn, and then splits it in two.
     for are_results, group in groupby(parts, key=lambda part: isinstance(part, Result)):
         alike = list(group)
-        turns += map(_result_turn, alike) if are_results else [_spoken_turn(role, alike)]
-    turns = turns or [_spoken_turn(role, [])]
+        turns += map(_result_turn, alike) if are_results else [_content_turn(role, alike)]
+    turns = turns or [_content_turn(role, [])]
     own = next((turn for turn in turns if turn.body["role"] == role), turns[0])
     own.source = source
     if role != "tool":
@@ -197,7 +197,7 @@ def _result_turn(result: Any) -> ImportedMessage:
     return ImportedMessage(body | named, is_error=result.is_error)
 
 
-def _spoken_turn(role: str, parts: list[Part]) -> ImportedMessage:
+def _content_turn(role: str, parts: list[Part]) -> ImportedMessage:
     body: Json = {"role": role, "content": join_content(parts)}
     if calls := [part for part in parts if isinstance(part, Call)]:
         body["tool_calls"] = [

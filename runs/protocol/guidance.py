@@ -22,20 +22,18 @@ def for_model(text: str, token_name: str) -> str:
 
 
 def relabel(text: str, token_name: str) -> str:
-    """Text for a model, in which an agent token cannot write a person's label itself."""
+    """Replace the label of human guidance in an agent token's text, so that it cannot pose as a person."""
     return _HUMAN_LABEL.sub(lambda _: _token_label(token_name), text) if token_name else text
 
 
 def heading(block_id: str, data: strict_json.Json) -> str:
-    """Who a guidance block is from, for pages. Of a block that an agent reported, nobody knows."""
+    """The heading of a guidance block. The author of a block that an agent reported cannot be verified."""
     if not BLOCK_ID.fullmatch(block_id):
         return "Guidance, as the agent reports it"
     author = strict_json.storable(str(data.get("by")))[:60]
-    return (
-        f"Automated guidance from the token “{author}”"
-        if data.get("is_from_token")
-        else f"Guidance from {author}"
-    )
+    if data.get("is_from_token"):
+        return f"Automated guidance from the token “{author}”"
+    return f"Guidance from {author}"
 
 
 def _token_label(token_name: str) -> str:

@@ -1,4 +1,4 @@
-"""The registry of block kinds that merge or display in a way of their own."""
+"""The registry of block kinds that have a custom merge or template."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""How much Sayso accepts."""
+"""Limits on the size of input and of work."""
 
 BODY_BYTES = 32 * 2**20
 EVENTS_PER_BATCH = 10_000

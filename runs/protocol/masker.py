@@ -25,9 +25,9 @@ _FINISHED_STATUSES = ("success", "completed")
 
 
 class Masker:
-    """`secrets` are masked wherever they stand. `schemas` gives, by tool, those that mark an argument secret.
+    """Masks `secrets` wherever they appear. `schemas` gives, by tool, those that mark an argument secret.
 
-    No method changes what it is given.
+    No method changes its arguments.
     """
 
     def __init__(
@@ -55,7 +55,7 @@ class Masker:
 
     @property
     def size(self) -> int:
-        """Rises as a session's secrets become known."""
+        """The number of known secrets and schemas. It only rises, so it shows whether any were added."""
         return len(self.secrets) + sum(map(len, self.schemas.values()))
 
     @cached_property
@@ -63,18 +63,20 @@ class Masker:
         return {spelling for secret in self.secrets for spelling in _spellings_of(secret)}
 
     def text(self, text: str) -> str:
-        return _covered(text, self.spans(text))
+        return _mask_spans(text, self.spans(text))
 
     def cut_text(self, text: str) -> str:
         """For text that may have been cut off in the middle of a secret."""
+        return _mask_spans(text, self._spans_of_cut(text))
+
+    def _spans_of_cut(self, text: str) -> list[Span]:
         start = self._start_of_unfinished(text)
-        is_likely = len(text) - start >= SHORTEST_REDACTED
-        return _covered(text, self.spans(text, [(start, len(text))] if is_likely else []))
+        return self.spans(text, [(start, len(text))] if len(text) - start >= SHORTEST_REDACTED else [])
 
     def growing_text(self, text: str) -> str:
         """For text that is still arriving. An end that could become a secret is held back."""
         start, spans = self._start_of_unfinished(text), self.spans(text)
-        return _covered(text[:start], [span for span in spans if span[0] < start])
+        return _mask_spans(text[:start], [span for span in spans if span[0] < start])
 
     def spans(self, text: str, more: Iterable[Span] = ()) -> list[Span]:
         """What to mask, in order. Secrets that overlap make one span, so that neither is left half shown."""
@@ -115,7 +117,7 @@ class Masker:
 
     def _key(self, key: str) -> str:
         spans = self.spans(key) if len(key) >= _SHORTEST_IN_KEYS else []
-        return _covered(key, [span for span in spans if span[1] - span[0] >= _SHORTEST_IN_KEYS])
+        return _mask_spans(key, [span for span in spans if span[1] - span[0] >= _SHORTEST_IN_KEYS])
 
     def arguments(self, tool: Any, arguments: Any) -> Any:
         """An object, or one in a JSON string, which keeps its spelling unless something in it is masked."""
@@ -123,7 +125,7 @@ class Masker:
         if isinstance(arguments, str) and not (schemas or self.spans(arguments) or "\\" in arguments):
             return arguments
         parsed = masked = parse_arguments(arguments)
-        if parsed is None:  # Cut short, so there is no telling where its secrets are.
+        if parsed is None:  # Truncated JSON, so its secrets cannot be located.
             return MASK if schemas and arguments else self.value(arguments)
         for schema in schemas:
             masked = mask(masked, schema)
@@ -149,20 +151,15 @@ class Masker:
     def _call(self, call: Any) -> Any:
         arguments = partial(self.arguments, call.get("name") if isinstance(call, dict) else None)
         return self._record(
-            call, {"id": _kept, "name": _kept, "function": self._call, "arguments": arguments}
+            call, {"id": _unchanged, "name": _unchanged, "function": self._call, "arguments": arguments}
         )
 
     def block(self, kind: str, data: Any) -> Any:
         if not isinstance(data, dict):
             return self.value(data)
         status = data.get("status")
-        streamed = (
-            self.text
-            if status in _FINISHED_STATUSES
-            else self.growing_text
-            if status in OPEN_STATUSES
-            else self.cut_text
-        )
+        unfinished = self.growing_text if status in OPEN_STATUSES else self.cut_text
+        streamed = self.text if status in _FINISHED_STATUSES else unfinished
 
         def stream(value: Any) -> Any:
             return streamed(value) if isinstance(value, str) else self.value(value)
@@ -178,7 +175,7 @@ class Masker:
         fields: dict[str, Callable[[Any], Any]] = dict.fromkeys(ARGUMENT_KEYS, partial(self.arguments, tool))
         if tool in self.schemas:
             fields["arguments_delta"] = partial(self.arguments, tool)
-        return fields | {"name": _kept}
+        return fields | {"name": _unchanged}
 
     def events(self, tool: Any, events: Sequence[Any]) -> list[Any]:
         """The data of all of one block's events, in order. A secret may be split among several of them."""
@@ -200,10 +197,7 @@ class Masker:
         return [self._record(rebuilt(data, ()), special) for data in events]
 
     def _pieces(self, pieces: list[str]) -> Iterator[str]:
-        whole = "".join(pieces)
-        unfinished = self._start_of_unfinished(whole)
-        is_likely = len(whole) - unfinished >= SHORTEST_REDACTED
-        spans, offset = self.spans(whole, [(unfinished, len(whole))] if is_likely else [])[::-1], 0
+        spans, offset = self._spans_of_cut("".join(pieces))[::-1], 0
         for piece in pieces:
             stop, own = offset + len(piece), []
             while piece and spans and spans[-1][0] < stop:
@@ -211,19 +205,19 @@ class Masker:
                 if spans[-1][1] > stop:
                     break
                 spans.pop()
-            yield _covered(piece, own)
+            yield _mask_spans(piece, own)
             offset = stop
 
     def _record(self, record: Any, special: Mapping[str, Callable[[Any], Any]]) -> Any:
         if not isinstance(record, dict):
             return self.value(record)
         return {
-            self._key(key): special.get(key, _kept if _is_structure(key, item) else self.value)(item)
+            self._key(key): special.get(key, _unchanged if _is_structure(key, item) else self.value)(item)
             for key, item in record.items()
         }
 
 
-def _kept(value: Any) -> Any:
+def _unchanged(value: Any) -> Any:
     return value
 
 
@@ -254,7 +248,7 @@ def _spellings_of(secret: str) -> set[str]:
     }
 
 
-def _covered(text: str, spans: list[Span]) -> str:
+def _mask_spans(text: str, spans: list[Span]) -> str:
     if not spans:
         return text
     kept, at = [], 0
@@ -265,9 +259,9 @@ def _covered(text: str, spans: list[Span]) -> str:
 
 
 def restore(typed: Any, shown: Any, stored: Any) -> Any:
-    """What someone meant by `typed`, who was given `shown` in place of `stored`.
+    """Undo masking in an edit. The editor saw `shown` in place of `stored`, and submitted `typed`.
 
-    Each part that they left as shown gets its stored value back.
+    Each part that is unchanged from `shown` gets its stored value back.
     """
     if strict_json.same(typed, shown):
         return stored
@@ -276,7 +270,7 @@ def restore(typed: Any, shown: Any, stored: Any) -> Any:
             key: restore(item, shown[key], stored[key]) if key in shown and key in stored else item
             for key, item in typed.items()
         }
-    # In a list that has grown or shrunk, there is no telling which item a mask stood for.
+    # In a list that has grown or shrunk, a mask cannot be matched to its item.
     if isinstance(typed, list) and isinstance(shown, list) and len(typed) == len(shown):
         return list(map(restore, typed, shown, stored))
     return typed

@@ -51,11 +51,11 @@ def fold(kind: str, data: Json, changes: Iterable[tuple[str, Json]]) -> Json:
                 with suppress(Invalid):
                     data = merge(clone(data), op, change)
         return data
-    for op, run in groupby(changes, key=lambda change: change[0]):
+    for op, group in groupby(changes, key=lambda change: change[0]):
         if op == "delta":
-            data = _merge_deltas(data, (change for _, change in run))
+            data = _merge_deltas(data, (change for _, change in group))
         else:
-            for _, change in run:
+            for _, change in group:
                 data = merge(data, op, change)
     return data
 
@@ -65,11 +65,11 @@ def _merge_deltas(data: Json, deltas: Iterable[Json]) -> Json:
     pieces: dict[str, list[str]] = {}
     for delta in deltas:
         for key, value in delta.items():
-            held = data.get(key)
-            if isinstance(held, str) and isinstance(value, str):
-                pieces.setdefault(key, [held]).append(value)
-            elif isinstance(held, list) and isinstance(value, list):
-                held.extend(clone(value))
+            current = data.get(key)
+            if isinstance(current, str) and isinstance(value, str):
+                pieces.setdefault(key, [current]).append(value)
+            elif isinstance(current, list) and isinstance(value, list):
+                current.extend(clone(value))
             else:
                 pieces.pop(key, None)
                 data[key] = clone(value)

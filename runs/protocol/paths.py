@@ -19,7 +19,7 @@ _padding_left: ContextVar[float] = ContextVar("padding_left", default=float("inf
 
 @contextmanager
 def limited_padding() -> Iterator[None]:
-    """Around a batch. Each path may pad only so far, but thousands of them could still fill the memory."""
+    """Limit the total padding of lists in a batch. Each path has its own limit, but a batch has thousands."""
     token = _padding_left.set(limits.BATCH_PADDING)
     try:
         yield

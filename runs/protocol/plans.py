@@ -15,15 +15,12 @@ MOST_TASKS = 50
 
 def plan_schema(agents: Sequence[str] | None = None) -> Json:
     agent = {"type": "string"} | ({"enum": [*agents, HUMAN]} if agents else {})
+    strings = {"type": "array", "items": {"type": "string"}}
     task = {
         "id": {"type": "string", "description": "A short name, without spaces or commas."},
         "task": {"type": "string", "description": "What to do, in full."},
         "agent": agent | {"description": f"Who does it. '{HUMAN}' puts the task to a person, as a question."},
-        "depends_on": {
-            "type": "array",
-            "items": {"type": "string"},
-            "description": "Ids whose results it needs.",
-        },
+        "depends_on": strings | {"description": "Ids whose results it needs."},
     }
     tasks = {"type": "object", "properties": task, "required": ["id", "task", "agent"]}
     return {
@@ -34,7 +31,7 @@ def plan_schema(agents: Sequence[str] | None = None) -> Json:
 
 
 def check_plan(plan: Any, agents: Sequence[str], finished: Sequence[Json] = ()) -> Json:
-    """The plan in its one spelling, without the finished tasks that it repeats. `Invalid` names the cause."""
+    """The plan, normalized and without the finished tasks that it repeats. `Invalid` names the cause."""
     schemas.check_value(plan_schema(), plan, "plan")
     done = {task["id"]: task for task in finished}
     tasks: dict[str, Json] = {}
@@ -87,11 +84,11 @@ def stages(tasks: Sequence[Json]) -> list[list[Json]]:
 
 
 def difference(before: Sequence[Json], after: Sequence[Json]) -> list[tuple[str, Json, Json | None]]:
-    """`(added, changed, same or removed; the task; what it was, if changed)`."""
+    """`(added, changed, same or removed; the task; the old task, if changed)`."""
     old, kept = {task["id"]: task for task in before}, {task["id"] for task in after}
     rows: list[tuple[str, Json, Json | None]] = []
     for task in after:
-        was = old.get(task["id"])
-        change = "added" if was is None else "same" if was == task else "changed"
-        rows.append((change, task, was if change == "changed" else None))
+        previous = old.get(task["id"])
+        change = "added" if previous is None else "same" if previous == task else "changed"
+        rows.append((change, task, previous if change == "changed" else None))
     return rows + [("removed", task, None) for task in before if task["id"] not in kept]

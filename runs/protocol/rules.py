@@ -1,4 +1,4 @@
-"""What a project's rules say about one tool call."""
+"""Deciding a tool call from a project's rules."""
 
 import re
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ ALLOW, ASK, DENY = "allow", "ask", "deny"
 
 @dataclass(frozen=True)
 class Demands:
-    """What an approval takes. Each approver must be in every one of `groups`."""
+    """The requirements for an approval. Each approver must be in every one of `groups`."""
 
     approvals: int = 1
     groups: tuple[str, ...] = ()
@@ -56,7 +56,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Verdict:
-    """`effect` is empty if no rule matched. `unjudged` names the arguments that left `rule` in doubt."""
+    """`effect` is empty if no rule matched. `unjudged` names the arguments that `rule` could not judge."""
 
     effect: str = ""
     rule: Terms | None = None
@@ -68,7 +68,7 @@ class Verdict:
 
 def matches(rule: Terms, call: Call) -> bool | None:
     """None if nothing rules the call out, but a condition cannot be judged."""
-    # A restriction follows an agent into all that it delegates. A permission is for that agent alone.
+    # A deny or ask rule also covers an agent's sub-agents. An allow rule covers only that agent.
     agents = (call.agent,) if rule.effect == ALLOW else (call.agent, *call.delegated_by)
     if not fnmatchcase(call.tool, rule.tool) or not any(fnmatchcase(name, rule.agent) for name in agents):
         return False
@@ -98,21 +98,21 @@ def check_name_glob(pattern: str, field: str) -> None:
 
 
 def decide(rules: Iterable[Terms], call: Call) -> Verdict:
-    """Deny beats ask, which beats allow. The order of `rules` only picks which of equals is named."""
+    """Deny beats ask, which beats allow. The order of `rules` only breaks ties for the rule to name."""
     results = [(rule, matches(rule, call)) for rule in rules]
-    sure = [rule for rule, result in results if result]
-    unsure = [rule for rule, result in results if result is None and rule.effect != ALLOW]
-    if denying := [rule for rule in sure if rule.effect == DENY]:
+    matching = [rule for rule, result in results if result]
+    undecided = [rule for rule, result in results if result is None and rule.effect != ALLOW]
+    if denying := [rule for rule in matching if rule.effect == DENY]:
         return Verdict(DENY, denying[0])
-    if asking := [rule for rule in sure if rule.effect == ASK] + unsure:
-        return _question(asking, call)
-    if sure:
-        most_checked = max(sure, key=lambda rule: rule.spot_check)
+    if asking := [rule for rule in matching if rule.effect == ASK] + undecided:
+        return _ask_verdict(asking, call)
+    if matching:
+        most_checked = max(matching, key=lambda rule: rule.spot_check)
         return Verdict(ALLOW, most_checked, spot_check=most_checked.spot_check)
     return Verdict()
 
 
-def _question(rules: list[Terms], call: Call) -> Verdict:
+def _ask_verdict(rules: list[Terms], call: Call) -> Verdict:
     demands = Demands()
     for rule in rules:
         demands |= rule.demands

@@ -1,17 +1,16 @@
 """Arguments that a schema marks secret, with `writeOnly: true` or `format: "password"`."""
 
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
-from runs.protocol.errors import Invalid
 from runs.protocol.paths import Step
-from runs.protocol.strict_json import Json, check_json
+from runs.protocol.strict_json import Json
+from runs.protocol.values import decoded
 
 MASK = "********"
-# A shorter value turns up by chance in other text, and masking it there would garble that text.
+# A shorter value appears by chance in other text, and masking it there would garble that text.
 SHORTEST_REDACTED = 4
 _CREDENTIAL_KEY = re.compile("code|token|secret|password|key|credential|assertion|signature", re.I)
 
@@ -22,7 +21,7 @@ def mask(value: Any, schema: Json | None) -> Any:
 
 
 def mask_at(value: Any, schema: Json | None, steps: list[Step]) -> Any:
-    """`mask`, for a value that would stand at `steps` inside what `schema` describes."""
+    """`mask`, for a value that would be at `steps` inside what `schema` describes."""
     applying = _expand([schema], schema)
     for step in steps:
         if _is_secret(applying):
@@ -33,7 +32,7 @@ def mask_at(value: Any, schema: Json | None, steps: list[Step]) -> Any:
 
 
 def secret_values(value: Any, schema: Json | None) -> list[str]:
-    """The secrets in `value` as text, longest first, to be redacted wherever else they turn up."""
+    """The secrets in `value` as text, longest first, to be redacted wherever else they appear."""
     found: set[str] = set()
 
     def collect(secret: Any) -> None:
@@ -74,12 +73,7 @@ def credentials_in(payload: Any, is_secret: bool = False) -> Iterator[str]:
 
 def parse_arguments(arguments: Any) -> Json | None:
     """A call's arguments, given as an object or as one in a JSON string. None if they are neither."""
-    try:
-        if isinstance(arguments, str):
-            arguments = json.loads(arguments)
-            check_json(arguments, "")
-    except (ValueError, RecursionError, Invalid):
-        return None
+    arguments = decoded(arguments)
     return arguments if isinstance(arguments, dict) else None
 
 

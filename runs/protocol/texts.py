@@ -1,4 +1,4 @@
-"""Text arguments against a rule's glob or folder. An allow must be sure; a restriction, hard to slip past.
+"""Text arguments against a rule's glob or folder. Allow rules match strictly, and restrictions broadly.
 
 Each answer is True, False, or None if it cannot be judged. Any text may turn out to be a shell command.
 """
@@ -66,7 +66,7 @@ def _word_fits(word: Word, pattern: Word) -> bool:
 
 
 def glob_restricts(text: str, pattern: str) -> bool | None:
-    """Text that does not match is still in doubt if another spelling of it would."""
+    """Text that does not match is undecided (None) if another spelling of it would."""
     if (match := _glob_matches(text, pattern)) is not False:
         return match
     if len(text) > shell.LONGEST_COMMAND:
@@ -110,13 +110,13 @@ def _glob_matches(text: str, pattern: str) -> bool | None:
 
 
 def folder_allows(path: str, folder: str) -> bool | None:
-    """The path is in doubt if it may be a list that only starts in the folder."""
+    """The result is undecided (None) if it may be a list that only starts in the folder."""
     inside = _is_under(path, folder)
     return None if inside and _SECOND_PATH.search(path) else inside
 
 
 def folder_restricts(path: str, folder: str) -> bool | None:
-    """A path outside is in doubt if it may be a list, or differs only in case, blanks or wildcards."""
+    """A path outside is undecided if it may be a list, or differs only in case, blanks or wildcards."""
     if (inside := _is_under(path, folder)) is not False:
         return inside
     steps, wanted = path_steps(path.casefold().rstrip()) or [], path_steps(folder.casefold()) or []

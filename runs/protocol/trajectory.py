@@ -1,4 +1,4 @@
-"""A conversation that happened elsewhere, as every importer hands it over."""
+"""The form in which every importer returns a conversation."""
 
 from dataclasses import dataclass, field
 
@@ -7,7 +7,7 @@ from runs.protocol.strict_json import Json
 
 @dataclass(slots=True)
 class ImportedMessage:
-    """A message in OpenAI's chat form, with what that form cannot say."""
+    """A message in OpenAI's chat form, with the details that this form cannot hold."""
 
     body: Json
     is_context: bool = False

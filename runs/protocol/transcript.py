@@ -31,15 +31,21 @@ def blocks_of_turn(turn: ImportedMessage, name: str, calls: dict[str, BlockEvent
         speaker = "environment" if turn.is_observation else "system" if role == "developer" else role
         actor = {"id": speaker, "role": speaker, "name": speaker.capitalize()}
         return [BlockEvent(name, data={"content": text}, actor=actor)]
-    drawn = []
+    blocks = []
     if reasoning := content_text(turn.body.get("reasoning_content")):
-        drawn.append(BlockEvent(f"{name}-thinking", data={"content": reasoning}, kind="thinking"))
-    if (text := text or content_text(turn.body.get("refusal"))) or not (drawn or turn.body.get("tool_calls")):
-        drawn.append(BlockEvent(name, data={"content": text}))
-    for number, made in enumerate(turn.body.get("tool_calls") or []):
-        use = {"name": made["function"]["name"], "call_id": made["id"], "arguments": arguments_of(made)}
-        calls[made["id"]] = BlockEvent(
+        blocks.append(BlockEvent(f"{name}-thinking", data={"content": reasoning}, kind="thinking"))
+    if (text := text or content_text(turn.body.get("refusal"))) or not (
+        blocks or turn.body.get("tool_calls")
+    ):
+        blocks.append(BlockEvent(name, data={"content": text}))
+    for number, tool_call in enumerate(turn.body.get("tool_calls") or []):
+        use = {
+            "name": tool_call["function"]["name"],
+            "call_id": tool_call["id"],
+            "arguments": arguments_of(tool_call),
+        }
+        calls[tool_call["id"]] = BlockEvent(
             f"{name}-call{number}", data=use | {"status": "unknown"}, kind="tool_use"
         )
-        drawn.append(calls[made["id"]])
-    return drawn
+        blocks.append(calls[tool_call["id"]])
+    return blocks

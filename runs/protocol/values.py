@@ -18,24 +18,24 @@ def wrong(value: Any, wanted: str, where: str) -> Invalid:
 
 
 def decoded(value: Any) -> Any:
-    """What a string holds, if that is JSON. Tables and some exporters store nested values so."""
+    """The value of a string that holds JSON. Any other input is returned unchanged."""
     if not isinstance(value, str):
         return value
     try:
-        held = json.loads(value)
-        check_json(held, "")
+        parsed = json.loads(value)
+        check_json(parsed, "")
     except (ValueError, RecursionError, Invalid):
         return value
-    return held
+    return parsed
 
 
 def as_object(value: Any, where: str) -> Json:
     """Null and the empty string are an empty object."""
     if value is None or value == "":
         return {}
-    if not isinstance(held := decoded(value), dict):
+    if not isinstance(parsed := decoded(value), dict):
         raise wrong(value, "an object", where)
-    return held
+    return parsed
 
 
 def objects_in(value: Any, where: str) -> Iterator[tuple[Json, str]]:
@@ -46,9 +46,9 @@ def objects_in(value: Any, where: str) -> Iterator[tuple[Json, str]]:
     if not isinstance(items, list):
         raise wrong(value, "a list", where)
     for position, item in enumerate(items):
-        if not isinstance(held := decoded(item), dict):
+        if not isinstance(parsed := decoded(item), dict):
             raise wrong(item, "an object", f"{where}[{position}]")
-        yield held, f"{where}[{position}]"
+        yield parsed, f"{where}[{position}]"
 
 
 def as_name(value: Any) -> str:

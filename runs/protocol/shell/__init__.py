@@ -1,4 +1,4 @@
-"""Shell commands: what bash would make of one, and how it compares with a rule's words.
+"""Shell commands: how bash would parse one, and how it compares with a rule's words.
 
 `parser` gives a command's parts. `options` and `programs` hold what is known about the programs in them.
 `prefixes` compares a command with the words that a rule allows or restricts.

@@ -1,6 +1,6 @@
 """A command's parts as bash would run them, or the reason why they cannot be known.
 
-tree-sitter-bash is made for editors, and reads some text otherwise than bash does without reporting an
+tree-sitter-bash is made for editors, and parses some text differently from bash without reporting an
 error. So its tree is trusted only for node kinds that are listed here. The tree is flattened to tokens,
 each word is read again by `read_word`, and nothing but blanks may lie between two tokens.
 """
@@ -95,7 +95,7 @@ def parse(text: str) -> Command:
 
 
 def is_compound(text: str) -> bool:
-    """Whether a shell could take any text for more than one command, or redirect it. In doubt, yes."""
+    """Whether a shell could take any text for more than one command, or redirect it. True if unsure."""
     if "\n" in text or _CONTROL.search(text):
         return True
     return bool(_OPERATOR.search(text)) and parse(text).only_part is None

@@ -1,6 +1,7 @@
-"""A command against a rule's words. An allow must be sure, and a restriction must not be slipped past.
+"""Matching a command against a rule's prefix.
 
-Each answer is True, False, or None if it cannot be judged.
+An allow rule matches only when it is certain. A deny or ask rule also matches other spellings. Each result is
+True, False, or None if the command cannot be judged.
 """
 
 import re
@@ -17,7 +18,7 @@ _INNER_SEPARATOR = re.compile(r"[;&|()<>=!]")
 
 
 class SimpleCommand:
-    """One program's words, with what rules ask about them worked out once."""
+    """One program's words, with cached results of the checks that rules make."""
 
     def __init__(self, words: Sequence[Word], assignments: Sequence[Word] = ()) -> None:
         self.words, self.assignments = words, assignments
@@ -117,7 +118,7 @@ def _is_reordered(command: SimpleCommand, wanted: SimpleCommand) -> bool:
 
 
 def may_be(command: SimpleCommand, wanted: SimpleCommand) -> bool:
-    """Whether the command could be the wanted one in disguise. A wildcard in `wanted` is a glob."""
+    """Whether the command could be the wanted one in another form. A wildcard in `wanted` is a glob."""
     if not command.words:
         return False
     if command.words[0].expands or command.words[0].has_wildcard:

@@ -64,7 +64,7 @@ def read_word(source: str) -> Word | None:
 
 
 def rough_words(text: str) -> tuple[Word, ...]:
-    """The words of text that is not a command that can be parsed. Whatever might expand is taken to."""
+    """Split text that cannot be parsed as a command. Any word that might expand is assumed to."""
     return tuple(
         Word(_QUOTING.sub("", word), bool(set(word) & set("${`")), bool(_WILDCARD.search(word)), "~" in word)
         for word in text.split()
