@@ -64,7 +64,7 @@ wire_events = st.fixed_dictionaries(
 )
 
 
-@settings(deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck))
+@settings(deadline=None, max_examples=60, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(events=st.lists(wire_events, min_size=4, max_size=30), cuts=st.sets(st.integers(0, 30)))
 def test_stored_blocks_equal_the_pure_merge_however_events_are_batched(agent, events, cuts):
     reporter, expected = Reporter(agent), {}

@@ -105,7 +105,7 @@ def test_a_kind_can_bring_its_own_merge(monkeypatch):
 documents = st.dictionaries(st.sampled_from("ab"), json_values)
 
 
-@settings(deadline=None, max_examples=200, database=None)
+@settings(deadline=None, max_examples=200, derandomize=True)
 @given(documents, st.text("ab.[]012- \0\n١é"), json_values)
 def test_any_path_sets_its_value_or_is_refused(data, path, value):
     try:
@@ -117,13 +117,13 @@ def test_any_path_sets_its_value_or_is_refused(data, path, value):
     assert node == value
 
 
-@settings(deadline=None, database=None)
+@settings(deadline=None, derandomize=True)
 @given(st.lists(st.sampled_from("ab") | st.integers(0, 50), max_size=8))
 def test_a_formatted_path_parses_back(steps):
     assert parse_path(format_path(["a", *steps])) == ["a", *steps]
 
 
-@settings(deadline=None, database=None)
+@settings(deadline=None, derandomize=True)
 @given(st.lists(st.tuples(st.sampled_from(["apply", "delta", "patch"]), documents)))
 def test_folding_equals_merging_one_by_one_and_alters_no_event(changes):
     untouched = [(op, clone(change)) for op, change in changes]

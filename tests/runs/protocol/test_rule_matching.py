@@ -5,7 +5,9 @@ from hypothesis import strategies as st
 
 from runs.protocol.rules import Call, Demands, Terms, decide, matches
 
-untimed = settings(deadline=None, suppress_health_check=[HealthCheck.too_slow], max_examples=200)
+untimed = settings(
+    deadline=None, derandomize=True, suppress_health_check=[HealthCheck.too_slow], max_examples=200
+)
 
 STRENGTH = ["", "allow", "ask", "deny"]
 numbers = st.integers(-3, 3) | st.floats(-3, 3)
