@@ -1,4 +1,4 @@
-"""What an agent file imports. None of it needs Django to be set up, so tools can be tested by themselves."""
+"""The public API for agent files. It needs no Django setup, so tools can be unit-tested."""
 
 from runs.agent.agents import Agent, Budget, Context, Step
 from runs.agent.context import ToolContext

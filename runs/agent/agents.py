@@ -30,7 +30,7 @@ class Budget:
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
-    """What a context provider is told about the step that is about to be taken."""
+    """The upcoming step, as a context provider receives it."""
 
     number: int
     run_id: str

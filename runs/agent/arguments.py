@@ -1,4 +1,4 @@
-"""A tool's parameters. One pydantic model advertises them, checks them, and builds what the tool is given."""
+"""A tool's parameters. One pydantic model gives their JSON Schema, validates them and builds the values."""
 
 import inspect
 import json
@@ -48,13 +48,13 @@ def parse_arguments(text: str) -> Json:
 
 
 class Parameters:
-    """Those that only a JSON Schema describes."""
+    """Parameters described only by a JSON Schema."""
 
     def __init__(self, schema: Json) -> None:
         self.schema = schema
 
     def coerce(self, given: Json) -> Json:
-        """The arguments as a reviewer must see them. `Invalid` names what is wrong."""
+        """Normalise the arguments for review. Raises `Invalid` for bad ones."""
         schemas.check_value(self.schema, given, "arguments")
         return given
 
@@ -67,7 +67,7 @@ class Parameters:
 
 
 class Signature(Parameters):
-    """Those of a Python function."""
+    """Parameters derived from a Python function's signature."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         hints = get_type_hints(function, include_extras=True)
@@ -108,7 +108,7 @@ class Signature(Parameters):
             first, *others = error.errors(include_input=False)[:10]
             causes = [first["msg"], *(f"{format_path(each['loc'])}: {each['msg']}" for each in others)]
             raise Invalid("; ".join(causes), field=format_path(["arguments", *first["loc"]])) from None
-        except Exception as error:  # A validator's own fault.
+        except Exception as error:  # A bug in the user's validator.
             raise Invalid(f"cannot be checked ({type(error).__name__}: {error})", field="arguments") from None
 
     def _dump(self, values: BaseModel) -> Json:
@@ -116,7 +116,7 @@ class Signature(Parameters):
 
 
 def _as_json(value: Any) -> Any:
-    """Unlike pydantic's own, this keeps secrets, and gives a set the same order in every process."""
+    """Convert to JSON. Unlike pydantic's dump, this reveals secrets and sorts sets."""
     if isinstance(value, _SECRETS):
         return _as_json(value.get_secret_value())
     if isinstance(value, dict):
@@ -147,15 +147,14 @@ def _differences(approved: Any, actual: Any, path: list[Step]) -> Iterator[tuple
     elif isinstance(approved, list) and isinstance(actual, list | tuple) and len(approved) == len(actual):
         for position, pair in enumerate(zip(approved, actual, strict=True)):
             yield from _differences(*pair, [*path, position])
-    elif not _is_spelling_of(approved, actual):
+    elif not _parses_to(approved, actual):
         yield path, f"the tool would change this to {strict_json.dumps(_as_json(actual))[:200]}"
 
 
-def _is_spelling_of(approved: Any, actual: Any) -> bool:
-    """Read by its type alone, without the tool's validators, does `approved` give `actual`?"""
-    if isinstance(actual, Iterator) or strict_json.same(
-        approved, _as_json(actual)
-    ):  # Reading would use one up.
+def _parses_to(approved: Any, actual: Any) -> bool:
+    """Whether `approved`, parsed by type alone and without the tool's validators, gives `actual`."""
+    # Comparing an iterator would consume it.
+    if isinstance(actual, Iterator) or strict_json.same(approved, _as_json(actual)):
         return True
     if isinstance(actual, set | frozenset):
         return isinstance(approved, list) and _is_same_set(approved, _as_json(actual))
@@ -170,7 +169,7 @@ def _is_same_set(left: list[Any], right: list[Any]) -> bool:
 
 
 def with_defaults(given: Any, coerced: Any) -> Any:
-    """`given` as it is spelt, with the fields that validation added."""
+    """Return `given` unchanged, plus the default fields that validation added."""
     if isinstance(given, dict) and isinstance(coerced, dict):
         kept = {key: with_defaults(item, coerced.get(key)) for key, item in given.items()}
         return kept | {key: item for key, item in coerced.items() if key not in given}

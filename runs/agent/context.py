@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from runs.protocol import schemas, strict_json
+from runs.protocol.answers import RequestType
 from runs.protocol.events import BlockEvent
 from runs.protocol.merge import merge
 from runs.protocol.paths import parse_path
@@ -17,13 +18,13 @@ from runs.protocol.strict_json import Json
 
 CHECKPOINT_SECONDS = 600
 LONGEST_WAIT_SECONDS = 10 * 365 * 86400
-# A reviewer must be able to trust these on a call's block.
+# Reviewers rely on these fields of a call's block, so a tool may not change them.
 _RESERVED = {"name", "display_name", "call_id", "arguments", "original_arguments", "purpose", "status"}
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """The state that a tool saved, and what it was told: a person's value, or a callback's payload."""
+    """The state that a tool saved, with the answer: a person's value or a callback's payload."""
 
     state: Any
     answer: Any
@@ -33,7 +34,7 @@ class Checkpoint:
 
 @dataclass
 class Suspend(BaseException):
-    """Ends this start of a tool. No `except Exception` in the tool may swallow it."""
+    """Suspends the tool. As a `BaseException`, it passes the tool's `except Exception`."""
 
     hitl_type: str
     data: Json
@@ -83,7 +84,7 @@ class ToolContext:
 
     @property
     def aborted(self) -> bool:
-        """Nobody waits for this call any longer: the run was aborted, or the call timed out."""
+        """Whether the result is no longer needed: the run was aborted, or the call timed out."""
         return self._is_aborted()
 
     def patch(self, paths: Json | None = None, /, **fields: Any) -> None:
@@ -123,9 +124,9 @@ class ToolContext:
         state: Any = None,
         expires_in: float | None = CHECKPOINT_SECONDS,
     ) -> NoReturn:
-        """Stop for a person's answer. The tool is then called again from its top, with `checkpoint` set."""
+        """Stop for a person's answer. The tool is then called again from the start, with `checkpoint` set."""
         data = {"message": message, "options": options, "context": context}
-        self.request("ask_user", data, form=form, state=state, expires_in=expires_in)
+        self.request(RequestType.ASK_USER, data, form=form, state=state, expires_in=expires_in)
 
     def authorize(
         self,
@@ -139,7 +140,7 @@ class ToolContext:
         if not auth_url.startswith(("https://", "http://")):
             raise ValueError("auth_url must start with https:// or http://.")
         data = {"message": message, "auth_url": auth_url}
-        self.request("external_auth", data, state=state, expires_in=expires_in)
+        self.request(RequestType.EXTERNAL_AUTH, data, state=state, expires_in=expires_in)
 
     def request(
         self,
@@ -152,7 +153,7 @@ class ToolContext:
         expires_in: float | None = CHECKPOINT_SECONDS,
     ) -> NoReturn:
         """Stop with a request of any type. `template` names the Django template that displays `data`."""
-        if strict_json.check_name(hitl_type, "hitl_type") == "permission":
+        if strict_json.check_name(hitl_type, "hitl_type") == RequestType.PERMISSION:
             raise ValueError("Use @tool(requires_permission=True) for a permission, or the type 'confirm'.")
         if expires_in is not None and not 0 < expires_in <= LONGEST_WAIT_SECONDS:
             raise ValueError(f"expires_in must be None, or seconds up to ten years, not {expires_in!r}.")

@@ -46,9 +46,8 @@ class Team(Agent):
             raise TypeError(f"{who} plan must be a list of Task.")
         tasks = [asdict(task) for task in self.plan or ()]
         for task in tasks:
-            task["depends_on"] = (
-                list(task["depends_on"]) if isinstance(task["depends_on"], tuple) else task["depends_on"]
-            )
+            if isinstance(task["depends_on"], tuple):
+                task["depends_on"] = list(task["depends_on"])
         try:
             fixed = {"summary": self.description, "tasks": tasks}
             self.fixed_plan = None if self.plan is None else check_plan(fixed, self.sub_agent_names)

@@ -1,4 +1,4 @@
-"""`@tool`: a function, what the model is told about it, and how it may be run."""
+"""`@tool`: a function with its description for the model and its execution options."""
 
 import inspect
 import math
@@ -39,7 +39,7 @@ def check_number(what: str, value: Any, *, above: float = -math.inf, at_most: fl
 
 @dataclass(eq=False, kw_only=True)
 class Tool:
-    """Only a tool of the kind `function` is run in a thread. The loop itself acts on the others."""
+    """A tool of the kind `function` runs in a thread. The scheduler itself handles the other kinds."""
 
     name: str
     description: str

@@ -1,4 +1,4 @@
-"""Two conversations, lined up."""
+"""Aligns two conversations for a side-by-side comparison."""
 
 import json
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class ComparedPair:
 
     @property
     def differences(self) -> str:
-        """The changes marked, where the two sides are too long to compare by eye."""
+        """A marked-up diff, if the two sides are too long to compare by eye."""
         if not (self.left and self.right) or self.is_same or self.left.role != self.right.role:
             return ""
         before, after = _as_fields(self.left), _as_fields(self.right)
@@ -44,7 +44,7 @@ def _as_fields(said: Said) -> Json:
 
 
 def line_up(left: list[Said], right: list[Said]) -> tuple[list[Said], list[ComparedPair]]:
-    """The prefix that they share, and the rest in rows, with what is said on both sides on one row."""
+    """Return the shared prefix, and the remaining messages in pairs. Equal messages share a pair."""
     shared = [pair[0] for pair in takewhile(lambda pair: pair[0] == pair[1], zip(left, right, strict=False))]
     left, right = left[len(shared) :], right[len(shared) :]
     rows = []

@@ -15,7 +15,7 @@ Entry = Message | Json
 
 @dataclass
 class Exchange:
-    """A message with the results of its calls. They are never parted."""
+    """A message with the results of its tool calls. Providers require them to stay together."""
 
     message: Message
     results: dict[str, Message | None] = field(default_factory=dict)
@@ -42,7 +42,7 @@ class History:
         for message in Message.objects.filter(self.runs, pk__gt=self._last).order_by("pk"):
             self._last = message.pk
             if message.role == "tool":
-                # It goes beside its call, whatever was stored between them. One without a call is left out.
+                # A result goes next to its call, whatever was stored between. One without a call is dropped.
                 call_id = str(message.body.get("tool_call_id"))
                 if exchange := self._unanswered.pop(call_id, None):
                     exchange.results[call_id] = message
@@ -62,18 +62,15 @@ def bodies(entries: list[Entry]) -> list[Json]:
 
 
 def references(entries: list[Entry]) -> list[Json]:
-    """The entries as `ModelCall.context` keeps them."""
+    """The entries as spans of message indexes, the form that `ModelCall.context` stores."""
     spans: list[Json] = []
     for entry in entries:
         if not isinstance(entry, Message):
             spans.append({"message": entry})
-        elif spans and (spans[-1].get("invocation"), spans[-1].get("stop")) == (
-            str(entry.invocation_id),
-            entry.index,
-        ):
+            continue
+        run_id = str(entry.invocation_id)
+        if spans and (spans[-1].get("invocation"), spans[-1].get("stop")) == (run_id, entry.index):
             spans[-1]["stop"] += 1
         else:
-            spans.append(
-                {"invocation": str(entry.invocation_id), "start": entry.index, "stop": entry.index + 1}
-            )
+            spans.append({"invocation": run_id, "start": entry.index, "stop": entry.index + 1})
     return spans

@@ -1,9 +1,8 @@
-"""A run as a list of things said, for the views that read messages rather than blocks."""
+"""A run as a list of messages, for the views that show messages rather than blocks."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from runs.conversation.history import Entry, Exchange, History, bodies, entries_of
 from runs.conversation.links import block_url
@@ -19,7 +18,7 @@ from runs.text import pretty
 
 @dataclass(frozen=True)
 class Said:
-    """Two are equal if they say the same, whatever ids their calls were given."""
+    """A message for display. Equality compares the content and ignores call ids."""
 
     role: str
     text: str
@@ -37,24 +36,19 @@ class Said:
         shown = []
         for (_, written), summary in zip(self.calls, self.summaries, strict=True):
             arguments = json.loads(written)
-            is_cut = "…" in summary or (
-                isinstance(arguments, dict) and any(len(key) > 40 for key in arguments)
-            )
+            has_long_key = isinstance(arguments, dict) and any(len(key) > 40 for key in arguments)
+            is_cut = "…" in summary or has_long_key
             shown.append({"summary": summary, "arguments": pretty(arguments) if is_cut else ""})
         return shown
 
 
 def said_in(body: Json, url: str = "") -> Said:
-    calls = [
-        (value_text(call["function"]["name"]), arguments_of(call)) for call in body.get("tool_calls") or []
-    ]
+    calls = tuple(
+        (value_text(call["function"]["name"]), strict_json.dumps(arguments_of(call)))
+        for call in body.get("tool_calls") or []
+    )
     text = value_text(first_of(body, "content", "refusal"))
-    return _said(value_text(body.get("role")), text, calls, value_text(body.get("reasoning_content")), url)
-
-
-def _said(role: str, text: str, calls: list[tuple[str, Any]], thinking: str, url: str) -> Said:
-    exactly = tuple((name, strict_json.dumps(arguments)) for name, arguments in calls)
-    return Said(role, text, exactly, thinking, url)
+    return Said(value_text(body.get("role")), text, calls, value_text(body.get("reasoning_content")), url)
 
 
 def exchanges_of(run: Invocation) -> list[Exchange]:
@@ -64,17 +58,17 @@ def exchanges_of(run: Invocation) -> list[Exchange]:
 
 
 def said_of(entries: Sequence[Entry]) -> list[Said]:
-    urls = [
-        block_url(entry.invocation_id, entry.block_id)
-        if isinstance(entry, Message) and entry.block_id
-        else ""
-        for entry in entries
-    ]
-    return list(map(said_in, bodies(list(entries)), urls))
+    return list(map(said_in, bodies(list(entries)), map(_entry_url, entries)))
+
+
+def _entry_url(entry: Entry) -> str:
+    if isinstance(entry, Message) and entry.block_id:
+        return block_url(entry.invocation_id, entry.block_id)
+    return ""
 
 
 def conversation(run: Invocation) -> list[Said]:
-    """From its messages or, if it reported none, from its blocks."""
+    """The run's messages or, if it reported none, its blocks read as messages."""
     is_hosted = run.driver == Driver.HOSTED
     if entries := entries_of(exchanges_of(run)) if is_hosted else list(run.messages.order_by("index")):
         return said_of(entries)
@@ -82,15 +76,8 @@ def conversation(run: Invocation) -> list[Said]:
     for block in with_data(run.blocks.exclude(kind="thinking").order_by("first_seq")):
         data, url = block.data, block_url(run.id, block.block_id)
         if block.kind == "tool_use":
-            found.append(
-                _said(
-                    "assistant",
-                    "",
-                    [(value_text(data.get("name")), first_of(data, "arguments", "args"))],
-                    "",
-                    url,
-                )
-            )
+            call = (value_text(data.get("name")), strict_json.dumps(first_of(data, "arguments", "args")))
+            found.append(Said("assistant", "", (call,), url=url))
         else:
             role = {"text": value_text((block.actor or {}).get("role")) or "assistant", "tool_result": "tool"}
             text = content_of(data) or ("" if block.kind in role else value_text(data))

@@ -1,4 +1,4 @@
-"""Bounded words for agents' values, which may have any type and any size."""
+"""Text of bounded length for values from agents, which may have any type and size."""
 
 import math
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ def _is_message_part(part: Any) -> bool:
 
 
 def first_of(data: Json, *names: str) -> Any:
-    """Senders spell some fields differently."""
+    """The first of these fields that has a value. Senders name some fields differently."""
     return next((data[name] for name in names if data.get(name) not in (None, "")), None)
 
 
@@ -77,7 +77,7 @@ def preview_of(value: Any) -> str:
 
 
 def image_of(value: Any) -> str:
-    """Only an image that the block itself holds: nothing loads from elsewhere."""
+    """The value if it is an inline image. A page must not load remote URLs."""
     kinds = tuple(f"data:image/{kind};base64," for kind in ("png", "jpeg", "gif", "webp", "svg+xml"))
     return value if isinstance(value, str) and value.startswith(kinds) else ""
 

@@ -12,6 +12,8 @@ from runs.actions.requests import Question, mark_delivered, open_request
 from runs.actions.runs import end_run
 from runs.actions.scheduling import wake_run
 from runs.models import HitlRequest, Invocation, State
+from runs.protocol import state_keys
+from runs.protocol.answers import RequestType
 
 Amounts = Mapping[str, float]
 
@@ -24,25 +26,25 @@ _UNITS = {
 
 
 def may_take_step(run: Invocation, budget_of: Callable[[str], Amounts]) -> bool:
-    """Check a locked run's budget and its ancestors'. If False, the run has been suspended or ended."""
+    """Suspend or end the run if its budget or an ancestor's is spent. Hold the run's lock."""
     for owner, spent in _spending(run):
         allowance = budget_of(owner.agent)
-        kept = owner.driver_state.get("budget", {})
-        if asked := kept.get("asked"):
-            hitl_request = owner.requests.get(hitl_id=asked)
+        stored = owner.driver_state.get(state_keys.BUDGET, {})
+        if hitl_id := stored.get("asked"):
+            hitl_request = owner.requests.get(hitl_id=hitl_id)
             if hitl_request.is_pending:
                 park(run)
                 return False
             mark_delivered(hitl_request)
             if not hitl_request.is_approved:
-                end_run(owner, State.ABORTED, error=_why_stopped(hitl_request))
+                end_run(owner, State.ABORTED, error=_stop_reason(hitl_request))
                 return False
-            kept = _keep(owner, limits=kept["limits"] | hitl_request.metadata["limits"])
-        raised = kept.get("limits", {})
+            stored = _save_budget(owner, limits=stored["limits"] | hitl_request.metadata["limits"])
+        raised = stored.get("limits", {})
         limits = {name: raised.get(name, amount) for name, amount in allowance.items()}
         if reached := [name for name, limit in limits.items() if spent[name] >= limit]:
             more = {name: allowance[name] for name in reached}
-            _keep(owner, limits=raised, asked=_ask(owner, spent, limits, more).hitl_id)
+            _save_budget(owner, limits=raised, asked=_request_more(owner, spent, limits, more).hitl_id)
             park(run)
             return False
     return True
@@ -66,43 +68,48 @@ def _spending(run: Invocation) -> Iterator[tuple[Invocation, Amounts]]:
         for ancestor in totals.keys() & lineage(run_id):
             totals[ancestor] = {name: total + own[name] for name, total in totals[ancestor].items()}
     for run_id, spent in reversed(totals.items()):
-        # The root's lock, which the caller has, covers the whole tree.
+        # The caller holds the root's lock, which covers the whole tree.
         yield run if run_id == run.id else Invocation.objects.get(id=run_id), spent
 
 
-def _ask(owner: Invocation, spent: Amounts, limits: Amounts, more: Amounts) -> HitlRequest:
-    def words(amounts: Amounts) -> str:
+def _request_more(owner: Invocation, spent: Amounts, limits: Amounts, more: Amounts) -> HitlRequest:
+    def text(amounts: Amounts) -> str:
         return " and ".join(_UNITS[name].format(amounts[name]) for name in more)
 
     data = {
-        "action": f"Let {owner.agent} go on past its budget of {words(limits)}",
-        "details": f"It has used {words(spent)}. Approve to allow {words(more)} more; deny to end the run.",
+        "action": f"Let {owner.agent} go on past its budget of {text(limits)}",
+        "details": f"It has used {text(spent)}. Approve to allow {text(more)} more; deny to end the run.",
     }
-    metadata = {"budget": words(limits), "limits": {name: spent[name] + more[name] for name in more}}
-    return open_request(owner, Question(hitl_type="confirm", data=data, metadata=metadata, wakes_alone=True))
+    metadata = {"budget": text(limits), "limits": {name: spent[name] + more[name] for name in more}}
+    return open_request(
+        owner, Question(hitl_type=RequestType.CONFIRM, data=data, metadata=metadata, wakes_alone=True)
+    )
 
 
-def _keep(owner: Invocation, **budget: object) -> dict[str, object]:
-    owner.driver_state["budget"] = budget
+def _save_budget(owner: Invocation, **budget: object) -> dict[str, object]:
+    owner.driver_state[state_keys.BUDGET] = budget
     owner.save(update_fields=["driver_state"])
     return budget
 
 
-def _why_stopped(hitl_request: HitlRequest) -> str:
+def _stop_reason(hitl_request: HitlRequest) -> str:
     by = f" by {hitl_request.resolved_by_name}" if hitl_request.resolved_by_id else ""
     budget = hitl_request.metadata["budget"]
     return f"Stopped at its budget of {budget}: going on was {hitl_request.outcome}{by}."
 
 
 def wake_descendants(hitl_request: HitlRequest) -> None:
-    """They wait on their ancestor's question, and have none of their own."""
+    """Requeue the sub-agents that wait on an ancestor's budget request. Hold the run's lock."""
     owner = hitl_request.invocation
-    if owner.driver_state.get("budget", {}).get("asked") == hitl_request.hitl_id and not owner.has_ended:
+    if (
+        owner.driver_state.get(state_keys.BUDGET, {}).get("asked") == hitl_request.hitl_id
+        and not owner.has_ended
+    ):
         for run in list(unfinished_tree(owner))[1:]:
             wake_run(lock(run))
 
 
 def forget_budget_question(run: Invocation) -> None:
-    """So that a retried run asks afresh."""
-    if (kept := run.driver_state.get("budget", {})).get("asked"):
-        _keep(run, limits=kept["limits"])
+    """Drop the open budget request, so that a retried run asks again. Hold the run's lock."""
+    if (stored := run.driver_state.get(state_keys.BUDGET, {})).get("asked"):
+        _save_budget(run, limits=stored["limits"])

@@ -1,4 +1,4 @@
-"""The tools that the loop itself provides."""
+"""The built-in tools."""
 
 from functools import cache
 from typing import Annotated, Any, Literal
@@ -9,17 +9,17 @@ from runs.agent.arguments import Parameters
 from runs.agent.tools import RiskLevel, Tool, tool
 from runs.protocol.strict_json import Json
 
-Words = Annotated[str, Field(pattern=r"\S")]
+NonBlankText = Annotated[str, Field(pattern=r"\S")]
 
 
 @tool(kind="question")
-def ask_user(question: Words, options: list[str] | None = None, context: str | None = None) -> Json:
+def ask_user(question: NonBlankText, options: list[str] | None = None, context: str | None = None) -> Json:
     """Ask a person a question and wait for the answer. Give options if there are only a few good answers."""
     return {"message": question, "options": options, "context": context}
 
 
 @tool(kind="question")
-def confirm(action: Words, details: str | None = None, risk_level: RiskLevel | None = None) -> Json:
+def confirm(action: NonBlankText, details: str | None = None, risk_level: RiskLevel | None = None) -> Json:
     """Ask a person to approve an action before you take it, and wait for the decision."""
     return {"action": action, "details": details, "risk_level": risk_level}
 
@@ -28,7 +28,7 @@ def confirm(action: Words, details: str | None = None, risk_level: RiskLevel | N
 def delegate_to(descriptions: tuple[tuple[str, str], ...]) -> Tool:
     """The `delegate` tool for sub-agents, each given as its name and description."""
 
-    def delegate(agent: str, task: Words) -> None: ...
+    def delegate(agent: str, task: NonBlankText) -> None: ...
 
     names: Any = tuple(name for name, _ in descriptions)
     delegate.__annotations__["agent"] = Literal[names]

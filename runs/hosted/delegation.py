@@ -1,6 +1,6 @@
-"""Handing a task to another agent. A child is an ordinary hosted run, and its end wakes its parent.
+"""Delegation to sub-agents. A child is an ordinary hosted run, and requeues its parent when it ends.
 
-Each function takes the parent locked. A parent that has started children suspends, and holds no worker.
+Hold the parent's lock for every function here. A parent suspends while it waits, so it occupies no worker.
 """
 
 import uuid
@@ -23,7 +23,7 @@ _BLOCK_STATUS: dict[str, str] = {State.COMPLETED: "success"}
 def start_child(
     parent: Invocation, agent: str, task: str, *, under: str | None = None, **block: Any
 ) -> Invocation:
-    """Queue a child, shown as a `sub_agent` block below the block `under`. `Invalid` names a limit."""
+    """Queue a child, shown as a `sub_agent` block below the block `under`. Raises `Invalid` at a limit."""
     if len(parent.chain) > limits.DELEGATION_DEPTH:
         raise Invalid(f"Delegation may go {limits.DELEGATION_DEPTH} levels deep, and no deeper.")
     if Invocation.objects.filter(root_id=parent.tree_id).count() >= limits.DELEGATED_RUNS:
@@ -53,12 +53,12 @@ def start_child(
     return child
 
 
-def children_at_work(parent: Invocation) -> int:
+def count_unfinished_children(parent: Invocation) -> int:
     return parent.children.filter(state__in=UNFINISHED).count()
 
 
 def collect_child(parent: Invocation, child_id: uuid.UUID | str) -> Invocation | None:
-    """The child, with its `state` and `output` or `error`, if it has ended. Its block is then closed."""
+    """If the child has ended, close its block and return it."""
     child = parent.children.exclude(state__in=UNFINISHED).filter(id=child_id).first()
     if child:
         ending = {"status": _BLOCK_STATUS.get(child.state, child.state), "error": child.error}

@@ -1,14 +1,16 @@
-"""Where a worker starts on a hosted run."""
+"""The hosted driver's entry point."""
 
 import logging
 
 from runs.actions.leases import Lease, LeaseLost, fail
 from runs.agent.team import Team
 from runs.hosted import registry
-from runs.hosted.loop import converse
+from runs.hosted.loop import run_agent
 from runs.hosted.prompts import ProviderFailed
 from runs.hosted.providers import ModelError, Stopped
-from runs.hosted.teams.leading import lead
+from runs.hosted.run_context import RunContext
+from runs.hosted.teams.leading import run_team
+from runs.worker.event_buffer import EventBuffer
 
 logger = logging.getLogger(__name__)
 
@@ -20,10 +22,11 @@ def drive(lease: Lease) -> None:
         fail(lease, f"{cause} Restore it, restart Sayso, and retry the run.")
         return
     try:
-        if isinstance(agent, Team):
-            lead(agent, lease)
-        else:
-            converse(agent, lease)
+        with EventBuffer(lease) as events:
+            if isinstance(agent, Team):
+                run_team(agent, RunContext(agent, events))
+            else:
+                run_agent(RunContext(agent, events))
     except Stopped:
         raise LeaseLost from None
     except ModelError as error:

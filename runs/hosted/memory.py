@@ -1,4 +1,4 @@
-"""What agents remember. Every entry has passed a person or a rule."""
+"""Agents' long-term memory. A person or a rule has approved every entry."""
 
 from typing import Annotated
 
@@ -17,15 +17,7 @@ from runs.models.memory import Memory, search_memories
 from runs.protocol.errors import Invalid
 
 LONGEST_MEMORY = 2000
-
-
-@transaction.atomic
-def remember_for_call(call_id: str, text: str) -> None:
-    """Once for each approval, however often a crash repeats the call."""
-    hitl_request = ToolCall.objects.get(id=call_id).permission
-    assert hitl_request is not None, "`remember` is gated"
-    if not hitl_request.memories.exists():
-        _store(hitl_request, text, Caller.system(hitl_request.project, hitl_request.resolved_by_name))
+RECALLED = 8
 
 
 @transaction.atomic
@@ -68,26 +60,26 @@ def _checked(text: str) -> str:
     return text.strip()
 
 
-RECALLED = 8
-
-
 @tool(requires_permission=True, idempotent=True, risk="low", display_name="Remember")
 def remember(
     fact: Annotated[str, Field(pattern=r"\S", max_length=LONGEST_MEMORY)], context: ToolContext
 ) -> str:
     """Propose one lasting fact to recall in later conversations. Make it understandable by itself."""
-    remember_for_call(context.idempotency_key, fact)
+    # The key is the call's id. Store one entry for each approval, even if a crash repeats the call.
+    with transaction.atomic():
+        hitl_request = ToolCall.objects.get(id=context.idempotency_key).permission
+        assert hitl_request is not None, "`remember` requires permission"
+        if not hitl_request.memories.exists():
+            _store(hitl_request, fact, Caller.system(hitl_request.project, hitl_request.resolved_by_name))
     return "Remembered."
 
 
 def recall(step: Step) -> Context:
-    """The entries that share words with what people last said, then with the task and the latest step."""
-    said = [message for message in step.messages if message["role"] == "user"]
-    recent = " ".join(
-        str(message.get("content") or "")[:2000] for message in [*said[:-4:-1], *step.messages[-1:]]
-    )
-    found = search_memories(
-        Memory.objects.filter(project__slug=step.project, agent=step.agent), recent, RECALLED
-    )
+    """Add to the prompt the entries that match the last three user messages and the latest message."""
+    from_user = [message for message in step.messages if message["role"] == "user"]
+    recent = [*from_user[:-4:-1], *step.messages[-1:]]
+    query = " ".join(str(message.get("content") or "")[:2000] for message in recent)
+    entries = Memory.objects.filter(project__slug=step.project, agent=step.agent)
+    found = search_memories(entries, query, RECALLED)
     lines = "\n".join(f"- {memory.text}" for memory in found)
     return Context(lines and f"You remember from earlier conversations:\n{lines}", [remember])

@@ -1,32 +1,65 @@
-"""A new call is checked, then put before the rules and people. Nobody is asked about one that cannot run."""
+"""Validates a new call, applies the rules and asks for permission. Invalid calls reach no reviewer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
+from typing import Any, TypeVar
 
 from runs.actions.events import show
-from runs.actions.requests import UNKNOWN_OUTCOME, gate_call, is_restored, open_request
+from runs.actions.requests import gate_call, is_restored, open_request
 from runs.agent.arguments import parse_arguments, with_defaults
 from runs.agent.tools import Tool
 from runs.hosted import registry, tool_calls
 from runs.hosted.prompts import ProviderFailed, fill, tools_of_open_turn
 from runs.hosted.tool_calls import Outcome
-from runs.hosted.validation import Validations
 from runs.models import Driver, HitlRequest
 from runs.models.calls import Stage, ToolCall
+from runs.protocol.answers import RequestType
 from runs.protocol.errors import Invalid
 from runs.protocol.events import BlockEvent
 from runs.protocol.secrets import mask
 from runs.protocol.strict_json import Json
 
+T = TypeVar("T")
+
+
+class NotValidatedYet(Exception):
+    """Leave the call unchanged. The validator's result will be ready in the next transaction."""
+
+
+class Validations:
+    """A tool's validators are user code, so they run between a turn's transactions, never inside one."""
+
+    def __init__(self) -> None:
+        self.queued: dict[Hashable, Callable[[], Any]] = {}
+        self._results: dict[Hashable, Any] = {}
+
+    def result(self, key: Hashable, validate: Callable[[], T]) -> T:
+        """Return or raise the result of `validate`. The first time, queue it and raise `NotValidatedYet`."""
+        if key not in self._results:
+            self.queued[key] = validate
+            raise NotValidatedYet
+        if isinstance(result := self._results[key], Invalid):
+            raise result
+        return result  # type: ignore[no-any-return]
+
+    def forget(self, key: Hashable) -> None:
+        del self._results[key]
+
+    def run_queued(self) -> None:
+        queued, self.queued = self.queued, {}
+        for key, validate in queued.items():
+            try:
+                self._results[key] = validate()
+            except Invalid as error:
+                self._results[key] = error
+
 
 def admit(call: ToolCall, tools: Mapping[str, Tool], validations: Validations) -> None:
-    """On a locked run."""
+    """Move a new call to its next stage, opening a request if it needs one. Hold the run's lock."""
     tool = tools.get(call.name)
     if tool is None:
-        known = ", ".join(tools) or "none"
-        tool_calls.finish(
-            call, Outcome(f"There is no tool named '{call.name}'. The tools are: {known}.", "failed")
-        )
+        text = f"There is no tool named '{call.name}'. The tools are: {', '.join(tools) or 'none'}."
+        tool_calls.finish(call, Outcome(text, "failed"))
         return
     try:
         written, purpose = read_call(call, tool)
@@ -48,18 +81,22 @@ def admit(call: ToolCall, tools: Mapping[str, Tool], validations: Validations) -
         "purpose": purpose,
     }
     question = tool_calls.question_about(
-        call, "permission", data, arguments=call.arguments, schema=tool.schema, editable=tool.kind != "client"
+        call,
+        RequestType.PERMISSION,
+        data,
+        arguments=call.arguments,
+        schema=tool.schema,
+        editable=tool.kind != "client",
     )
     may_repeat = is_restored(call.invocation) and not tool.idempotent and tool.kind != "delegate"
     hitl_request = gate_call(call.invocation, question, gated=tool.requires_permission or may_repeat)
     call.permission = call.waiting_on = hitl_request
-    if hitl_request and hitl_request.hitl_type == UNKNOWN_OUTCOME:
+    if hitl_request and hitl_request.hitl_type == RequestType.TOOL_OUTCOME:
         call.starts = 1
         tool_calls.move(call, Stage.UNKNOWN, status="unknown", **block)
         return
-    tool_calls.move(
-        call, Stage.READY, status="waiting" if hitl_request and hitl_request.is_pending else "ready", **block
-    )
+    is_waiting = hitl_request and hitl_request.is_pending
+    tool_calls.move(call, Stage.READY, status="waiting" if is_waiting else "ready", **block)
 
 
 def read_call(call: ToolCall, tool: Tool) -> tuple[Json, str | None]:
@@ -81,9 +118,9 @@ def _show_as_written(call: ToolCall, tool: Tool) -> None:
 
 
 def check_tool_edit(hitl_request: HitlRequest, arguments: Json) -> Json | None:
-    """A JSON Schema leaves out a tool's own validators. If the tool cannot be found now, its start checks."""
+    """Run the validators, which a JSON Schema omits. A missing tool is checked at its start."""
     run = hitl_request.invocation
-    if run.driver != Driver.HOSTED or hitl_request.hitl_type != "permission":
+    if run.driver != Driver.HOSTED or hitl_request.hitl_type != RequestType.PERMISSION:
         return None
     with suppress(ProviderFailed):
         agent = registry.find(run.agent)
@@ -92,3 +129,5 @@ def check_tool_edit(hitl_request: HitlRequest, arguments: Json) -> Json | None:
             # What the edit leaves out runs with its default, which the rules and other approvers must see.
             return with_defaults(arguments, tool.parameters.coerce(arguments))
     return None
+
+

@@ -14,7 +14,7 @@ from runs.agent.tools import Tool, as_tools
 from runs.conversation.history import Exchange, History, bodies, entries_of
 from runs.hosted import builtins, memory, registry
 from runs.models import Invocation
-from runs.protocol import strict_json
+from runs.protocol import state_keys, strict_json
 
 DEFAULT_INSTRUCTIONS = (
     "You are a careful assistant. Use your tools where they help, and never claim to have done what you have "
@@ -23,7 +23,7 @@ DEFAULT_INSTRUCTIONS = (
 
 
 class ProviderFailed(Exception):
-    """A context provider raised, or gave something else than it may."""
+    """A context provider raised an exception, or returned the wrong type."""
 
 
 @dataclass(frozen=True)
@@ -50,16 +50,20 @@ def instructions_for(agent: Agent, run: Invocation) -> str:
         "current_time": f"{now:%H:%M:%S} UTC",
         "current_datetime": f"{now:%Y-%m-%d %H:%M:%S} UTC",
     }
-    text = run.driver_state.get("instructions") or agent.instructions.strip() or DEFAULT_INSTRUCTIONS
+    text = run.driver_state.get(state_keys.INSTRUCTIONS) or agent.instructions.strip() or DEFAULT_INSTRUCTIONS
     return fill(text, clock | (run.vars or {}))
 
 
-def standing_tools(agent: Agent, run: Invocation) -> dict[str, Tool]:
-    """The tools that need no context provider. The agent's own win over others of the same name."""
-    others = [builtins.ask_user] * agent.ask_user + [builtins.confirm] * agent.confirm
+def _static_tools(agent: Agent, run: Invocation) -> dict[str, Tool]:
+    """The tools that need no context provider. On a name clash, the agent's own tool wins."""
+    others = []
+    if agent.ask_user:
+        others.append(builtins.ask_user)
+    if agent.confirm:
+        others.append(builtins.confirm)
     if team := list(filter(None, map(registry.find, agent.sub_agent_names))):
         others.append(builtins.delegate_to(tuple((each.name, each.description) for each in team)))
-    others.extend(map(builtins.client_tool, run.driver_state.get("client_tools") or []))
+    others.extend(map(builtins.client_tool, run.driver_state.get(state_keys.CLIENT_TOOLS) or []))
     tools = dict(agent.own_tools)
     for each in others:
         tools.setdefault(each.name, each)
@@ -67,9 +71,9 @@ def standing_tools(agent: Agent, run: Invocation) -> dict[str, Tool]:
 
 
 def offer_for(agent: Agent, run: Invocation, number: int, exchanges: list[Exchange]) -> Offer:
-    """Ask the context providers about the step `number`, which follows `exchanges`."""
-    parts = [instructions_for(agent, run), run.driver_state.get("extra_instructions")]
-    tools = standing_tools(agent, run)
+    """Build the prompt and tools for step `number`, which follows `exchanges`."""
+    parts = [instructions_for(agent, run), run.driver_state.get(state_keys.EXTRA_INSTRUCTIONS)]
+    tools = _static_tools(agent, run)
     for provider in _providers(agent):
         step = Step(
             number=number,
@@ -95,7 +99,7 @@ def offer_for(agent: Agent, run: Invocation, number: int, exchanges: list[Exchan
 
 def tools_of_open_turn(agent: Agent, run: Invocation) -> dict[str, Tool]:
     """The tools of the run's latest step, for a process that did not take that step itself."""
-    tools = standing_tools(agent, run)
+    tools = _static_tools(agent, run)
     others = run.tool_calls.filter(is_reported=False).exclude(name__in=tools)
     if _providers(agent) and others.exists():
         earlier = History(run).refresh().exchanges[:-1]

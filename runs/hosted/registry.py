@@ -36,7 +36,7 @@ def _agents() -> tuple[dict[str, Agent], dict[str, Agent]]:
 @cache
 def _read(sources: tuple[str, ...]) -> tuple[dict[str, Agent], dict[str, Agent]]:
     top: dict[str, Agent] = {}
-    every: dict[str, Agent] = {}
+    by_name: dict[str, Agent] = {}
     for source in dict.fromkeys(sources):
         agents = [value for value in vars(_import(source)).values() if isinstance(value, Agent)]
         if not agents:
@@ -45,25 +45,25 @@ def _read(sources: tuple[str, ...]) -> tuple[dict[str, Agent], dict[str, Agent]]
                 'Add one, such as: support = Agent(name="support")'
             )
         top |= {agent.name: agent for agent in agents}
-        _add_with_sub_agents(agents, every, source)
-    for agent in every.values():
+        _add_with_sub_agents(agents, by_name, source)
+    for agent in by_name.values():
         for name in agent.sub_agent_names:
-            if name not in every:
+            if name not in by_name:
                 raise ImproperlyConfigured(
                     f"Agent '{agent.name}' names the sub-agent '{name}', but SAYSO_AGENTS has only: "
-                    f"{', '.join(every)}."
+                    f"{', '.join(by_name)}."
                 )
-    return top, every
+    return top, by_name
 
 
-def _add_with_sub_agents(agents: Iterable[Agent | str], every: dict[str, Agent], source: str) -> None:
+def _add_with_sub_agents(agents: Iterable[Agent | str], by_name: dict[str, Agent], source: str) -> None:
     for agent in agents:
-        if isinstance(agent, str) or every.get(agent.name) is agent:
+        if isinstance(agent, str) or by_name.get(agent.name) is agent:
             continue
-        if agent.name in every:
+        if agent.name in by_name:
             raise ImproperlyConfigured(f"Two agents are named '{agent.name}'. Rename the one in {source}.")
-        every[agent.name] = agent
-        _add_with_sub_agents(agent.sub_agents, every, source)
+        by_name[agent.name] = agent
+        _add_with_sub_agents(agent.sub_agents, by_name, source)
 
 
 def _import(source: str) -> ModuleType:
@@ -73,7 +73,7 @@ def _import(source: str) -> ModuleType:
         raise ImproperlyConfigured(
             f"SAYSO_AGENTS names {source}, but there is no Python file at {path}. Correct the path."
         )
-    # Last, so that a user's file can import its neighbours but hides none of our modules.
+    # Last, so that a user's file can import its neighbours but cannot shadow Sayso's modules.
     folder = str(path.parent if is_path else Path.cwd())
     if folder not in sys.path:
         sys.path.append(folder)
@@ -81,13 +81,13 @@ def _import(source: str) -> ModuleType:
         return _import_file(path) if is_path else import_module(source)
     except (Exception, SystemExit) as error:
         raise ImproperlyConfigured(
-            f"SAYSO_AGENTS names {source}, which cannot be loaded. {_place(error)}{type(error).__name__}: "
+            f"SAYSO_AGENTS names {source}, which cannot be loaded. {_location(error)}{type(error).__name__}: "
             f"{str(error).rstrip('.')}. Fix that, or take it out of SAYSO_AGENTS."
         ) from error
 
 
 def _import_file(path: Path) -> ModuleType:
-    # By its own name where possible, so that a neighbour that imports it gets the same agents.
+    # Use the module's own name if possible, so that a neighbour that imports it gets the same agents.
     known = path.stem.isidentifier() and path.stem not in sys.modules and find_spec(path.stem)
     origin = known.origin if known else getattr(sys.modules.get(path.stem), "__file__", None)
     if origin == str(path):
@@ -99,8 +99,8 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
-def _place(error: BaseException) -> str:
-    """The last line of the user's own code that the error passed through. A syntax error names its own."""
+def _location(error: BaseException) -> str:
+    """The last line of user code in the traceback. A syntax error's message already has its location."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
-    theirs = [frame for frame in frames if "site-packages" not in frame.filename] or frames
-    return f"{theirs[-1].filename}, line {theirs[-1].lineno}: " if theirs else ""
+    user_frames = [frame for frame in frames if "site-packages" not in frame.filename] or frames
+    return f"{user_frames[-1].filename}, line {user_frames[-1].lineno}: " if user_frames else ""

@@ -1,4 +1,4 @@
-"""A reply's blocks, drawn as its pieces arrive."""
+"""Shows a reply as blocks while its pieces arrive."""
 
 import uuid
 from collections.abc import Mapping
@@ -10,8 +10,8 @@ from runs.worker.event_buffer import EventBuffer
 
 
 class ReplyBlocks:
-    def __init__(self, outbox: EventBuffer, tools: Mapping[str, Tool]) -> None:
-        self._outbox, self._tools = outbox, tools
+    def __init__(self, events: EventBuffer, tools: Mapping[str, Tool]) -> None:
+        self._events, self._tools = events, tools
         self._texts: dict[str, str] = {}
         self._ended: list[str] = []
         self.calls: dict[int, str] = {}
@@ -20,14 +20,14 @@ class ReplyBlocks:
 
     def add(self, piece: Piece) -> None:
         if piece.kind in ("text", "call") and self._is_thinking:
-            self._outbox.add(BlockEvent(self._texts["thinking"], "patch", {"status": "success"}))
+            self._events.add(BlockEvent(self._texts["thinking"], "patch", {"status": "success"}))
         self._is_thinking = piece.kind == "thinking"
         if piece.kind in ("text", "thinking"):
             if piece.kind not in self._texts:
                 self._texts[piece.kind] = self._open(piece.kind, content="", status="streaming")
-            self._outbox.add(BlockEvent(self._texts[piece.kind], "delta", {"content": piece.text}))
+            self._events.add(BlockEvent(self._texts[piece.kind], "delta", {"content": piece.text}))
         elif piece.kind == "text_end":
-            self._outbox.add(BlockEvent(self._texts["text"], "patch", {"status": "success"}))
+            self._events.add(BlockEvent(self._texts["text"], "patch", {"status": "success"}))
             self._ended.append(self._texts.pop("text"))
         elif piece.kind == "call":
             tool = self._tools.get(piece.name)
@@ -40,31 +40,31 @@ class ReplyBlocks:
             )
         elif piece.kind == "arguments":
             if self._streams_arguments(piece.name):
-                self._outbox.add(BlockEvent(self.calls[piece.call], "delta", {"arguments": piece.text}))
+                self._events.add(BlockEvent(self.calls[piece.call], "delta", {"arguments": piece.text}))
         else:
-            self.break_off()
+            self.discard()
             self.notice("model_retry", f"{piece.text} Trying again.")
 
     def finish(self) -> None:
-        self._outbox.add(*(BlockEvent(each, "patch", {"status": "success"}) for each in self._texts.values()))
+        self._events.add(*(BlockEvent(each, "patch", {"status": "success"}) for each in self._texts.values()))
 
-    def break_off(self) -> None:
-        """Mark what was drawn as no part of the conversation."""
-        drawn = [*self._ended, *self._texts.values(), *self.calls.values()]
-        self._outbox.add(*(BlockEvent(each, "patch", {"status": "failed"}) for each in drawn))
+    def discard(self) -> None:
+        """Mark the blocks shown so far as failed: they are not part of the conversation."""
+        shown = [*self._ended, *self._texts.values(), *self.calls.values()]
+        self._events.add(*(BlockEvent(each, "patch", {"status": "failed"}) for each in shown))
         self._ended, self._texts, self.calls, self.first = [], {}, {}, ""
 
     def notice(self, code: str, message: str, *, recoverable: bool = True) -> None:
         data = {"code": code, "message": message, "recoverable": recoverable}
-        self._outbox.add(BlockEvent(f"error-{uuid.uuid4().hex[:16]}", data=data, kind="error"))
+        self._events.add(BlockEvent(f"error-{uuid.uuid4().hex[:16]}", data=data, kind="error"))
 
     def _open(self, kind: str, **data: object) -> str:
         block_id = f"{kind}-{uuid.uuid4().hex[:16]}"
         self.first = self.first or block_id
-        self._outbox.add(BlockEvent(block_id, data=data, kind=kind))
+        self._events.add(BlockEvent(block_id, data=data, kind=kind))
         return block_id
 
     def _streams_arguments(self, name: str) -> bool:
-        # A secret cannot be masked before its JSON is whole.
+        # A secret cannot be masked until its JSON is complete.
         tool = self._tools.get(name)
         return tool is not None and tool.stream_arguments and not tool.takes_secrets

@@ -1,9 +1,12 @@
-"""The record of hosted tool calls. Each function takes a locked run."""
+"""The stored state of hosted tool calls and their checkpoints. Hold the run's lock throughout."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
+from urllib.parse import urlsplit
 
+from django.conf import settings
+from django.urls import reverse
 from django.utils import timezone
 
 from runs.actions import requests
@@ -11,10 +14,11 @@ from runs.actions.events import show
 from runs.actions.leases import note_progress
 from runs.actions.locks import save_request
 from runs.actions.messages import append_messages
-from runs.actions.requests import UNKNOWN_OUTCOME, Question, open_request
-from runs.models import Driver, HitlRequest, Invocation, State, fast_sql
+from runs.actions.requests import Question, open_request
+from runs.models import Driver, HitlRequest, Invocation, State, Status, Via, fast_sql
 from runs.models.calls import Callback, Checkpoint, Stage, ToolCall
 from runs.protocol import strict_json
+from runs.protocol.answers import Decision, RequestType
 from runs.protocol.events import BlockEvent
 from runs.protocol.secrets import mask
 from runs.protocol.strict_json import Json
@@ -35,25 +39,22 @@ class Outcome:
 
 
 def open_calls(run: Invocation, **filters: Any) -> list[ToolCall]:
-    """The calls of the turn under way. Their requests share the locked run, as actions on them need."""
+    """The calls of the current turn. Their requests point at the locked `run`, as request actions require."""
     calls = fast_sql.rows(ToolCall, invocation=run.id, **(filters or {"is_reported": False}))
     for call in calls:
         call.invocation = run
-        asked: dict[object, HitlRequest] = {
-            each: fast_sql.rows(HitlRequest, id=each)[0]
-            for each in {call.permission_id, call.waiting_on_id}
-            if each
-        }
-        for hitl_request in asked.values():
+        request_ids = {call.permission_id, call.waiting_on_id} - {None}
+        by_id = {each: fast_sql.rows(HitlRequest, id=each)[0] for each in request_ids}
+        for hitl_request in by_id.values():
             hitl_request.invocation = run
-        call.permission, call.waiting_on = map(asked.get, (call.permission_id, call.waiting_on_id))
+        call.permission, call.waiting_on = map(by_id.get, (call.permission_id, call.waiting_on_id))
     return sorted(calls, key=lambda call: call.position)
 
 
 def move(call: ToolCall, stage: Stage, **block: Any) -> None:
     """Store a call at a new stage, and patch its block."""
     call.stage = stage
-    call.save()
+    fast_sql.save(call)
     show(call.invocation, BlockEvent(call.block_id, "patch", block))
 
 
@@ -70,7 +71,7 @@ def question_about(call: ToolCall, hitl_type: str, data: Json, **fields: Any) ->
 
 
 def start(call: ToolCall, stage: Stage, status: str = "running") -> None:
-    """Record the start, which must be committed before the tool is called, and spend what allowed it."""
+    """Record the start and spend the approval. Commit this before the tool is called."""
     edit = {}
     if hitl_request := call.waiting_on:
         if hitl_request.is_approved and call.stage != Stage.SUSPENDED:
@@ -78,10 +79,7 @@ def start(call: ToolCall, stage: Stage, status: str = "running") -> None:
         else:
             requests.mark_delivered(hitl_request)
         if hitl_request.edited:
-            edit = {
-                "arguments": _shown(hitl_request),
-                "original_arguments": _shown(hitl_request, original=True),
-            }
+            edit = _masked_edit(hitl_request)
     call.starts += 1
     call.started_at, call.waiting_on, call.retry_at = timezone.now(), None, None
     move(call, stage, status=status, error=None, **edit)
@@ -102,7 +100,7 @@ def finish(call: ToolCall, outcome: Outcome) -> None:
     if call.started_at:
         block["duration_ms"] = round((call.finished_at - call.started_at).total_seconds() * 1000)
     call.stage = Stage.DONE
-    call.save()
+    fast_sql.save(call)
     patch = BlockEvent(call.block_id, "patch", block)
     show(call.invocation, patch, _result_block(call, call.result_block_id, outcome))
     note_progress(call.invocation)
@@ -115,31 +113,32 @@ def retry_later(call: ToolCall, cause: str, seconds: float) -> None:
 
 
 def ask_what_happened(call: ToolCall, cause: str, schema: Json | None) -> None:
-    """The tool may have acted, so only a person can say whether it runs again."""
+    """Ask a reviewer whether to run the call again, because the tool may already have acted."""
     message = (
         f"{cause} It may or may not have taken effect. Check, then approve to run it again, "
         "or reply to tell the agent what happened."
     )
-    arguments = call.permission.arguments if call.permission else call.arguments
-    schema = (
-        call.permission.schema if call.permission else schema
-    )  # Its secrets stay masked if the tool is gone.
+    arguments = call.arguments
+    if call.permission:  # Its schema masks the secrets even if the tool has been removed.
+        arguments, schema = call.permission.arguments, call.permission.schema
     data = {"message": message, "risk_level": "high"}
-    question = question_about(call, UNKNOWN_OUTCOME, data, arguments=arguments, schema=schema, editable=False)
+    question = question_about(
+        call, RequestType.TOOL_OUTCOME, data, arguments=arguments, schema=schema, editable=False
+    )
     call.waiting_on = open_request(call.invocation, question, repeats=call.permission)
     move(call, Stage.UNKNOWN, status="unknown", error=cause)
 
 
 def record_late_result(call: ToolCall, as_started: ToolCall, outcome: Outcome) -> None:
-    """Keep what a tool gave after a timeout or an abort. It decides nothing, but informs whoever does."""
+    """Store a result that arrived after a timeout or an abort. It only informs the reviewer's decision."""
     start_number, approval = as_started.starts, _spent_on(call, as_started)
-    # An idempotent tool's retries share one approval, whose receipt is the latest's.
+    # An idempotent tool's retries share one approval, whose receipt holds the latest result.
     if approval and (start_number == call.starts or approval != _spent_on(call, call)):
         requests.record_result(approval, outcome.output, is_error=outcome.is_error)
     if start_number == call.starts:
         call.late_result = outcome.output if outcome.report is None else outcome.report
         call.traceback = outcome.traceback or call.traceback
-        call.save(update_fields=["late_result", "traceback"])
+        fast_sql.save(call, "late_result", "traceback")
         if (hitl_request := call.waiting_on) and hitl_request.is_pending and call.stage == Stage.UNKNOWN:
             hitl_request.data["message"] = (
                 f"{call.name} has now {'failed' if outcome.is_error else 'finished'}, after it was given up "
@@ -151,7 +150,7 @@ def record_late_result(call: ToolCall, as_started: ToolCall, outcome: Outcome) -
 
 
 def report_turn(run: Invocation, calls: list[ToolCall]) -> None:
-    """Store a turn's results together and in order: providers refuse anything between a call and its own."""
+    """Store a turn's results together, in order: providers reject a message between a call and its result."""
     done = [call for call in calls if call.stage == Stage.DONE]
     bodies = [{"role": "tool", "tool_call_id": call.call_id, "content": call.report} for call in done]
     append_messages(run, bodies, block_ids=[call.result_block_id for call in done])
@@ -159,7 +158,7 @@ def report_turn(run: Invocation, calls: list[ToolCall]) -> None:
 
 
 def close_turn(run: Invocation) -> None:
-    """Answer the calls that a run's end cut short, so that its session can go on."""
+    """Give results to the calls that the run's end interrupted, so that the session can continue."""
     if run.driver != Driver.HOSTED or run.state == State.COMPLETED:
         return
     ending = "was aborted" if run.state == State.ABORTED else "failed"
@@ -176,38 +175,35 @@ def close_turn(run: Invocation) -> None:
 
 
 def fail_checkpoint(call: ToolCall) -> None:
-    """The tool could not go on from its latest checkpoint."""
+    """Mark the call's latest checkpoint as failed."""
     if latest := call.checkpoints.order_by("pk").last():
         latest.status = Checkpoint.Status.FAILED
         latest.save(update_fields=["status"])
 
 
 def _spent_on(call: ToolCall, as_started: ToolCall) -> HitlRequest | None:
-    """The approval behind one start of a call: a person's word to run it again, or else its permission."""
+    """The approval that one start of a call spent: an approval to run it again, or else its permission."""
     if as_started.starts > 1:
-        again = call.invocation.requests.filter(hitl_type=UNKNOWN_OUTCOME, block_id=call.block_id)
+        again = call.invocation.requests.filter(hitl_type=RequestType.TOOL_OUTCOME, block_id=call.block_id)
         if hitl_request := again.filter(started_at__lte=as_started.started_at).order_by("started_at").last():
             return hitl_request
     return call.permission if call.permission and call.permission.started_at else None
 
 
-def _shown(hitl_request: HitlRequest, *, original: bool = False) -> Any:
-    return mask(
-        hitl_request.original_arguments if original else hitl_request.arguments, hitl_request.schema or {}
-    )
+def _masked_edit(hitl_request: HitlRequest) -> Json:
+    names = ("arguments", "original_arguments")
+    return {name: mask(getattr(hitl_request, name), hitl_request.schema or {}) for name in names}
 
 
 def _note_on_permission(call: ToolCall) -> str:
-    """The model's own message is never rewritten, so the result tells it of an edit."""
+    """A prefix for the result that reports an edit or a note. The model's own message is never rewritten."""
     hitl_request = call.permission
     if hitl_request is None or not hitl_request.started_at:
         return ""
     if hitl_request.edited:
         why = f" Their reason: {hitl_request.reason}" if hitl_request.reason else ""
-        before, after = (
-            strict_json.dumps(_shown(hitl_request, original=True)),
-            strict_json.dumps(_shown(hitl_request)),
-        )
+        edit = _masked_edit(hitl_request)
+        before, after = strict_json.dumps(edit["original_arguments"]), strict_json.dumps(edit["arguments"])
         return f"[The reviewer changed the arguments from {before} to {after}, and those ran.{why}]\n"
     has_note = hitl_request.reason and hitl_request.resolved_by_id
     return f"[The reviewer approved this call, and said: {hitl_request.reason}]\n" if has_note else ""
@@ -218,5 +214,35 @@ def _result_block(call: ToolCall, block_id: str, outcome: Outcome, **extra: Any)
     if outcome.report is not None:
         data["truncated"] = True
     if outcome.traceback:
-        data["traceback_url"] = f"/calls/{call.id}/traceback/"
+        data["traceback_url"] = reverse("call_traceback", args=[call.id])
     return BlockEvent(block_id, data=data, kind="tool_result", parent_id=call.block_id)
+
+
+def suspend_call(call: ToolCall, question: Question, state: Any, callback_id: str) -> None:
+    """Suspend a call at a checkpoint."""
+    auth_url = question.data.get("auth_url", "") if question.hitl_type == RequestType.EXTERNAL_AUTH else ""
+    if question.hitl_type == RequestType.EXTERNAL_AUTH:
+        # The real URL contains the callback's id, so the request shows a link that requires sign-in.
+        link = settings.SAYSO_URL + reverse("call_authorize", args=[call.id])
+        public = {"auth_url": link, "auth_host": urlsplit(auth_url).hostname} if auth_url else {}
+        question = replace(question, data=question.data | public)
+    hitl_request = open_request(call.invocation, question)
+    Checkpoint.objects.create(call=call, request=hitl_request, state=state, status=_status_for(hitl_request))
+    if question.hitl_type == RequestType.EXTERNAL_AUTH:
+        Callback.objects.create(request=hitl_request, callback_id=callback_id, auth_url=auth_url)
+    call.waiting_on, call.failures = hitl_request, 0
+    move(call, Stage.SUSPENDED, status="waiting")
+
+
+def settle_checkpoint(hitl_request: HitlRequest) -> None:
+    """Copy a resolved request's status to its checkpoint."""
+    if hitl_request.wakes_alone:
+        Checkpoint.objects.filter(request=hitl_request).update(status=_status_for(hitl_request))
+
+
+def _status_for(hitl_request: HitlRequest) -> str:
+    if hitl_request.status != Status.ANSWERED:
+        return hitl_request.status
+    if hitl_request.decision != Decision.DENY:
+        return Checkpoint.Status.COMPLETED
+    return Checkpoint.Status.FAILED if hitl_request.via == Via.CALLBACK else Checkpoint.Status.CANCELLED

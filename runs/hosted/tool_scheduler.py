@@ -1,7 +1,7 @@
-"""Carrying a turn's calls to their results.
+"""Runs a turn's tool calls until each has a result.
 
-Each look at the calls is one transaction, and decides from their rows alone. So resuming after an answer,
-recovering from a crash and going on after a tool has returned are all the same code.
+Each check of the calls is one transaction, and decides from their rows alone. So the same code resumes after
+an answer, recovers from a crash and continues after a tool returns.
 """
 
 import math
@@ -17,62 +17,65 @@ from runs.actions.leases import park, release
 from runs.actions.requests import is_restored
 from runs.actions.runs import end_run
 from runs.agent.tools import Tool
-from runs.hosted import reports, results, tool_calls
-from runs.hosted.delegation import children_at_work, collect_child, start_child
-from runs.hosted.permissions import admit, read_call
+from runs.hosted import outcomes, tool_calls
+from runs.hosted.delegation import collect_child, count_unfinished_children, start_child
+from runs.hosted.permissions import NotValidatedYet, Validations, admit, read_call
 from runs.hosted.run_context import RunContext
-from runs.hosted.steps import hand_over_guidance
+from runs.hosted.steps import append_guidance
 from runs.hosted.tool_calls import Outcome
-from runs.hosted.tool_thread import Execution, retry_or_finish
-from runs.hosted.validation import NotValidatedYet, Validations
-from runs.models import HitlRequest, Invocation, State, Status
+from runs.hosted.tool_thread import ToolThread, retry_or_finish
+from runs.models import HitlRequest, Invocation, State, Status, fast_sql
 from runs.models.calls import Stage, ToolCall
 from runs.protocol import limits, strict_json
+from runs.protocol.answers import Decision
 from runs.protocol.errors import Invalid
 from runs.worker.event_buffer import release_connection
 
 _STARTABLE = (Stage.READY, Stage.SUSPENDED, Stage.UNKNOWN)
-_SETTLED = (Stage.DONE, Stage.HANDED_OVER)
-LOOK_SECONDS = 0.5  # While a retry is due, so that a pause is noticed.
+_FINISHED = (Stage.DONE, Stage.HANDED_OVER)
+POLL_SECONDS = 0.5  # How often to check for a pause while a retry is scheduled.
 
 
 class ToolScheduler:
-    def __init__(self, work: RunContext, tools: Mapping[str, Tool]) -> None:
-        self.work, self.tools = work, tools
-        self._executions: dict[UUID, Execution] = {}
+    def __init__(self, context: RunContext, tools: Mapping[str, Tool]) -> None:
+        self.context, self.tools = context, tools
+        self._threads: dict[UUID, ToolThread] = {}
         self._validations = Validations()
 
     def finish_turn(self) -> bool:
-        """True once every call has its result. False if the run was suspended, given up or ended."""
-        news = self.work.lease.news
+        """Return True once every call has a result, or False if the run was suspended, released or ended."""
+        news = self.context.lease.news
         while True:
             news.clear()
-            # Before the rows are read: a thread that is over by now has stored all that it ever will.
-            self._executions = {key: each for key, each in self._executions.items() if not each.is_over}
-            earlier = set(self._executions.values())
-            with self.work.held() as run:
+            # Do this before reading the rows: a thread that has ended by now has already stored its result.
+            self._threads = {key: each for key, each in self._threads.items() if not each.is_over}
+            earlier = set(self._threads.values())
+            with self.context.events.held() as run:
                 turn = tool_calls.open_calls(run)
-                self._look_at(run, turn)
-                if all(call.stage in _SETTLED for call in turn):
-                    return self._close(run, turn)
+                self._check_calls(run, turn)
+                if all(call.stage in _FINISHED for call in turn):
+                    return self._close_turn(run, turn)
                 is_retrying = any(call.retry_at for call in turn if call.stage == Stage.READY)
-                is_at_work = self._validations.wanted or any(call.stage == Stage.RUNNING for call in turn)
-                if not is_at_work and (not is_retrying or self.work.must_stop(run)):
-                    self.work.count_time(run)
-                    (release if self.work.must_stop(run) else park)(run)
+                is_busy = self._validations.queued or any(call.stage == Stage.RUNNING for call in turn)
+                if not is_busy and (not is_retrying or self.context.must_stop(run)):
+                    self.context.count_time(run)
+                    if self.context.must_stop(run):
+                        release(run)
+                    else:
+                        park(run)
                     return False
-            for execution in set(self._executions.values()) - earlier:
-                execution.begin()
+            for thread in set(self._threads.values()) - earlier:
+                thread.begin()
             release_connection()
-            if self._validations.wanted:
-                self._validations.run_wanted()
+            if self._validations.queued:
+                self._validations.run_queued()
             else:
-                news.wait(self._seconds_to_next_look(turn))
+                news.wait(self._seconds_to_next_check(turn))
 
-    def _look_at(self, run: Invocation, turn: list[ToolCall]) -> None:
+    def _check_calls(self, run: Invocation, turn: list[ToolCall]) -> None:
         if run.woken:
             run.woken = False
-            run.save(update_fields=["woken"])
+            fast_sql.save(run, "woken")
         for call in turn:
             if call.stage == Stage.NEW:
                 with suppress(NotValidatedYet):
@@ -80,10 +83,10 @@ class ToolScheduler:
             elif call.stage == Stage.RUNNING:
                 self._check_running(call)
             elif call.stage == Stage.DELEGATED:
-                self._collect(call)
+                self._collect_child(call)
             if call.waiting_on and not call.waiting_on.is_pending and call.stage != Stage.DONE:
-                self._heed(call, call.waiting_on)
-        if not self.work.must_stop(run):
+                self._apply_answer(call, call.waiting_on)
+        if not self.context.must_stop(run):
             for call in turn:
                 running = sum(each.stage == Stage.RUNNING for each in turn)
                 if running < limits.TOOLS_AT_ONCE and _is_due(call):
@@ -91,8 +94,8 @@ class ToolScheduler:
                         self._start(call)
 
     def _check_running(self, call: ToolCall) -> None:
-        execution, tool = self._executions.get(call.id), self.tools.get(call.name)
-        if execution is None:
+        thread, tool = self._threads.get(call.id), self.tools.get(call.name)
+        if thread is None:
             if tool and tool.idempotent:
                 tool_calls.move(call, Stage.READY, status="ready")
             else:
@@ -100,35 +103,32 @@ class ToolScheduler:
                 if is_restored(call.invocation):
                     cause = f"Sayso was restored from a backup, and {call.name} may have run since."
                 tool_calls.ask_what_happened(call, cause, tool.schema if tool else None)
-        elif time.monotonic() >= execution.deadline:
-            self._executions.pop(call.id).is_given_up = True
-            cause = f"{call.name} timed out after {execution.tool.timeout:g} s."
-            if execution.tool.idempotent:
-                retry_or_finish(call, execution.tool, Outcome(cause, "failed"))
+        elif time.monotonic() >= thread.deadline:
+            self._threads.pop(call.id).has_timed_out = True
+            cause = f"{call.name} timed out after {thread.tool.timeout:g} s."
+            if thread.tool.idempotent:
+                retry_or_finish(call, thread.tool, Outcome(cause, "failed"))
             else:
-                tool_calls.ask_what_happened(call, cause, execution.tool.schema)
+                tool_calls.ask_what_happened(call, cause, thread.tool.schema)
 
-    def _collect(self, call: ToolCall) -> None:
+    def _collect_child(self, call: ToolCall) -> None:
         if call.child_id is None:
             tool_calls.finish(call, Outcome("The sub-agent's run was deleted.", "failed"))
         elif child := collect_child(call.invocation, call.child_id):
-            tool_calls.finish(call, results.shortened(reports.from_child(child), Tool.max_output))
+            tool_calls.finish(call, outcomes.shortened(outcomes.from_child(child), Tool.max_output))
 
-    def _heed(self, call: ToolCall, hitl_request: HitlRequest) -> None:
-        """End the call, unless its resolved request lets it start."""
+    def _apply_answer(self, call: ToolCall, hitl_request: HitlRequest) -> None:
+        """Finish the call with the reviewer's denial or reply. An approved call is left for `_start`."""
         if call.stage == Stage.ASKING:
-            tool_calls.finish(call, reports.answered(hitl_request))
+            tool_calls.finish(call, outcomes.answered(hitl_request))
         elif call.stage == Stage.SUSPENDED:
-            if hitl_request.status != Status.ANSWERED or hitl_request.decision == "deny":
-                tool_calls.finish(call, reports.not_continued(hitl_request))
+            if hitl_request.status != Status.ANSWERED or hitl_request.decision == Decision.DENY:
+                tool_calls.finish(call, outcomes.not_continued(hitl_request))
         elif not hitl_request.is_approved:
-            is_unknown = call.stage == Stage.UNKNOWN
-            tool_calls.finish(
-                call,
-                reports.not_run_again(call, hitl_request)
-                if is_unknown
-                else reports.not_permitted(hitl_request),
-            )
+            if call.stage == Stage.UNKNOWN:
+                tool_calls.finish(call, outcomes.not_run_again(call, hitl_request))
+            else:
+                tool_calls.finish(call, outcomes.not_permitted(hitl_request))
 
     def _start(self, call: ToolCall) -> None:
         approved = call.permission.arguments if call.permission else call.arguments
@@ -147,7 +147,7 @@ class ToolScheduler:
         else:
             self._validations.forget(key)  # The tool may alter its values, so a retry gets new ones.
             tool_calls.start(call, Stage.RUNNING)
-            self._executions[call.id] = Execution(self.work, call, tool, approved, values)
+            self._threads[call.id] = ToolThread(self.context, call, tool, approved, values)
 
     def _bind(self, call: ToolCall, approved: Any) -> tuple[Tool, dict[str, Any]]:
         tool = self.tools.get(call.name)
@@ -164,7 +164,7 @@ class ToolScheduler:
             raise
 
     def _delegate(self, call: ToolCall, agent: str, task: str) -> None:
-        if children_at_work(call.invocation) >= self.work.agent.max_parallel:
+        if count_unfinished_children(call.invocation) >= self.context.agent.max_parallel:
             return  # The end of a child wakes this run.
         try:
             call.child = start_child(call.invocation, agent, task, under=call.block_id)
@@ -173,25 +173,25 @@ class ToolScheduler:
         else:
             tool_calls.start(call, Stage.DELEGATED)
 
-    def _close(self, run: Invocation, turn: list[ToolCall]) -> bool:
+    def _close_turn(self, run: Invocation, turn: list[ToolCall]) -> bool:
         if turn:
             tool_calls.report_turn(run, turn)
         if any(call.stage == Stage.HANDED_OVER for call in turn):
             # The session's next run brings the client's results, and reads this guidance after them.
-            hand_over_guidance(run)
-            self.work.count_time(run)
+            append_guidance(run)
+            self.context.count_time(run)
             end_run(run, State.COMPLETED, output=turn[0].message.body.get("content"))
             return False
         return True
 
-    def _seconds_to_next_look(self, turn: list[ToolCall]) -> float | None:
+    def _seconds_to_next_check(self, turn: list[ToolCall]) -> float | None:
         waits = [math.inf]
         for call in turn:
             if call.stage == Stage.RUNNING:
-                waits.append(self._executions[call.id].deadline - time.monotonic())
+                waits.append(self._threads[call.id].deadline - time.monotonic())
             elif call.stage == Stage.READY and call.retry_at:
                 left = (call.retry_at - timezone.now()).total_seconds()
-                waits.append(min(left, LOOK_SECONDS) if left > 0 else LOOK_SECONDS / 10)
+                waits.append(min(left, POLL_SECONDS) if left > 0 else POLL_SECONDS / 10)
         return None if min(waits) == math.inf else min(waits)
 
 

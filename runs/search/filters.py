@@ -1,4 +1,4 @@
-"""The run list's filters, as they stand in its URL."""
+"""The run list's filters, parsed from its query string."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -12,6 +12,7 @@ from runs.models import Caller, Driver, HitlRequest, Invocation, Project, State,
 from runs.models.fulltext import Term, matching, parse_terms
 from runs.models.invocations import with_working_members
 from runs.models.search import Facet, Passage
+from runs.protocol.answers import Decision
 from runs.protocol.errors import Invalid
 from runs.search.index import catch_up, facet_value
 
@@ -35,16 +36,15 @@ FEW_ROWS = 2_000
 _LINK = re.compile(
     r"\S*?/(?:runs|sessions|inbox)/([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\S*", re.IGNORECASE
 )
-_SHORT_ID = re.compile(
-    r"(?:\S+ )?([0-9a-f]{8}(?:-?[0-9a-f]){0,24})", re.IGNORECASE
-)  # Also after its agent's name.
+# An id's first digits, alone or after its agent's name.
+_SHORT_ID = re.compile(r"(?:\S+ )?([0-9a-f]{8}(?:-?[0-9a-f]){0,24})", re.IGNORECASE)
 _ANSWERED = Q(status=Status.ANSWERED)
 DECISIONS = {
     "pending": Q(status=Status.PENDING),
-    "approved": _ANSWERED & Q(decision="approve", edited=False),
-    "edited": _ANSWERED & Q(decision="approve", edited=True),
-    "denied": _ANSWERED & Q(decision="deny"),
-    "replied": _ANSWERED & Q(decision="respond"),
+    "approved": _ANSWERED & Q(decision=Decision.APPROVE, edited=False),
+    "edited": _ANSWERED & Q(decision=Decision.APPROVE, edited=True),
+    "denied": _ANSWERED & Q(decision=Decision.DENY),
+    "replied": _ANSWERED & Q(decision=Decision.RESPOND),
     "expired": Q(status=Status.EXPIRED),
     "cancelled": Q(status=Status.CANCELLED),
 }
@@ -55,7 +55,7 @@ LABELS: dict[str, Callable[[Caller | None], Any]] = {}
 def filter_runs(
     project: Project, params: Mapping[str, Any], by: Caller | None = None
 ) -> QuerySet[Invocation]:
-    """The runs that pass every filter, newest first. Sub-agents' runs count once a filter names content."""
+    """The runs that pass every filter, newest first. Filters on content also return sub-agents' runs."""
     given = chosen_filters(params)
     if given.keys() & {"q", "tool", "metadata"}:
         catch_up(project)
@@ -73,10 +73,8 @@ def chosen_filters(params: Mapping[str, Any]) -> dict[str, list[str]]:
     chosen = {}
     for name in NAMES:
         given = params.getlist(name) if hasattr(params, "getlist") else params.get(name) or []
-        values = [
-            text for each in (given if isinstance(given, list) else [given]) if (text := str(each).strip())
-        ]
-        if values:
+        listed = given if isinstance(given, list) else [given]
+        if values := [text for each in listed if (text := str(each).strip())]:
             chosen[name] = values[:MOST_TERMS] if name == "metadata" else values[-1:]
     return chosen
 
@@ -91,7 +89,7 @@ def search_terms(query: str) -> list[Term]:
 
 
 def holding_words(query: str) -> Q:
-    """Runs that hold every term, each in any of their steps."""
+    """Runs that contain every term, not necessarily in the same step."""
     having = [_having(Passage.objects.filter(matching(Passage, [term]))) for term in search_terms(query)]
     return Q(*having) if having else Q(pk__in=[])
 
@@ -124,17 +122,13 @@ def _condition(project: Project, name: str, value: str, by: Caller | None) -> An
             named = Facet.objects.filter(name=key)
             return _having(named.filter(value=facet_value(wanted)) if equals else named, project=project)
         case "session":
-            if not (session_id := _uuid(value)):
-                raise Invalid(f"'{value}' is not a session's id", field=name)
-            return Q(session_id=session_id)
+            return Q(session_id=_parse_id(name, value, "a session"))
         case "upload":
-            if not (upload_id := _uuid(value)):
-                raise Invalid(f"'{value}' is not an upload's id", field=name)
-            return Q(uploads=upload_id)
+            return Q(uploads=_parse_id(name, value, "an upload"))
         case "since":
-            return Q(created_at__gte=_moment(name, value, time.min))
+            return Q(created_at__gte=_parse_time(name, value, time.min))
         case _:
-            return Q(created_at__lte=_moment(name, value, time.max))
+            return Q(created_at__lte=_parse_time(name, value, time.max))
 
 
 def _with_id(query: str) -> Q:
@@ -144,14 +138,13 @@ def _with_id(query: str) -> Q:
         return Q(pk__in=[])
     digits = found[1].replace("-", "")
     ids = (UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f")))
-    asking = HitlRequest.objects.filter(pk__range=ids).values("invocation")
-    return Q(
-        pk__in=Invocation.objects.filter(Q(pk__range=ids) | Q(session__pk__range=ids) | Q(pk__in=asking))
-    )
+    with_request = HitlRequest.objects.filter(pk__range=ids).values("invocation")
+    matches = Q(pk__range=ids) | Q(session__pk__range=ids) | Q(pk__in=with_request)
+    return Q(pk__in=Invocation.objects.filter(matches))
 
 
 def _having(rows: QuerySet[Any], **scope: Project) -> Q:
-    """Runs with any of these rows. Few rows are looked up; with many, the newest runs soon fill a page."""
+    """Runs with any of these rows. Few rows use `IN`; many use `EXISTS`, which soon fills a page."""
     scoped = rows.filter(**scope)
     if scoped.values("pk")[FEW_ROWS : FEW_ROWS + 1].exists():
         # With the scope, SQLite would read the project's rows again for each run.
@@ -165,21 +158,18 @@ def _one_of(name: str, value: str, known: Any) -> str:
     return value.lower()
 
 
-def _uuid(text: str) -> UUID | None:
+def _parse_id(name: str, text: str, what: str) -> UUID:
     try:
         return UUID(text)
     except ValueError:
-        return None
+        raise Invalid(f"'{text}' is not {what}'s id", field=name) from None
 
 
-def _moment(name: str, text: str, time_of_day: time) -> datetime:
+def _parse_time(name: str, text: str, time_of_day: time) -> datetime:
     try:
-        is_day = len(text) <= len("2026-12-31")
-        moment = (
-            datetime.combine(date.fromisoformat(text), time_of_day)
-            if is_day
-            else datetime.fromisoformat(text)
-        )
+        if len(text) <= len("2026-12-31"):
+            return datetime.combine(date.fromisoformat(text), time_of_day, UTC)
+        moment = datetime.fromisoformat(text)
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         raise Invalid(f"'{text}' is not a date; write it like 2026-12-31", field=name) from None

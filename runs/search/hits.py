@@ -9,6 +9,7 @@ from uuid import UUID
 import regex
 from django.db.models import BooleanField, Case, ExpressionWrapper, F, Q, Value, When, Window
 from django.db.models.functions import RowNumber
+from django.urls import reverse
 
 from runs.models import Invocation
 from runs.models.fulltext import Term, matching, unbreak_words
@@ -27,17 +28,16 @@ class Hit:
 
 
 def find_hits(runs: Sequence[Invocation], terms: Sequence[Term]) -> dict[UUID, list[Hit]]:
-    """The first passages of each run that hold all the terms, or else some of them."""
+    """The first passages of each run that contain all the terms, or else some of them."""
     hits: dict[UUID, list[Hit]] = defaultdict(list)
     if not terms:
         return hits
     has_all = Case(When(matching(Passage, terms, every=True), then=Value(0)), default=Value(1))
     # A run's output repeats its last step, which is the better link.
     is_repeat = ExpressionWrapper(Q(key="output"), BooleanField())
-    place = Window(
-        RowNumber(), partition_by=F("invocation"), order_by=[*[has_all] * (len(terms) > 1), is_repeat, "pk"]
-    )
-    found = Passage.objects.filter(matching(Passage, terms), invocation__in=runs).annotate(place=place)
+    order = [has_all, is_repeat, "pk"] if len(terms) > 1 else [is_repeat, "pk"]
+    rank = Window(RowNumber(), partition_by=F("invocation"), order_by=order)
+    found = Passage.objects.filter(matching(Passage, terms), invocation__in=runs).annotate(rank=rank)
     pattern = _pattern(terms)
     for passage in found.filter(place__lte=HITS_PER_RUN).order_by("place"):
         pieces, shown = _excerpt(passage.text, pattern), hits[passage.invocation_id]
@@ -48,20 +48,21 @@ def find_hits(runs: Sequence[Invocation], terms: Sequence[Term]) -> dict[UUID, l
 
 def _url(passage: Passage) -> str:
     kind, _, name = passage.key.partition(" ")
+    page = reverse("run", args=[passage.invocation_id])
     if kind in ("output", "error"):
-        return f"/runs/{passage.invocation_id}/?ending"
+        return f"{page}?ending"
     step = {"block": passage.block_id} if passage.block_id else {"request": name} if kind == "request" else {}
-    return f"/runs/{passage.invocation_id}/{'?' * bool(step)}{urlencode(step)}"
+    return f"{page}?{urlencode(step)}" if step else page
 
 
 def _pattern(terms: Sequence[Term]) -> "regex.Pattern[str]":
-    """Close to what the database matched: it only chooses and marks the excerpt."""
+    """A regex that approximates the database's match. It only selects and highlights the excerpt."""
 
-    def spelt(word: str, may_go_on: bool) -> str:
+    def word_pattern(word: str, is_prefix: bool) -> str:
         stems = word.isascii() and word.isalpha() and len(word) > 2
-        return regex.escape(_ENDING.sub("", word)) + ("[a-z0-9]*" if stems or may_go_on else "")
+        return regex.escape(_ENDING.sub("", word)) + ("[a-z0-9]*" if stems or is_prefix else "")
 
-    phrases = (r"[\W_]*".join(spelt(word, term.is_prefix) for word in term.words) for term in terms)
+    phrases = (r"[\W_]*".join(word_pattern(word, term.is_prefix) for word in term.words) for term in terms)
     edge = "[a-z0-9]"
     return regex.compile(
         f"((?:(?<!{edge})|(?!{edge}))(?:{'|'.join(phrases)})(?:(?!{edge})|(?<!{edge})))", regex.I

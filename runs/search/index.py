@@ -1,7 +1,7 @@
-"""Keeps the search index behind runs, never in their way.
+"""Updates the search index in the background, so that indexing never slows a run.
 
-Events and answers write nothing here. The sweep indexes runs that have ended or gone quiet, and a search
-first indexes whatever else has changed.
+Events and answers write nothing here. The sweep indexes runs that have ended or are idle, and a search first
+indexes whatever else has changed.
 """
 
 import time
@@ -32,7 +32,7 @@ SWEEP_SECONDS = 0.2
 SEARCH_SECONDS = 2.0
 QUIET_FOR = timedelta(seconds=10)
 
-_next_look_at_unfinished = 0.0
+_next_unfinished_check = 0.0
 
 
 def index_later(run: Invocation) -> None:
@@ -43,16 +43,16 @@ def index_later(run: Invocation) -> None:
 
 
 def index_quiet_runs() -> None:
-    global _next_look_at_unfinished
+    global _next_unfinished_check
     deadline = time.monotonic() + SWEEP_SECONDS
-    if _index_all("index ended run", _ended(), deadline) and time.monotonic() > _next_look_at_unfinished:
+    if _index_all("index ended run", _ended(), deadline) and time.monotonic() > _next_unfinished_check:
         quiet = _unfinished().filter(active_at__lt=timezone.now() - QUIET_FOR)
         if _index_all("index quiet run", quiet, deadline):
-            _next_look_at_unfinished = time.monotonic() + QUIET_FOR.total_seconds()
+            _next_unfinished_check = time.monotonic() + QUIET_FOR.total_seconds()
 
 
 def catch_up(project: Project | None = None) -> None:
-    """Index what has changed in a project, or in all, for as long as someone can wait."""
+    """Index what has changed in one project, or in all, for at most `SEARCH_SECONDS`."""
     deadline = time.monotonic() + SEARCH_SECONDS
     _index_all("index ended run", _ended(), deadline, project)
     _index_all("index unfinished run", _unfinished(), deadline, project)
@@ -64,7 +64,7 @@ def index_now(run: Invocation) -> None:
 
 
 def index_step(run: Invocation) -> bool:
-    """Index a bounded share of what is new in a run. Returns whether that was all of it."""
+    """Index one batch of what is new in a run. Return True if nothing is left."""
     known = fast_sql.row(IndexProgress, invocation=run.pk) or IndexProgress(invocation=run)
     reader = Reader()  # The index holds only masked text, so that nobody can find a secret by guessing.
     with reader.reading():
@@ -72,24 +72,21 @@ def index_step(run: Invocation) -> bool:
 
 
 def _index_step(run: Invocation, known: IndexProgress, secrets: int) -> bool:
-    # Text may repeat a secret before anything marks it as one, so each new secret takes a fresh start.
-    seq, index, version = (
-        (known.seq, known.messages, known.version) if secrets == known.secrets else (0, 0, -1)
-    )
+    # Text may contain a secret before it is marked as one, so each new secret restarts the indexing.
+    seq, index, version = known.seq, known.messages, known.version
+    if secrets != known.secrets:
+        seq, index, version = 0, 0, -1
     new_requests = run.requests.filter(version__gt=version)
     changed = run.blocks.filter(last_seq__gt=seq).order_by("last_seq")
     blocks = with_data(changed[:ROWS_PER_STEP])
-    undrawn = run.messages.filter(index__gte=index, block_id="").order_by("index")
-    messages = list(undrawn[:ROWS_PER_STEP])
+    without_block = run.messages.filter(index__gte=index, block_id="").order_by("index")
+    messages = list(without_block[:ROWS_PER_STEP])
     is_done = len(blocks) < ROWS_PER_STEP and len(messages) < ROWS_PER_STEP
 
     parts = passages.run_parts(run) if run.version != version else []
     parts += [passages.block_part(block) for block in blocks]
-    parts += [
-        passages.message_part(each)
-        for each in messages
-        if each.body != {"role": "user", "content": run.input}
-    ]
+    input_message = {"role": "user", "content": run.input}
+    parts += [passages.message_part(each) for each in messages if each.body != input_message]
     parts += [passages.request_part(hitl_request) for hitl_request in new_requests]
     progress = {
         "seq": blocks[-1].last_seq if blocks else seq,
@@ -105,9 +102,9 @@ def _index_step(run: Invocation, known: IndexProgress, secrets: int) -> bool:
 def facet_value(value: Any) -> str:
     """How a metadata value is compared: as text, in which 1.0 is 1."""
     text = value if isinstance(value, str) else passages.flatten(value)
-    return (text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdigit() else text)[
-        : limits.NAME_LENGTH
-    ]
+    if text.endswith(".0") and text[:-2].lstrip("-").isdigit():
+        text = text[:-2]
+    return text[: limits.NAME_LENGTH]
 
 
 def _ended() -> QuerySet[Invocation]:
@@ -148,24 +145,24 @@ def _store(
     with transaction.atomic():
         IndexProgress.objects.bulk_create([IndexProgress(invocation_id=run.pk)], ignore_conflicts=True)
         # Of two processes that read the same progress, only the first writes.
-        unmoved = IndexProgress.objects.filter(pk=run.pk, **{name: getattr(known, name) for name in progress})
+        unchanged = IndexProgress.objects.filter(
+            pk=run.pk, **{name: getattr(known, name) for name in progress}
+        )
         is_due = progress["active_at"] is None if run.has_ended else F("is_due")
-        if not unmoved.update(**progress, is_due=is_due):
+        if not unchanged.update(**progress, is_due=is_due):
             return
         if progress["secrets"] != known.secrets:
-            _forget_stale(run, progress["secrets"])
+            _delete_stale(run, progress["secrets"])
         elif known.version >= 0:
             run.passages.filter(key__in=[part.key for part in parts]).delete()
         fast_sql.insert(rows)
         Facet.objects.bulk_create(facets, ignore_conflicts=True)
 
 
-def _forget_stale(run: Invocation, secrets: int) -> None:
-    """Drop what was indexed of a run, and of its session's others, before this many secrets were known."""
-    others = IndexProgress.objects.filter(invocation__session=run.session_id).exclude(
-        secrets__in=(secrets, -1)
-    )
-    stale = list(others.values_list("pk", flat=True))
+def _delete_stale(run: Invocation, secrets: int) -> None:
+    """Delete the index rows of this session that were written before the current secrets were known."""
+    in_session = IndexProgress.objects.filter(invocation__session=run.session_id)
+    stale = list(in_session.exclude(secrets__in=(secrets, -1)).values_list("pk", flat=True))
     for model in (Passage, Facet):
         model._default_manager.filter(invocation__in=[run.pk, *stale]).delete()
     IndexProgress.objects.filter(pk__in=stale).update(secrets=-1, active_at=None, is_due=True)

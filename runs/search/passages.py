@@ -12,7 +12,7 @@ from runs.protocol import strict_json
 
 PASSAGE_CHARACTERS = 8_000
 PART_CHARACTERS = 1_000_000
-# Bookkeeping, which would match every run and tell nobody anything.
+# Bookkeeping fields, which would match every run.
 UNSEARCHED = {"status", "call_id", "tool_use_id", "is_error", "is_context", "source", "image", "truncated"}
 UNSEARCHED |= {"duration_ms", "traceback_url", "progress", "display_name", "role", "tool_call_id", "weight"}
 CAPTIONS = {
@@ -45,7 +45,7 @@ def block_part(block: Block) -> Part:
     role = block.actor.get("role") if block.actor else None
     speaker = role if block.kind == "text" and role in ("user", "system", "environment") else block.kind
     name = block.data.get("name") if block.kind == "tool_use" else None
-    # A system prompt is the same in each of an agent's runs, so its words would find them all.
+    # A system prompt is the same in all of an agent's runs, so indexing it would match them all.
     text = "" if speaker == "system" else _content(block.data)
     tools = (name,) if isinstance(name, str) else ()
     return Part(f"block {block.block_id}", _caption(speaker), text, block.block_id, tools)
@@ -62,17 +62,9 @@ def message_part(message: Message) -> Part:
 
 
 def request_part(hitl_request: HitlRequest) -> Part:
-    arguments = [hitl_request.original_arguments, *([hitl_request.arguments] if hitl_request.edited else [])]
-    typed = [each for each in (*arguments, hitl_request.value) if each is not None]
-    text = flatten(
-        [
-            hitl_request.tool_name,
-            *typed,
-            list(hitl_request.data.values()),
-            hitl_request.reason,
-            hitl_request.result,
-        ]
-    )
+    edited = [hitl_request.arguments] if hitl_request.edited else []
+    values = [hitl_request.original_arguments, *edited, hitl_request.value, list(hitl_request.data.values())]
+    text = flatten([hitl_request.tool_name, *values, hitl_request.reason, hitl_request.result])
     caption = f"Request, {hitl_request.outcome}"
     return Part(f"request {hitl_request.pk}", caption, text, hitl_request.block_id, (hitl_request.tool_name,))
 
@@ -90,7 +82,7 @@ def split(text: str) -> Iterator[str]:
 
 
 def flatten(value: Any, may_hold_json: bool = True) -> str:
-    """A value's words. JSON inside a string is read first, since its escapes would glue words together."""
+    """A value as plain text. JSON inside a string is decoded first, since its escapes would join words."""
     if isinstance(value, dict):
         return ", ".join(f"{key}: {flatten(item, may_hold_json)}" for key, item in value.items())
     if isinstance(value, list):

@@ -14,7 +14,7 @@ from pydantic import AfterValidator
 from runs.agent import Agent, Budget, ToolContext, tool
 from runs.hosted.streaming import ReplyBlocks
 from runs.hosted.tool_scheduler import ToolScheduler
-from runs.hosted.tool_thread import Execution
+from runs.hosted.tool_thread import ToolThread
 
 counting = threading.Lock()
 
@@ -46,8 +46,8 @@ def crashing(owner, method, *, before=None, after=None):
 crashing(ReplyBlocks, "add", after="mid_stream")
 crashing(ToolScheduler, "finish_turn", before="on_resume")
 crashing(ToolScheduler, "_start", after="before_start_is_stored")
-crashing(Execution, "begin", before="before_tool")
-crashing(Execution, "_store", before="before_result_is_stored", after="after_tool")
+crashing(ToolThread, "begin", before="before_tool")
+crashing(ToolThread, "_store", before="before_result_is_stored", after="after_tool")
 
 
 def act(ctx, name, **arguments):

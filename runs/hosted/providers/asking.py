@@ -31,7 +31,7 @@ ATTEMPTS = 4
 FIRST_WAIT_SECONDS = 0.5
 SILENCE_SECONDS = 600
 
-_set_up = threading.Lock()
+_setup_lock = threading.Lock()
 
 
 def ask_model(
@@ -42,14 +42,14 @@ def ask_model(
     on_piece: Callable[[Piece], None],
     stop: threading.Event,
 ) -> Reply:
-    """Block until the reply is whole. `on_piece` is called on this thread."""
-    with _set_up:
+    """Block until the reply is complete. `on_piece` is called on this thread."""
+    with _setup_lock:
         client, loop = _client_for(settings), _loop()
     # The SDK sends UTF-8, which has no lone surrogates.
     messages = json.loads(strict_json.storable(json.dumps(messages, ensure_ascii=False)))
     pieces: SimpleQueue[Piece | None] = SimpleQueue()
-    asking = asyncio.run_coroutine_threadsafe(_ask(client, settings, messages, tools, pieces.put), loop)
-    asking.add_done_callback(lambda _: pieces.put(None))
+    future = asyncio.run_coroutine_threadsafe(_ask(client, settings, messages, tools, pieces.put), loop)
+    future.add_done_callback(lambda _: pieces.put(None))
     try:
         while not stop.is_set():
             try:
@@ -57,12 +57,12 @@ def ask_model(
             except Empty:
                 continue
             if piece is None:
-                reply, cached_tokens = asking.result()
-                return replace(reply, cost=_cost(reply, cached_tokens, str(client.base_url)))
+                reply, cached_tokens = future.result()
+                return replace(reply, cost=list_price(reply, cached_tokens, str(client.base_url)))
             on_piece(piece)
         raise Stopped
     finally:
-        asking.cancel()
+        future.cancel()
 
 
 async def _ask(
@@ -70,18 +70,18 @@ async def _ask(
     settings: ModelSettings,
     messages: list[Json],
     tools: list[Json],
-    tell: Callable[[Piece], None],
+    on_piece: Callable[[Piece], None],
 ) -> tuple[Reply, int]:
     from runs.hosted.providers.failures import SERVER_FAULTS, explain, public_address
 
     address = str(client.base_url)
-    # A workaround is remembered only once it has worked, so a misread refusal spoils no later call.
+    # Remember a workaround only once it has worked, so that a misread error cannot break later calls.
     needed = set(workarounds.learnt[address, settings.model])
     attempt = 1
     while True:
         request = workarounds.prepare(settings, messages, tools, needed)
         try:
-            result = await _ask_once(client, request, tools, tell)
+            result = await _ask_once(client, request, tools, on_piece)
             workarounds.learnt[address, settings.model] |= needed
             return result
         except SERVER_FAULTS as error:
@@ -89,7 +89,7 @@ async def _ask(
         except ModelError:
             raise
         except Exception as error:
-            # The same reply would fail again, and each try is paid for.
+            # Do not retry: the same reply would fail again, and each attempt costs money.
             logger.exception("Could not read the reply of %s", settings.model)
             raise ModelError(
                 f"Sayso could not read the reply from {public_address(address)} ({type(error).__name__}). "
@@ -103,17 +103,17 @@ async def _ask(
             raise PromptTooLong(failure.cause)
         if not failure.is_transient or attempt >= ATTEMPTS:
             raise ModelError(failure.cause + (f" It was tried {attempt} times." if attempt > 1 else ""))
-        tell(Piece("retry", failure.cause))
+        on_piece(Piece("retry", failure.cause))
         backoff = FIRST_WAIT_SECONDS * 2 ** (attempt - 1) * random.uniform(1, 1.5)
         await asyncio.sleep(backoff if failure.wait is None else failure.wait)
         attempt += 1
 
 
 async def _ask_once(
-    client: "AsyncOpenAI", request: workarounds.Request, tools: list[Json], tell: Callable[[Piece], None]
+    client: "AsyncOpenAI", request: workarounds.Request, tools: list[Json], on_piece: Callable[[Piece], None]
 ) -> tuple[Reply, int]:
     settings, messages = request.settings, request.messages
-    draft = Draft(messages, tell)
+    draft = Draft(messages, on_piece)
     draft.model = settings.model
     stream = responses.stream if settings.api == "responses" else chat.stream
     await stream(client, settings, messages, tools, draft)
@@ -129,7 +129,7 @@ def _client_for(settings: ModelSettings) -> "AsyncOpenAI":
         raise ModelError("No model is named. Set SAYSO_MODEL, or give the agent a `model`.")
     base_url = settings.base_url or os.environ.get("OPENAI_BASE_URL") or None
     key = os.environ.get(settings.api_key_env, "").strip()
-    # A server of one's own often needs no key, and says so if it does.
+    # A self-hosted server often needs no key, and returns an error if it does.
     if not key and (base_url is None or settings.api_key_env != "OPENAI_API_KEY"):
         raise ModelError(
             f"{settings.api_key_env} is not set. Set it to your provider's key, or set OPENAI_BASE_URL to a "
@@ -157,8 +157,8 @@ def _loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-def _cost(reply: Reply, cached_tokens: int, base_url: str) -> float | None:
-    """By the provider's address: the same model's name on a server of one's own has no list price."""
+def list_price(reply: Reply, cached_tokens: int, base_url: str) -> float | None:
+    """The list price, looked up by provider URL: the same model on a self-hosted server has none."""
     if reply.input_tokens is None or reply.output_tokens is None or not base_url.startswith("https://"):
         return None
     from genai_prices import Usage, calc_price

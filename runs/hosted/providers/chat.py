@@ -1,4 +1,4 @@
-"""The Chat Completions wire format, as servers really speak it."""
+"""The Chat Completions wire format, including the deviations of real servers."""
 
 import json
 from typing import TYPE_CHECKING, Any
@@ -24,11 +24,9 @@ async def stream(
         "stream_options": {"include_usage": True},
     }
     body |= ({"tools": tools} if tools else {}) | dict(settings.sampling)
+    body = {key: value for key, value in body.items() if value is not None}
     chunks = await client.chat.completions.create(
-        model=settings.model,
-        messages=[],
-        stream=True,
-        extra_body={k: v for k, v in body.items() if v is not None},
+        model=settings.model, messages=[], stream=True, extra_body=body
     )
     reader = _Reader(draft)
     async with chunks:
@@ -40,10 +38,8 @@ def _for_wire(message: Json) -> Json:
     if REASONING_ITEMS in message:
         message = _without(message, REASONING_ITEMS, "reasoning_content")
     if message.get(THINKING_AS_PARTS):
-        thinking = {
-            "type": "thinking",
-            "thinking": [{"type": "text", "text": message.get("reasoning_content", "")}],
-        }
+        thought = {"type": "text", "text": message.get("reasoning_content", "")}
+        thinking = {"type": "thinking", "thinking": [thought]}
         text = [{"type": "text", "text": message["content"]}] if message.get("content") else []
         message = _without(message, "reasoning_content") | {"content": [thinking, *text]}
     return _without(message, PASSAGES, THINKING_AS_PARTS)
@@ -118,16 +114,13 @@ class _Reader:
                 self.draft.add_text(part.get("text") or "")
 
     def _keep_detail(self, detail: Json) -> None:
-        """OpenRouter wants these back. Streamed text is joined again: a signature covers all of it."""
+        """Keep a detail for OpenRouter. Streamed text is rejoined: a signature covers all of it."""
         self.draft.count(json.dumps(detail))
         kept = self.draft.extra.setdefault("reasoning_details", [])
         key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
         last = kept[-1] if kept else {}
-        if (
-            key
-            and not last.get("signature")
-            and all(last.get(each) == detail.get(each) for each in ("type", "index"))
-        ):
+        is_same_item = all(last.get(each) == detail.get(each) for each in ("type", "index"))
+        if key and is_same_item and not last.get("signature"):
             text = (last.get(key) or "") + (detail.get(key) or "")
             last |= {name: value for name, value in detail.items() if value} | {key: text}
         else:
@@ -146,7 +139,7 @@ class _Reader:
         else:
             call = last if index is None else self.by_index[index]
             if call and name and is_object("".join(call.arguments)):
-                call = None  # Whole calls, one after another, with nothing to tell them apart.
+                call = None  # Consecutive complete calls, without ids or distinct indexes.
         call = call or self.draft.start_call(given_id, name)
         self.by_id[given_id, index] = call
         if index is not None:

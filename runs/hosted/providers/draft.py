@@ -25,20 +25,20 @@ class DraftCall:
 
 
 class Draft:
-    def __init__(self, history: list[Json], tell: Callable[[Piece], None]) -> None:
+    def __init__(self, history: list[Json], on_piece: Callable[[Piece], None]) -> None:
         self.text: list[str] = []
         self.thinking: list[str] = []
         self.refusal: list[str] = []
         self.calls: list[DraftCall] = []
         self.thinking_key = "reasoning_content"
         self.fingerprint = ""
-        self.extra: Json = {}  # What the server wants back with this message.
+        self.extra: Json = {}  # Fields that the server requires back with this message.
         self.finish_reason = self.model = ""
         self.input_tokens: int | None = None
         self.output_tokens: int | None = None
         self.cached_tokens = 0
         self.size = 0
-        self._tell = tell
+        self._on_piece = on_piece
         self._taken_ids = {call.get("id") for message in history for call in message.get("tool_calls") or []}
 
     def add_text(self, text: str) -> None:
@@ -47,7 +47,7 @@ class Draft:
     def end_text(self) -> str:
         """Take the text so far out of the reply, as a passage that is shown apart from what follows."""
         text, self.text = _join(self.text), []
-        self._tell(Piece("text_end"))
+        self._on_piece(Piece("text_end"))
         return text
 
     def add_thinking(self, text: str) -> None:
@@ -59,14 +59,13 @@ class Draft:
 
     def start_call(self, given_id: str, name: str) -> DraftCall:
         """An id that is missing, unstorable or used before is replaced, so that each names one call."""
-        is_sound = 0 < len(given_id) <= limits.NAME_LENGTH // 2 and given_id == strict_json.storable(given_id)
-        call_id = (
-            given_id if is_sound and given_id not in self._taken_ids else f"call_{uuid.uuid4().hex[:24]}"
-        )
+        is_valid = 0 < len(given_id) <= limits.NAME_LENGTH // 2 and given_id == strict_json.storable(given_id)
+        is_usable = is_valid and given_id not in self._taken_ids
+        call_id = given_id if is_usable else f"call_{uuid.uuid4().hex[:24]}"
         self._taken_ids.add(call_id)
         call = DraftCall(len(self.calls), call_id, name)
         self.calls.append(call)
-        self._tell(Piece("call", call=call.number, call_id=call_id, name=name))
+        self._on_piece(Piece("call", call=call.number, call_id=call_id, name=name))
         return call
 
     def add_arguments(self, call: DraftCall, text: str) -> None:
@@ -81,7 +80,7 @@ class Draft:
         self.count(piece.text)
         if piece.text:
             parts.append(piece.text)
-            self._tell(piece)
+            self._on_piece(piece)
 
     def finish(self) -> Reply:
         if not self.finish_reason:
@@ -94,23 +93,21 @@ class Draft:
         reply.refusal = _join(self.refusal)
         for call in self.calls:
             arguments = _without_repeats(_join(call.arguments))
-            if self.finish_reason == "content_filter" or (
-                self.finish_reason == "length" and not is_object(arguments)
-            ):
+            is_truncated = self.finish_reason == "length" and not is_object(arguments)
+            if is_truncated or self.finish_reason == "content_filter":
                 reply.cut_calls.append(call.id)
             elif not arguments.strip():
                 arguments = "{}"
             function = {"name": call.name, "arguments": arguments}
-            message.setdefault("tool_calls", []).append(
-                {"id": call.id, "type": "function", "function": function} | call.extra
-            )
+            tool_call = {"id": call.id, "type": "function", "function": function} | call.extra
+            message.setdefault("tool_calls", []).append(tool_call)
         for key, value in self.extra.items():
             message.setdefault(key, value)
         return reply
 
 
 def _without_repeats(arguments: str) -> str:
-    """Some servers send `{}` before the arguments, or all of them twice. Differing ones stay broken."""
+    """Some servers send `{}` before the arguments, or send them twice. Differing copies stay invalid."""
     decoder, objects, at = json.JSONDecoder(), [], 0
     while found := _NOT_SPACE.search(arguments, at):
         try:
@@ -134,5 +131,5 @@ def is_object(arguments: str) -> bool:
 
 
 def _join(parts: list[str]) -> str:
-    """As deltas, which also joins a surrogate pair that two chunks split."""
+    """Join the parts as deltas, which also rejoins a surrogate pair split across two chunks."""
     return fold("", {"text": ""}, (("delta", {"text": part}) for part in parts))["text"]

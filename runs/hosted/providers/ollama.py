@@ -1,4 +1,4 @@
-"""Ollama cuts a prompt that is longer than its context, and says nothing. This finds out when it has."""
+"""Detects that Ollama has silently truncated a prompt longer than its context."""
 
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ _USUAL_CONTEXTS = {2**power for power in range(12, 19)}
 
 
 async def context_length(client: "AsyncOpenAI", model: str) -> int | None:
-    """Of a model that has just answered. Only Ollama's own API gives it, while the model is loaded."""
+    """Call this just after a reply: Ollama reports the length only while the model is loaded."""
     import openai
 
     address = f"{str(client.base_url).rstrip('/').removesuffix('/v1')}/api/ps"
@@ -33,7 +33,7 @@ async def context_length(client: "AsyncOpenAI", model: str) -> int | None:
 
 
 def check_prompt_was_whole(reply: Reply, messages: list[Json], tools: list[Json]) -> None:
-    """A reply to part of a conversation must not be acted on: the part left out may be a person's refusal."""
+    """Raise if the prompt was truncated. The dropped part may have held a reviewer's refusal."""
     estimate = int((message_bytes(messages) + text_bytes(tools)) * TOKENS_PER_BYTE)
     read, limit = reply.input_tokens or 0, reply.context_tokens
     if limit is None:

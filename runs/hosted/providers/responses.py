@@ -10,9 +10,9 @@ from runs.protocol.strict_json import Json
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
-# The key of an assistant message under which encrypted reasoning waits to be sent back.
+# Keys of an assistant message that are sent back to the server. The first holds encrypted reasoning.
 REASONING_ITEMS = "reasoning_items"
-# And the one for its passages of text, each with the `phase` that the model gave it and wants back.
+# The second holds the passages of text, each with the `phase` that the model gave it.
 PASSAGES = "response_messages"
 
 
@@ -46,9 +46,8 @@ def _options(sampling: Mapping[str, Any]) -> Json:
     if verbosity := options.pop("verbosity", None):
         options["text"] = {"verbosity": verbosity} | options.get("text", {})
     if form := options.pop("response_format", None):
-        options["text"] = {"format": {"type": form["type"], **form.get("json_schema", {})}} | options.get(
-            "text", {}
-        )
+        text_format = {"type": form["type"], **form.get("json_schema", {})}
+        options["text"] = {"format": text_format} | options.get("text", {})
     if isinstance(choice := options.get("tool_choice"), dict) and "function" in choice:
         options["tool_choice"] = {"type": "function", **choice["function"]}
     return options
@@ -56,11 +55,8 @@ def _options(sampling: Mapping[str, Any]) -> Json:
 
 def _items(message: Json) -> Iterator[Json]:
     if message["role"] == "tool":
-        yield {
-            "type": "function_call_output",
-            "call_id": message["tool_call_id"],
-            "output": _content(message),
-        }
+        output = _content(message)
+        yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": output}
         return
     yield from message.get(REASONING_ITEMS, [])
     if passages := message.get(PASSAGES):
@@ -94,7 +90,7 @@ def _input_part(part: Json) -> Json:
 
 
 def _read(event: Json, draft: Draft, calls: dict[object, DraftCall]) -> None:
-    item, place = event.get("item") or {}, event.get("output_index")
+    item, index = event.get("item") or {}, event.get("output_index")
     match str(event.get("type")).removeprefix("response."):
         case "output_text.delta":
             draft.add_text(event["delta"])
@@ -105,19 +101,18 @@ def _read(event: Json, draft: Draft, calls: dict[object, DraftCall]) -> None:
         case "refusal.delta":
             draft.add_refusal(event["delta"])
         case "output_item.added" if item.get("type") == "function_call":
-            calls[place] = draft.start_call(item.get("call_id") or "", item.get("name") or "")
+            calls[index] = draft.start_call(item.get("call_id") or "", item.get("name") or "")
         case "function_call_arguments.delta" if calls:
-            draft.add_arguments(calls.get(place) or draft.calls[-1], event["delta"])
+            draft.add_arguments(calls.get(index) or draft.calls[-1], event["delta"])
         case "output_item.done" if item.get("type") == "function_call":
-            call = calls.get(place) or draft.start_call(item.get("call_id") or "", item.get("name") or "")
+            call = calls.get(index) or draft.start_call(item.get("call_id") or "", item.get("name") or "")
             if not call.arguments:
                 draft.add_arguments(call, item.get("arguments") or "")
         case "output_item.done" if item.get("type") == "reasoning":
             kept = draft.extra.setdefault(REASONING_ITEMS, [])
             if item.get("encrypted_content"):
-                kept.append(
-                    {key: item[key] for key in ("type", "id", "summary", "encrypted_content") if key in item}
-                )
+                keys = ("type", "id", "summary", "encrypted_content")
+                kept.append({key: item[key] for key in keys if key in item})
         case "output_item.done" if item.get("type") == "message" and item.get("phase") and draft.text:
             draft.extra.setdefault(PASSAGES, []).append({"phase": item["phase"], "content": draft.end_text()})
         case "completed" | "incomplete":

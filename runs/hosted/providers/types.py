@@ -1,3 +1,5 @@
+"""The types that all providers share."""
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -16,9 +18,8 @@ class ModelSettings:
     def for_plain_text(self) -> "ModelSettings":
         """Without the options that shape the agent's own replies, such as a JSON schema."""
         shaping = ("response_format", "text", "stop", "prediction")
-        return replace(
-            self, sampling={key: value for key, value in self.sampling.items() if key not in shaping}
-        )
+        sampling = {key: value for key, value in self.sampling.items() if key not in shaping}
+        return replace(self, sampling=sampling)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +38,7 @@ class Piece:
 
 @dataclass
 class Reply:
-    """`message` is to be stored and sent back as it is. `cut_calls` are ids of calls that must not run."""
+    """Store `message` and send it back unchanged. `cut_calls` are ids of calls that must not run."""
 
     message: Json
     finish_reason: str = "stop"
@@ -67,7 +68,7 @@ class Stopped(Exception):
 
 
 class BrokenStream(Exception):
-    """A reply that began and did not end well. `body` is the server's error object, if it sent one."""
+    """A reply that started but did not complete. `body` is the server's error object, if it sent one."""
 
     def __init__(self, message: str, body: Any = None) -> None:
         super().__init__(message)

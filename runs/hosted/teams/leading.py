@@ -1,47 +1,45 @@
-"""A team's run: a conversation whose calls are routes and plans, and whose results are the tasks'."""
+"""The loop for a team: the model's calls are routes and plans, and the tasks give their results."""
 
 from collections.abc import Mapping
 
 from runs.actions.events import show
-from runs.actions.leases import Lease, park, release
+from runs.actions.leases import park, release
 from runs.actions.messages import append_messages
 from runs.actions.runs import end_run
 from runs.agent.arguments import parse_arguments
 from runs.agent.team import Team
 from runs.agent.tools import Tool
 from runs.conversation.history import Exchange
-from runs.hosted import reports
+from runs.hosted import outcomes
 from runs.hosted.compaction import Compactor
-from runs.hosted.loop import FILTERED
-from runs.hosted.model_calls import end_model_call
 from runs.hosted.run_context import RunContext
-from runs.hosted.steps import StreamedReply, facts_of, pass_boundary, store_turn
+from runs.hosted.steps import StreamedReply, fail_filtered_run, prepare_step, store_turn
 from runs.hosted.teams import planning, tasks
 from runs.hosted.teams.progress import Progress
 from runs.models import HitlRequest, Invocation, State
-from runs.protocol import plans, schemas, strict_json
+from runs.protocol import plans, schemas, state_keys, strict_json
 from runs.protocol.errors import Invalid
 from runs.protocol.events import BlockEvent
+from runs.protocol.state_keys import TeamStage
 from runs.protocol.strict_json import Json
 
 BAD_PLANS_IN_A_ROW = 5
 RESULTS_PREFIX = "The plan's results:\n\n"
 
 
-def lead(team: Team, lease: Lease) -> None:
-    with RunContext(team, lease) as work:
-        memory = Compactor(work)
-        while True:
-            with work.held() as run:
-                if not Leader(team, work, run).reach_models_turn() or not pass_boundary(work, run):
-                    return
-            offer = planning.offer(team, run, work.history.refresh().exchanges)
-            turn = memory.take_turn(offer)
-            with work.held() as run:
-                memory.keep_measures(run)
-                Leader(team, work, run).act_on(turn, offer.tools)
-            if run.has_ended:
+def run_team(team: Team, context: RunContext) -> None:
+    compactor = Compactor(context)
+    while True:
+        with context.events.held() as run:
+            if not Leader(team, context, run).advance_to_model_turn() or not prepare_step(context, run):
                 return
+        offer = planning.offer(team, run, context.history.refresh().exchanges)
+        turn = compactor.take_turn(offer)
+        with context.events.held() as run:
+            compactor.save_estimates(run)
+            Leader(team, context, run).handle_reply(turn, offer.tools)
+        if run.has_ended:
+            return
 
 
 def is_cut_before_plan(exchanges: list[Exchange], keep: int) -> bool:
@@ -58,39 +56,40 @@ def is_cut_before_plan(exchanges: list[Exchange], keep: int) -> bool:
 
 def state_after_plan() -> Json:
     """The `driver_state` of a fork that was given the plan's results, and must not run the plan again."""
-    return {"team": {"stage": "thinking"}}
+    return {state_keys.TEAM: {"stage": TeamStage.THINKING}}
 
 
 class Leader:
-    """One look at a locked run."""
+    """Advances a team's run within one transaction. Hold the run's lock."""
 
-    def __init__(self, team: Team, work: RunContext, run: Invocation) -> None:
-        self.team, self.work, self.run = team, work, run
+    def __init__(self, team: Team, context: RunContext, run: Invocation) -> None:
+        self.team, self.context, self.run = team, context, run
         self.progress = Progress.of(run)
 
-    def reach_models_turn(self) -> bool:
-        """False if the run was suspended, given up or ended on the way."""
+    def advance_to_model_turn(self) -> bool:
+        """Return False if the run was suspended, released or ended first."""
         progress = self.progress
-        if self.work.must_stop(self.run):
+        if self.context.must_stop(self.run):
             release(self.run)
             return False
-        if progress.stage == "new":
+        if progress.stage == TeamStage.NEW:
             self._start()
-        if progress.stage == "approving" and (hitl_request := tasks.resolved(self.run, progress.asked)):
-            self._heed(hitl_request)
-        if progress.stage == "running" and tasks.look(self.run, progress, self.team.max_parallel):
+        if progress.stage == TeamStage.APPROVING and (
+            hitl_request := tasks.resolved(self.run, progress.asked)
+        ):
+            self._apply_answer(hitl_request)
+        if progress.stage == TeamStage.RUNNING and tasks.advance(self.run, progress, self.team.max_parallel):
             self._conclude()
-        progress.keep(self.run)
-        if progress.stage != "thinking" and not self.run.has_ended:
+        progress.save(self.run)
+        if progress.stage != TeamStage.THINKING and not self.run.has_ended:
             park(self.run)
         return self.run.state == State.RUNNING
 
-    def act_on(self, turn: StreamedReply, tools: Mapping[str, Tool]) -> None:
+    def handle_reply(self, turn: StreamedReply, tools: Mapping[str, Tool]) -> None:
         if turn.reply.finish_reason == "content_filter":
-            end_model_call(self.run, turn.call, error=FILTERED, **facts_of(turn.reply))
-            end_run(self.run, State.FAILED, error=FILTERED)
+            fail_filtered_run(self.run, turn)
             return
-        message = store_turn(self.work, self.run, turn)
+        message = store_turn(self.context, self.run, turn)
         if written := message.body.get("tool_calls"):
             self.progress.call, *self.progress.refused_calls = (
                 {
@@ -101,33 +100,31 @@ class Leader:
                 }
                 for at, each in enumerate(written)
             )
-            self._take_call(written[0]["function"], tools)
+            self._handle_call(written[0]["function"], tools)
         else:
             self._end(message.body["content"])
-        self.progress.keep(self.run)
+        self.progress.save(self.run)
 
     def _start(self) -> None:
         plan = self.team.fixed_plan
         if plan is None:
-            self.progress.stage = "thinking"
+            self.progress.stage = TeamStage.THINKING
             return
-        # After a failure, a retry comes here again, and what finished is left out.
+        # A retry after a failure starts here again, and skips the finished tasks.
         finished = {task["id"] for task in self.progress.finished}
-        plan = plan | {
-            "tasks": self.progress.tasks or [task for task in plan["tasks"] if task["id"] not in finished]
-        }
+        unfinished = [task for task in plan["tasks"] if task["id"] not in finished]
+        plan = plan | {"tasks": self.progress.tasks or unfinished}
         if self.team.approve_plan:
             planning.ask_for_approval(self.team, self.run, self.progress, plan)
         else:
             tasks.begin(self.run, self.progress, plan)
 
-    def _take_call(self, function: Json, tools: Mapping[str, Tool]) -> None:
+    def _handle_call(self, function: Json, tools: Mapping[str, Tool]) -> None:
         progress, name = self.progress, function["name"]
         try:
             if name not in tools:
-                raise Invalid(
-                    f"There is no tool named '{name}' now. The tools are: {', '.join(tools) or 'none'}."
-                )
+                known = ", ".join(tools) or "none"
+                raise Invalid(f"There is no tool named '{name}' now. The tools are: {known}.")
             arguments = parse_arguments(function["arguments"])
             self._show_call(arguments=arguments)
             progress.is_route = name == planning.ROUTE
@@ -149,28 +146,28 @@ class Leader:
         else:
             planning.ask_for_approval(self.team, self.run, progress, plan)
 
-    def _heed(self, hitl_request: HitlRequest) -> None:
+    def _apply_answer(self, hitl_request: HitlRequest) -> None:
+        """Start an approved plan. Otherwise tell the model, and abort unless the reviewer sent a reply."""
         progress = self.progress
         if hitl_request.is_approved:
             progress.replans += bool(progress.failure)
-            notes = [f"changed the plan to {strict_json.dumps(hitl_request.arguments)}"] * hitl_request.edited
-            notes += [f"said: {hitl_request.reason}"] * bool(hitl_request.reason)
+            notes, edit = [], {}
+            if hitl_request.edited:
+                notes.append(f"changed the plan to {strict_json.dumps(hitl_request.arguments)}")
+                edit = {name: getattr(hitl_request, name) for name in ("arguments", "original_arguments")}
+            if hitl_request.reason:
+                notes.append(f"said: {hitl_request.reason}")
             progress.report = f"[The reviewer {' and '.join(notes)}]\n" if notes else ""
-            edit = {
-                "arguments": hitl_request.arguments,
-                "original_arguments": hitl_request.original_arguments,
-            }
-            self._show_call(status="running", **(edit if hitl_request.edited else {}))
+            self._show_call(status="running", **edit)
             tasks.begin(self.run, progress, hitl_request.arguments)
             return
-        outcome = reports.not_permitted(hitl_request)
+        outcome = outcomes.not_permitted(hitl_request)
         self._tell_model(outcome.output, outcome.status)
         if hitl_request.outcome != "replied":
             by = f" by {hitl_request.resolved_by_name}" if hitl_request.resolved_by_id else ""
             why = f": {hitl_request.reason}" if hitl_request.reason else "."
-            end_run(
-                self.run, State.ABORTED, error=f"The plan was not approved ({hitl_request.outcome}{by}){why}"
-            )
+            error = f"The plan was not approved ({hitl_request.outcome}{by}){why}"
+            end_run(self.run, State.ABORTED, error=error)
 
     def _conclude(self) -> None:
         progress = self.progress
@@ -182,7 +179,7 @@ class Leader:
             self._end(progress.finished[-1]["result"])
 
     def _end(self, output: str) -> None:
-        """Unless guidance has come, which earns another turn."""
+        """End the run, unless guidance has arrived: then the model gets another turn."""
         progress = self.progress
         if self.run.guidance.filter(delivered_at=None).exists():
             return
@@ -190,8 +187,8 @@ class Leader:
             end_run(self.run, State.COMPLETED, output=output)
             return
         end_run(self.run, State.FAILED, output=output, error=progress.failure)
-        # So that a retry of the run goes on with what is left.
-        progress.stage, progress.replans = "new", 0
+        # A retry of the run continues with the remaining tasks.
+        progress.stage, progress.replans = TeamStage.NEW, 0
 
     def _tell_model(self, text: str, status: str) -> None:
         progress = self.progress
@@ -207,7 +204,12 @@ class Leader:
                 show(self.run, BlockEvent(call["block"], "patch", {"status": ending}), result)
                 body = {"role": "tool", "tool_call_id": call["id"], "content": content}
                 append_messages(self.run, [body], block_ids=[result.block_id])
-        progress.stage, progress.call, progress.refused_calls, progress.report = "thinking", None, [], ""
+        progress.stage, progress.call, progress.refused_calls, progress.report = (
+            TeamStage.THINKING,
+            None,
+            [],
+            "",
+        )
 
     def _show_call(self, **data: object) -> None:
         if self.progress.call:

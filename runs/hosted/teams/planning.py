@@ -1,4 +1,4 @@
-"""What a team's model is offered, and the request in which a person judges its plan."""
+"""A team's prompt and tools, and the request to approve its plan."""
 
 from runs.actions.requests import Question, open_request
 from runs.agent.arguments import Parameters
@@ -9,7 +9,9 @@ from runs.hosted import registry
 from runs.hosted.prompts import Offer, offer_for
 from runs.hosted.teams.progress import Progress
 from runs.models import HitlRequest, Invocation
-from runs.protocol import plans
+from runs.protocol import plans, state_keys
+from runs.protocol.answers import Decision, RequestType
+from runs.protocol.state_keys import TeamStage
 from runs.protocol.strict_json import Json
 
 ROUTE, PROPOSE = "route", "propose_plan"
@@ -35,7 +37,7 @@ def offer(team: Team, run: Invocation, exchanges: list[Exchange]) -> Offer:
     members = filter(None, map(registry.find, names))
     roster = "\n".join(f"- {each.name}: {each.description or each.instructions[:200]}" for each in members)
     tools = {PROPOSE: _tool(PROPOSE, "Split the goal into tasks for the team.", plans.plan_schema(names))}
-    # A route is not reviewed, so it cannot stand in for a plan that failed or was sent back.
+    # A route is not reviewed, so it must not replace a plan that failed or was sent back.
     if not progress.tasks and not progress.plans:
         fields = {
             "agent": {"type": "string", "enum": names},
@@ -62,29 +64,30 @@ def ask_for_approval(team: Team, run: Invocation, progress: Progress, plan: Json
         "failure": progress.failure,
     }
     question = Question(
-        hitl_type=plans.HITL_TYPE,
+        hitl_type=RequestType.PLAN,
         data={"message": message},
         metadata=metadata,
         arguments=plan,
         schema=plans.plan_schema(),
-        decisions=["approve", "deny", "respond"] if call else ["approve", "deny"],
+        decisions=[Decision.APPROVE, Decision.DENY, Decision.RESPOND]
+        if call
+        else [Decision.APPROVE, Decision.DENY],
         tool_name=call.get("name", ""),
         tool_call_id=call.get("id", ""),
         block_id=call.get("block", ""),
         message=run.messages.get(index=call["index"]) if call else None,
         wakes_alone=True,
     )
-    progress.stage, progress.tasks = "approving", plan["tasks"]
+    progress.stage, progress.tasks = TeamStage.APPROVING, plan["tasks"]
     progress.asked = str(open_request(run, question).id)
 
 
 def is_team_plan(hitl_request: HitlRequest) -> bool:
-    """Any agent may use the type's name, with data of any shape."""
-    return (
-        hitl_request.hitl_type == plans.HITL_TYPE
-        and "team" in hitl_request.invocation.driver_state
-        and hitl_request.editable
+    """The type alone is not proof: any agent may use its name, with data of any shape."""
+    is_team = (
+        hitl_request.hitl_type == RequestType.PLAN and state_keys.TEAM in hitl_request.invocation.driver_state
     )
+    return is_team and hitl_request.editable
 
 
 def check_plan_edit(hitl_request: HitlRequest, arguments: Json) -> Json | None:

@@ -1,25 +1,22 @@
-"""Where a team stands. It is kept in the run's `driver_state`, and changes only under the run's lock."""
+"""A team's progress, stored in the run's `driver_state`. Hold the run's lock to change it."""
 
 from dataclasses import asdict, dataclass, field
 
 from runs.models import Invocation
+from runs.protocol import state_keys
+from runs.protocol.state_keys import TeamStage
 from runs.protocol.strict_json import Json
 
-PENDING, RUNNING, WAITING, DONE, FAILED, SKIPPED = (
-    "pending",
-    "running",
-    "waiting",
-    "completed",
-    "failed",
-    "skipped",
-)
+# The statuses of a task.
+PENDING, RUNNING, WAITING = "pending", "running", "waiting"
+DONE, FAILED, SKIPPED = "completed", "failed", "skipped"
 
 
 @dataclass
 class Progress:
-    stage: str = "new"  # new, thinking (the model's turn), approving or running
+    stage: str = TeamStage.NEW
     call: Json | None = None  # The model's call that the present plan will answer: id, name, block and index.
-    refused_calls: list[Json] = field(default_factory=list)  # Its turn's other calls.
+    refused_calls: list[Json] = field(default_factory=list)  # The other calls of that turn.
     asked: str = ""  # The id of the request for approval.
     is_route: bool = False
     tasks: list[Json] = field(default_factory=list)  # Of the last plan that was proposed or approved.
@@ -27,17 +24,17 @@ class Progress:
     finished: list[Json] = field(default_factory=list)  # Tasks of earlier plans, with their results.
     failure: str = ""  # Why the last plan failed, until another succeeds.
     block_id: str = ""
-    report: str = ""  # What the model is to be told of the reviewer's approval.
+    report: str = ""  # The note for the model about the reviewer's approval.
     plans: int = 0
     replans: int = 0
     bad_plans: int = 0
 
     @classmethod
     def of(cls, run: Invocation) -> "Progress":
-        return cls(**run.driver_state.get("team", {}))
+        return cls(**run.driver_state.get(state_keys.TEAM, {}))
 
-    def keep(self, run: Invocation) -> None:
-        run.driver_state["team"] = asdict(self)
+    def save(self, run: Invocation) -> None:
+        run.driver_state[state_keys.TEAM] = asdict(self)
         run.save(update_fields=["driver_state"])
 
     def status_of(self, task_id: str) -> str:

@@ -1,14 +1,16 @@
-"""Running an approved plan. Each look is one transaction, and decides from rows alone."""
+"""Runs an approved plan, deciding from stored rows alone. Hold the run's lock throughout."""
 
 from runs.actions.events import show
 from runs.actions.requests import Question, mark_delivered, open_request
-from runs.hosted import reports
+from runs.hosted import outcomes
 from runs.hosted.delegation import collect_child, start_child
 from runs.hosted.teams.progress import DONE, FAILED, PENDING, RUNNING, SKIPPED, WAITING, Progress
 from runs.models import HitlRequest, Invocation, State, Status
+from runs.protocol.answers import Decision, RequestType
 from runs.protocol.errors import Invalid
 from runs.protocol.events import BlockEvent
 from runs.protocol.plans import HUMAN, stages
+from runs.protocol.state_keys import TeamStage
 from runs.protocol.strict_json import Json
 
 RESULT_CHARACTERS = 20_000
@@ -16,24 +18,32 @@ RESULT_CHARACTERS = 20_000
 
 def begin(run: Invocation, progress: Progress, plan: Json, reason: str = "") -> None:
     progress.plans += 1
-    progress.stage, progress.tasks, progress.block_id = "running", plan["tasks"], f"plan-{progress.plans}"
+    progress.stage, progress.tasks, progress.block_id = (
+        TeamStage.RUNNING,
+        plan["tasks"],
+        f"plan-{progress.plans}",
+    )
     progress.states = {task["id"]: {"status": PENDING} for task in progress.tasks}
     title = f"routed to {progress.tasks[0]['agent']}" if progress.is_route else plan["summary"]
     data = {"title": title, "reason": reason, "status": RUNNING, "items": _items(progress)}
     show(run, BlockEvent(progress.block_id, data=data, kind="plan"))
 
 
-def look(run: Invocation, progress: Progress, at_once: int) -> bool:
-    """Collect what has ended and start what is ready. True once nothing is left to wait for."""
+def advance(run: Invocation, progress: Progress, max_parallel: int) -> bool:
+    """Collect ended tasks and start ready ones. Return True once the plan is over."""
     before = _items(progress)
     for task in progress.tasks:
         _collect(run, progress.states[task["id"]])
     for task in (task for stage in stages(progress.tasks) for task in stage):
         state, needs = progress.states[task["id"]], set(map(progress.status_of, task["depends_on"]))
-        at_work = sum(each["status"] == RUNNING for each in progress.states.values())
+        running = sum(each["status"] == RUNNING for each in progress.states.values())
         if state["status"] == PENDING and needs & {FAILED, SKIPPED}:
             state.update(status=SKIPPED, result="A task that it depends on failed.")
-        elif state["status"] == PENDING and needs <= {DONE} and (task["agent"] == HUMAN or at_work < at_once):
+        elif (
+            state["status"] == PENDING
+            and needs <= {DONE}
+            and (task["agent"] == HUMAN or running < max_parallel)
+        ):
             _start(run, progress, task)
     statuses = {state["status"] for state in progress.states.values()}
     is_over = not statuses & {PENDING, RUNNING, WAITING}
@@ -44,16 +54,15 @@ def look(run: Invocation, progress: Progress, at_once: int) -> bool:
 
 
 def conclude(progress: Progress) -> str:
-    """Put the finished tasks by, so that no later plan runs them again. Returns what the model reads."""
+    """Move completed tasks to `finished`, so that no later plan repeats them. Return the model's report."""
     report = "\n\n".join(
         f"## {task['id']} ({task['agent']}): {progress.status_of(task['id'])}\n"
         f"{progress.result_of(task['id'])}"
         for task in progress.tasks
     )
     failed = [task_id for task_id, state in progress.states.items() if state["status"] == FAILED]
-    progress.failure = " ".join(
-        f"The task '{each}' failed: {progress.result_of(each)[:500]}" for each in failed
-    )
+    causes = (f"The task '{each}' failed: {progress.result_of(each)[:500]}" for each in failed)
+    progress.failure = " ".join(causes)
     done = [task for task in progress.tasks if progress.status_of(task["id"]) == DONE]
     progress.finished += [task | {"result": progress.result_of(task["id"])} for task in done]
     progress.tasks, progress.states = [task for task in progress.tasks if task not in done], {}
@@ -65,7 +74,9 @@ def _start(run: Invocation, progress: Progress, task: Json) -> None:
     given = "\n\n".join(f"Result of '{each}':\n{progress.result_of(each)}" for each in task["depends_on"])
     if task["agent"] == HUMAN:
         data = {"message": task["task"]} | ({"context": given} if given else {})
-        question = Question(hitl_type="workflow_human", data=data, node_id=task["id"], wakes_alone=True)
+        question = Question(
+            hitl_type=RequestType.WORKFLOW_HUMAN, data=data, node_id=task["id"], wakes_alone=True
+        )
         state.update(status=WAITING, request=str(open_request(run, question).id))
         return
     goal = f"This is part of a larger goal:\n{run.input}" if run.input and not progress.is_route else ""
@@ -80,18 +91,17 @@ def _start(run: Invocation, progress: Progress, task: Json) -> None:
 
 def _collect(run: Invocation, state: Json) -> None:
     if state["status"] == RUNNING and (child := collect_child(run, state["child"])):
-        text = reports.from_child(child).output
+        text = outcomes.from_child(child).output
         cut = f"\n[Cut: the result has {len(text):,} characters.]" if len(text) > RESULT_CHARACTERS else ""
-        state.update(
-            status=DONE if child.state == State.COMPLETED else FAILED, result=text[:RESULT_CHARACTERS] + cut
-        )
+        status = DONE if child.state == State.COMPLETED else FAILED
+        state.update(status=status, result=text[:RESULT_CHARACTERS] + cut)
     elif state["status"] == WAITING and (hitl_request := resolved(run, state["request"])):
-        is_yes = hitl_request.status == Status.ANSWERED and hitl_request.decision != "deny"
-        state.update(status=DONE if is_yes else FAILED, result=reports.answered(hitl_request).output)
+        is_accepted = hitl_request.status == Status.ANSWERED and hitl_request.decision != Decision.DENY
+        state.update(status=DONE if is_accepted else FAILED, result=outcomes.answered(hitl_request).output)
 
 
 def resolved(run: Invocation, request_id: str) -> HitlRequest | None:
-    """The request, if it is no longer pending. Its answer then counts as read, and cannot be withdrawn."""
+    """Return the request if it is resolved, and mark it delivered so that its answer cannot be withdrawn."""
     hitl_request = run.requests.exclude(status=Status.PENDING).filter(id=request_id).first()
     if hitl_request:
         hitl_request.invocation = run
@@ -104,11 +114,6 @@ def _items(progress: Progress) -> list[Json]:
     for task in [*progress.finished, *progress.tasks]:
         status = progress.status_of(task["id"])
         note = {"error": progress.result_of(task["id"])[:300]} if status in (FAILED, SKIPPED) else {}
-        item = {
-            "id": task["id"],
-            "title": task["task"],
-            "agent": task["agent"],
-            "depends_on": task["depends_on"],
-        }
+        item = {"id": task["id"], "title": task["task"]} | {key: task[key] for key in ("agent", "depends_on")}
         items.append(item | {"status": status} | note)
     return items

@@ -44,7 +44,7 @@ def test_silence_does_not_raise_a_budget(endless):
 
 
 def test_cost_adds_up(endless, monkeypatch):
-    monkeypatch.setattr("runs.hosted.providers.asking._cost", lambda *_: 0.25)
+    monkeypatch.setattr("runs.hosted.providers.asking.list_price", lambda *_: 0.25)
     run = endless(Budget(cost=0.6))
     assert (run.steps, run.usage["cost"]) == (3, 0.75) and "$0.6" in pending(run).data["action"]
 

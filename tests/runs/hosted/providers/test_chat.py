@@ -1,7 +1,7 @@
 import pytest
 
 from runs.hosted.providers import Reply
-from runs.hosted.providers.asking import _cost
+from runs.hosted.providers.asking import list_price
 from tests.support.model import Turn
 from tests.support.wire import Events, call, delta, finish
 
@@ -127,10 +127,12 @@ def test_surrogates_are_joined_coming_in_and_replaced_going_out(model, ask):
 
 def test_cost_is_the_providers_list_price_or_blank():
     reply = Reply({}, input_tokens=1_000_000, output_tokens=0, model="gpt-4o-mini")
-    assert _cost(reply, 0, "https://api.openai.com/v1/") == pytest.approx(0.15)
-    assert _cost(reply, 1_000_000, "https://api.openai.com/v1/") == pytest.approx(0.075)
-    assert _cost(reply, 0, "https://models.example/v1/") is None
+    assert list_price(reply, 0, "https://api.openai.com/v1/") == pytest.approx(0.15)
+    assert list_price(reply, 1_000_000, "https://api.openai.com/v1/") == pytest.approx(0.075)
+    assert list_price(reply, 0, "https://models.example/v1/") is None
     assert (
-        _cost(Reply({}, input_tokens=1, output_tokens=1, model="unlisted"), 0, "https://api.openai.com/v1/")
+        list_price(
+            Reply({}, input_tokens=1, output_tokens=1, model="unlisted"), 0, "https://api.openai.com/v1/"
+        )
         is None
     )
