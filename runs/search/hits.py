@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import urlencode
+from typing import Any
 from uuid import UUID
 
 import regex
@@ -35,11 +36,11 @@ def find_hits(runs: Sequence[Invocation], terms: Sequence[Term]) -> dict[UUID, l
     has_all = Case(When(matching(Passage, terms, every=True), then=Value(0)), default=Value(1))
     # A run's output repeats its last step, which is the better link.
     is_repeat = ExpressionWrapper(Q(key="output"), BooleanField())
-    order = [has_all, is_repeat, "pk"] if len(terms) > 1 else [is_repeat, "pk"]
+    order: list[Any] = [has_all, is_repeat, "pk"] if len(terms) > 1 else [is_repeat, "pk"]
     rank = Window(RowNumber(), partition_by=F("invocation"), order_by=order)
     found = Passage.objects.filter(matching(Passage, terms), invocation__in=runs).annotate(rank=rank)
     pattern = _pattern(terms)
-    for passage in found.filter(place__lte=HITS_PER_RUN).order_by("place"):
+    for passage in found.filter(rank__lte=HITS_PER_RUN).order_by("rank"):
         pieces, shown = _excerpt(passage.text, pattern), hits[passage.invocation_id]
         if all(hit.pieces != pieces for hit in shown):
             shown.append(Hit(passage.caption, _url(passage), pieces))
