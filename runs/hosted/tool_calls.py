@@ -54,7 +54,7 @@ def open_calls(run: Invocation, **filters: Any) -> list[ToolCall]:
 def move(call: ToolCall, stage: Stage, **block: Any) -> None:
     """Store a call at a new stage, and patch its block."""
     call.stage = stage
-    fast_sql.save(call)
+    call.save()
     show(call.invocation, BlockEvent(call.block_id, "patch", block))
 
 
@@ -100,7 +100,7 @@ def finish(call: ToolCall, outcome: Outcome) -> None:
     if call.started_at:
         block["duration_ms"] = round((call.finished_at - call.started_at).total_seconds() * 1000)
     call.stage = Stage.DONE
-    fast_sql.save(call)
+    call.save()
     patch = BlockEvent(call.block_id, "patch", block)
     show(call.invocation, patch, _result_block(call, call.result_block_id, outcome))
     note_progress(call.invocation)
@@ -138,7 +138,7 @@ def record_late_result(call: ToolCall, as_started: ToolCall, outcome: Outcome) -
     if start_number == call.starts:
         call.late_result = outcome.output if outcome.report is None else outcome.report
         call.traceback = outcome.traceback or call.traceback
-        fast_sql.save(call, "late_result", "traceback")
+        call.save(update_fields=["late_result", "traceback"])
         if (hitl_request := call.waiting_on) and hitl_request.is_pending and call.stage == Stage.UNKNOWN:
             hitl_request.data["message"] = (
                 f"{call.name} has now {'failed' if outcome.is_error else 'finished'}, after it was given up "
