@@ -17,10 +17,9 @@ class RunsConfig(AppConfig):
         from runs.external.reports import end_with_last_request
         from runs.external.silence import fail_abandoned_runs, mark_silent_runs
         from runs.hosted.budgets import forget_budget_question, wake_descendants
-        from runs.hosted.checkpoints import settle_checkpoint
         from runs.hosted.permissions import check_tool_edit
         from runs.hosted.teams.planning import check_plan_edit
-        from runs.hosted.tool_calls import close_turn
+        from runs.hosted.tool_calls import close_turn, settle_checkpoint
         from runs.importers.upload_state import recover_uploads
         from runs.live.sign_outs import announce_changed_user, announce_ended_session
         from runs.models.sqlite_stats import store_sqlite_stats

@@ -7,8 +7,8 @@ from django.db import transaction
 from runs.actions.control import pause
 from runs.actions.leases import release
 from runs.actions.locks import lock_by_id
-from runs.agui.remote.state import Memory
-from runs.hosted.restores import doubt_run
+from runs.agui.remote.state import RemoteState
+from runs.hosted.restores import mark_run_unknown
 from runs.models import Caller, Driver, HitlRequest, Invocation, State
 from runs.models.invocations import UNFINISHED
 
@@ -41,11 +41,11 @@ def hold_unfinished(*, may_have_run: bool) -> Held:
 
 
 def _doubt(run: Invocation) -> int:
-    requests = doubt_run(run, by=_restore(run))
+    requests = mark_run_unknown(run, by=_restore(run))
     for hitl_request in requests:
         _keep_votes(hitl_request)
     if run.driver == Driver.AGUI and not requests:
-        Memory.of(run).update(run, doubt=_MAY_HAVE_BEEN_SENT, doubt_request="")
+        RemoteState.of(run).update(run, doubt=_MAY_HAVE_BEEN_SENT, doubt_request="")
     return len(requests)
 
 

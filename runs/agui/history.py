@@ -1,9 +1,9 @@
-"""Questions about a thread's messages, which are in AG-UI's form."""
+"""Queries over a thread's messages in AG-UI form."""
 
 from collections.abc import Collection
 from typing import Any
 
-from runs.agui.chat import arguments_of
+from runs.agui.chat import parsed_arguments
 from runs.protocol import strict_json
 from runs.protocol.strict_json import Json
 
@@ -62,18 +62,15 @@ def find_call(calls: list[Json], name: str | None, arguments: Json | None) -> Js
 
 def has_arguments(call: Json, stated: Json | None) -> bool:
     """Whether an interrupt that states these arguments is about this call as the model wrote it."""
-    arguments = arguments_of(call)
+    arguments = parsed_arguments(call)
     return strict_json.same(arguments, stated) or strict_json.same(_as_langgraph_reports(arguments), stated)
 
 
 def _as_langgraph_reports(value: Any) -> Any:
-    """Its adapter drops these two keys from an interrupt's value at any depth, though the tool gets them."""
+    """LangGraph's adapter drops these two keys from an interrupt at any depth, though the tool gets them."""
     if isinstance(value, dict):
-        return {
-            key: _as_langgraph_reports(item)
-            for key, item in value.items()
-            if key not in ("config", "runtime")
-        }
+        kept = (key for key in value if key not in ("config", "runtime"))
+        return {key: _as_langgraph_reports(value[key]) for key in kept}
     return [_as_langgraph_reports(item) for item in value] if isinstance(value, list) else value
 
 
@@ -81,11 +78,11 @@ def is_server_confirmation(call: Json) -> bool:
     """Microsoft Agent Framework adds such a call to the model's turn, to make a front end show a dialog."""
     if call["function"]["name"] != SERVER_CONFIRMATION:
         return False
-    return {"function_name", "function_call_id", "steps"} <= (arguments_of(call) or {}).keys()
+    return {"function_name", "function_call_id", "steps"} <= (parsed_arguments(call) or {}).keys()
 
 
 def without_confirmations(messages: list[Json], keep: Collection[str | None] = ()) -> list[Json]:
-    """The messages less the server's own calls and their results, except calls whose id is in `keep`."""
+    """Remove the server's confirmation calls and their results, except calls whose id is in `keep`."""
     dropped: set[str] = set()
     left = []
     for message in messages:

@@ -31,7 +31,7 @@ _OWN_HEADERS = {
 
 @dataclass(frozen=True)
 class ModelInput:
-    """What an admin says that the agent's model is given. `tools` of None says that it is unknown."""
+    """The prompt and tools of the agent's model, as an admin declares them. `tools=None` means unknown."""
 
     system_prompt: str = ""
     tools: Any = None
@@ -51,13 +51,13 @@ def register(
     by.require(ADMINS, "register an agent")
     if not re.fullmatch(r"\w[\w .-]*(?<! )", strict_json.check_name(name, "name")):
         raise Invalid("may hold only letters, digits, spaces, dots, hyphens and underscores", field="name")
-    # Locked, so that of two registrations of one name the second is told why.
+    # Lock the project, so that a concurrent registration of the same name gets a clear error.
     project = Project.objects.select_for_update(no_key=True).get(pk=by.project.pk)
     if project.remote_agents.filter(name=name).exists():
         raise Conflict(f"an agent named '{name}' is already registered", field="name")
     agent = RemoteAgent(project=project, name=name)
     _store(agent, url, dialect, headers or {}, timeout, model_input)
-    audit("agent.registered", name, by=by, **_facts(agent))
+    audit("agent.registered", name, by=by, **_audit_details(agent))
     return agent
 
 
@@ -72,14 +72,14 @@ def change(
     timeout: float,
     model_input: ModelInput | None = None,
 ) -> RemoteAgent:
-    """Without `headers` or `model_input`, what is stored of them stays."""
+    """If `headers` or `model_input` is None, the stored value is kept."""
     by.require(ADMINS, "change an agent")
     _check_url(url)
     # Otherwise anyone who may change the address could have the headers sent to a server of their own.
     if headers is None and agent.header_names and urlsplit(url)[:2] != urlsplit(agent.url)[:2]:
         raise Invalid("stored headers are not sent to another server; enter them again", field="headers")
     _store(agent, url, dialect, headers, timeout, model_input)
-    audit("agent.changed", agent.name, by=by, **_facts(agent))
+    audit("agent.changed", agent.name, by=by, **_audit_details(agent))
     return agent
 
 
@@ -87,9 +87,11 @@ def change(
 def remove(agent: RemoteAgent, *, by: Caller) -> None:
     by.require(ADMINS, "remove an agent")
     runs = agent.project.invocations.filter(agent=agent.name, driver=Driver.AGUI, state__in=UNFINISHED)
-    if busy := runs.first():
-        raise Conflict(f"The run {busy.id} of {agent.name} is still {busy.state}. Finish or abort it first.")
-    audit("agent.removed", agent.name, by=by, **_facts(agent))
+    if unfinished := runs.first():
+        raise Conflict(
+            f"The run {unfinished.id} of {agent.name} is still {unfinished.state}. Finish or abort it first."
+        )
+    audit("agent.removed", agent.name, by=by, **_audit_details(agent))
     agent.delete()
 
 
@@ -141,9 +143,8 @@ def _check_url(url: str) -> None:
     except ValueError:
         usable = False
     if not usable or len(url) > 2000 or " " in url or not url.isprintable():
-        raise Invalid(
-            "must be an http or https address, such as https://agents.example.com/billing", field="url"
-        )
+        example = "https://agents.example.com/billing"
+        raise Invalid(f"must be an http or https address, such as {example}", field="url")
     if "@" in parts.netloc:
         raise Invalid(
             "may not hold a user name or password; put them in a header, which is encrypted", field="url"
@@ -154,7 +155,7 @@ def _check_headers(headers: dict[str, str]) -> None:
     if sum(len(name) + len(value) for name, value in headers.items()) > 16_384:
         raise Invalid("are longer than 16 KiB in all", field="headers")
     for position, (name, value) in enumerate(headers.items(), 1):
-        # Neither is quoted back: a malformed name is often a pasted credential.
+        # Errors never quote the name or value: a malformed name is often a pasted credential.
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
             raise Invalid(f"the name of header {position} is not valid in HTTP", field="headers")
         if name.lower() in _OWN_HEADERS:
@@ -165,10 +166,8 @@ def _check_headers(headers: dict[str, str]) -> None:
             )
 
 
-def _facts(agent: RemoteAgent) -> strict_json.Json:
-    facts = {"host": urlsplit(agent.url).netloc, "dialect": agent.dialect, "headers": agent.header_names}
-    return (
-        facts
-        if agent.tools is None
-        else facts | {"tools": [tool["function"]["name"] for tool in agent.tools]}
-    )
+def _audit_details(agent: RemoteAgent) -> strict_json.Json:
+    details = {"host": urlsplit(agent.url).netloc, "dialect": agent.dialect, "headers": agent.header_names}
+    if agent.tools is not None:
+        details["tools"] = [tool["function"]["name"] for tool in agent.tools]
+    return details

@@ -129,5 +129,3 @@ def check_tool_edit(hitl_request: HitlRequest, arguments: Json) -> Json | None:
             # What the edit leaves out runs with its default, which the rules and other approvers must see.
             return with_defaults(arguments, tool.parameters.coerce(arguments))
     return None
-
-

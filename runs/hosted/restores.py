@@ -18,7 +18,7 @@ from runs.protocol import state_keys
 from runs.protocol.answers import Decision, RequestType
 
 
-def doubt_run(run: Invocation, *, by: Caller) -> list[HitlRequest]:
+def mark_run_unknown(run: Invocation, *, by: Caller) -> list[HitlRequest]:
     """Mark as unknown whatever the run may have done since the backup. Return the pending requests."""
     if run.runs_in_worker:  # An external agent was not restored, so its later calls are new.
         run.driver_state = run.driver_state | {state_keys.RESTORED: True}

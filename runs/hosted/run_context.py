@@ -7,7 +7,7 @@ from django.conf import settings
 from runs.agent.agents import Agent
 from runs.conversation.history import History
 from runs.hosted.providers import ModelSettings
-from runs.models import Invocation
+from runs.models import Invocation, fast_sql
 from runs.protocol import state_keys
 from runs.worker.event_buffer import EventBuffer
 
@@ -33,5 +33,5 @@ class RunContext:
         """Add the elapsed time to the run's working time. Hold the run's lock."""
         now = time.monotonic()
         run.worked_seconds += now - self._clock
-        run.save(update_fields=["worked_seconds"])
+        fast_sql.save(run, "worked_seconds")
         self._clock = now

@@ -54,7 +54,7 @@ def open_calls(run: Invocation, **filters: Any) -> list[ToolCall]:
 def move(call: ToolCall, stage: Stage, **block: Any) -> None:
     """Store a call at a new stage, and patch its block."""
     call.stage = stage
-    call.save()
+    fast_sql.save(call)
     show(call.invocation, BlockEvent(call.block_id, "patch", block))
 
 
@@ -79,7 +79,7 @@ def start(call: ToolCall, stage: Stage, status: str = "running") -> None:
         else:
             requests.mark_delivered(hitl_request)
         if hitl_request.edited:
-            edit = _masked_edit(hitl_request)
+            edit = masked_edit(hitl_request)
     call.starts += 1
     call.started_at, call.waiting_on, call.retry_at = timezone.now(), None, None
     move(call, stage, status=status, error=None, **edit)
@@ -100,7 +100,7 @@ def finish(call: ToolCall, outcome: Outcome) -> None:
     if call.started_at:
         block["duration_ms"] = round((call.finished_at - call.started_at).total_seconds() * 1000)
     call.stage = Stage.DONE
-    call.save()
+    fast_sql.save(call)
     patch = BlockEvent(call.block_id, "patch", block)
     show(call.invocation, patch, _result_block(call, call.result_block_id, outcome))
     note_progress(call.invocation)
@@ -138,7 +138,7 @@ def record_late_result(call: ToolCall, as_started: ToolCall, outcome: Outcome) -
     if start_number == call.starts:
         call.late_result = outcome.output if outcome.report is None else outcome.report
         call.traceback = outcome.traceback or call.traceback
-        call.save(update_fields=["late_result", "traceback"])
+        fast_sql.save(call, "late_result", "traceback")
         if (hitl_request := call.waiting_on) and hitl_request.is_pending and call.stage == Stage.UNKNOWN:
             hitl_request.data["message"] = (
                 f"{call.name} has now {'failed' if outcome.is_error else 'finished'}, after it was given up "
@@ -190,7 +190,7 @@ def _spent_on(call: ToolCall, as_started: ToolCall) -> HitlRequest | None:
     return call.permission if call.permission and call.permission.started_at else None
 
 
-def _masked_edit(hitl_request: HitlRequest) -> Json:
+def masked_edit(hitl_request: HitlRequest) -> Json:
     names = ("arguments", "original_arguments")
     return {name: mask(getattr(hitl_request, name), hitl_request.schema or {}) for name in names}
 
@@ -202,7 +202,7 @@ def _note_on_permission(call: ToolCall) -> str:
         return ""
     if hitl_request.edited:
         why = f" Their reason: {hitl_request.reason}" if hitl_request.reason else ""
-        edit = _masked_edit(hitl_request)
+        edit = masked_edit(hitl_request)
         before, after = strict_json.dumps(edit["original_arguments"]), strict_json.dumps(edit["arguments"])
         return f"[The reviewer changed the arguments from {before} to {after}, and those ran.{why}]\n"
     has_note = hitl_request.reason and hitl_request.resolved_by_id

@@ -24,7 +24,7 @@ from runs.hosted.run_context import RunContext
 from runs.hosted.steps import append_guidance
 from runs.hosted.tool_calls import Outcome
 from runs.hosted.tool_thread import ToolThread, retry_or_finish
-from runs.models import HitlRequest, Invocation, State, Status
+from runs.models import HitlRequest, Invocation, State, Status, fast_sql
 from runs.models.calls import Stage, ToolCall
 from runs.protocol import limits, strict_json
 from runs.protocol.answers import Decision
@@ -75,7 +75,7 @@ class ToolScheduler:
     def _check_calls(self, run: Invocation, turn: list[ToolCall]) -> None:
         if run.woken:
             run.woken = False
-            run.save(update_fields=["woken"])
+            fast_sql.save(run, "woken")
         for call in turn:
             if call.stage == Stage.NEW:
                 with suppress(NotValidatedYet):

@@ -81,13 +81,13 @@ class Conversation:
         return self.optional(as_object, value, where) or {}
 
     def usage(self, counts: Any, where: str, **names: str) -> Json:
-        """Sayso's totals from a format's own, which `names` maps them to."""
+        """Read token and cost totals. `names` maps Sayso's names to the format's."""
         counts = snake_case(self.optional_object(counts, where))
-        found = (self.optional(usage_of, counts, where, **{ours: its}) for ours, its in names.items())
+        found = (self.optional(usage_of, counts, where, **{ours: theirs}) for ours, theirs in names.items())
         return {name: amount for each in found for name, amount in (each or {}).items()}
 
     def trajectory(self, record: Json, where: str, *read: str, **fields: Any) -> Trajectory:
-        """Finish, with the fields that most formats share. Those not in `read` become metadata."""
+        """Build the trajectory with the common fields. Keys not in `read` become metadata."""
         self._check_not_empty(where)
         rest = others(record, where, *read, "tools", "functions", "model", "reward")
         if isinstance(rest.get("metadata"), dict):
@@ -113,8 +113,8 @@ class Conversation:
             for row, at in self._bookkeeping:
                 role_of(snake_case(row)["role"], f"{at}.role")
             raise Invalid("there are no messages", field=where)
-        said = ("content", "tool_calls", "reasoning_content", "refusal")
-        if not any(turn.body.get(key) for turn in self.turns for key in said):
+        content_keys = ("content", "tool_calls", "reasoning_content", "refusal")
+        if not any(turn.body.get(key) for turn in self.turns for key in content_keys):
             raise Invalid("every message is empty", field=where)
 
     def _read_weight(self, turn: ImportedMessage, message: Json, where: str) -> None:
@@ -160,7 +160,7 @@ class Conversation:
         return call_id
 
     def _answer_call(self, given: str, name: str) -> str:
-        """Pair with the nearest unanswered call that fits. A result with no call is kept all the same."""
+        """Pair a result with the nearest matching unanswered call. A result with no call is still kept."""
         call_id = (
             (self._by_id(given) if given else None) or self._by_order(given, name) or self._unique(given)
         )
@@ -179,7 +179,7 @@ class Conversation:
         return None
 
     def _by_order(self, given: str, name: str) -> str | None:
-        """Where either side has no id: the last turn's first unanswered call, by name if it can be."""
+        """If either side has no id, take the last turn's first unanswered call, preferring the same name."""
         if given:
             unnamed = self._open[""]
             return self._by_id("") if unnamed and unnamed[-1][-1] in self._latest else None

@@ -1,4 +1,4 @@
-"""Imports a file record by record, for the command and for uploads alike."""
+"""Imports a file record by record, for both the command and uploads."""
 
 import math
 import re
@@ -35,7 +35,7 @@ class Outcome:
 def import_file(
     raw: IO[bytes], name: str, format: Format | None = None, *, by: Caller, start: int = 0
 ) -> Generator[Outcome, None, None]:
-    """Yields what became of each record from number `start` on. With no `format`, each is detected."""
+    """Yield the outcome of each record from number `start` on. With no `format`, each is detected."""
     counts: Counter[str] = Counter()
     try:
         for outcome in _import_records(islice(read_records(raw), start, None), name, format, by):
@@ -54,7 +54,7 @@ def reading_order(name: str) -> list[Any]:
 
 @dataclass
 class _Failures:
-    """Records in a row that failed alike. They get one message, so an unknown file gets one error."""
+    """Consecutive records that failed the same way. They share one message, so a bad file gets one error."""
 
     kind: str
     first: str
@@ -62,10 +62,8 @@ class _Failures:
     count: int = 1
 
     def outcome(self) -> Outcome:
-        alike = (
-            f" ({self.count:,} records failed like this, to line {self.last_line})" if self.count > 1 else ""
-        )
-        return Outcome("failed", problem=storable(self.first + alike))
+        suffix = f" ({self.count:,} records failed like this, to line {self.last_line})"
+        return Outcome("failed", problem=storable(self.first + suffix if self.count > 1 else self.first))
 
 
 def _import_records(
@@ -100,7 +98,7 @@ def _import_record(record: Record, name: str, format: Format | None, by: Caller)
         raise Invalid(f"{record.problem}. {known_formats()}")
     if record.problem:
         raise Invalid(record.problem)
-    value, warnings = _as_conversation(record.value)
+    value, warnings = _as_record(record.value)
     format = format or detect_format(value)
     origin: Json = {"format": format.name, "file": PurePath(name).name, "line": record.line}
     run = format.store(value, origin | ({"warnings": warnings} if warnings else {}), by)
@@ -121,7 +119,7 @@ def _warning(metadata: Json | None, origin: Json, name: str) -> str:
     return storable(f"{name}:{origin['line']}: imported without {first}{others}")
 
 
-def _as_conversation(value: Any) -> tuple[Json, list[str]]:
+def _as_record(value: Any) -> tuple[Json, list[str]]:
     if is_message(value):
         raise Invalid('this is one message, not a conversation; put messages in {"messages": [...]}')
     conversation = {"messages": value} if isinstance(value, list) else value

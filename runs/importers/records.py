@@ -16,13 +16,13 @@ LFS_POINTER = "version https://git-lfs"
 _SPACE = re.compile(r"\s*")
 _GAP = re.compile(r"[\s,\ufeff]*")  # Files that were joined end to end keep their byte-order marks.
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_HOLDERS = ("messages", "conversations", "conversation", "traj", "history", "steps")
+_CONVERSATION_KEYS = ("messages", "conversations", "conversation", "traj", "history", "steps")
 _decoder = json.JSONDecoder()
 
 
 @dataclass(frozen=True)
 class Record:
-    """A value, or why there is none."""
+    """A parsed value, or the reason that it could not be read."""
 
     line: int
     value: Any = None
@@ -34,7 +34,7 @@ class Unreadable(Exception):
 
 
 def read_records(raw: IO[bytes]) -> Iterator[Record]:
-    """A broken record becomes a problem, and reading goes on at the next one."""
+    """Yield the file's records. A broken one has a `problem`, and reading continues at the next."""
     scanner = None
     try:
         scanner = Scanner(_as_text(raw))
@@ -51,7 +51,7 @@ def _as_text(raw: Any) -> IO[str]:
 
 
 class Scanner:
-    """A window on the text. It holds one record and a little more, however long the file."""
+    """A sliding window over the text. It holds little more than one record, however long the file is."""
 
     def __init__(self, stream: IO[str]) -> None:
         self.stream, self.text, self.at = stream, "", 0
@@ -83,11 +83,11 @@ class Scanner:
                 return _decoder.raw_decode(self.text, start)
             except json.JSONDecodeError as error:
                 # The window may end inside a string, a number, an escape or a word such as `false`.
-                may_go_on = error.msg.startswith("Unterminated") or error.pos > len(self.text) - 16
+                may_continue = error.msg.startswith("Unterminated") or error.pos > len(self.text) - 16
                 cause = self._describe(error)
-                if may_go_on and len(self.text) - self.at > RECORD_CHARACTERS:
+                if may_continue and len(self.text) - self.at > RECORD_CHARACTERS:
                     raise Unreadable(f"the record passes {RECORD_CHARACTERS // 2**20} MiB") from None
-                if not (may_go_on and self.fill()):
+                if not (may_continue and self.fill()):
                     raise Unreadable(cause) from None
             except RecursionError:
                 raise Unreadable("the record nests too deeply") from None
@@ -99,9 +99,8 @@ class Scanner:
             return "not valid JSON: the file ends in the middle of this record"
         breaks = self.text.count("\n", self.at, error.pos)
         column = error.colno if breaks else self.column + error.pos - self.at + 1
-        return (
-            f"not valid JSON: {error.msg.removesuffix(' at')} at line {self.line + breaks}, column {column}"
-        )
+        cause = error.msg.removesuffix(" at")
+        return f"not valid JSON: {cause} at line {self.line + breaks}, column {column}"
 
     def skip_line(self) -> None:
         while (end := self.text.find("\n", self.at)) < 0:
@@ -136,7 +135,7 @@ class Scanner:
 
 def is_message(value: Any) -> bool:
     keys = {key.lower() for key in value} if isinstance(value, dict) else set()
-    return bool(keys & {"role", "from"}) and keys.isdisjoint(_HOLDERS)
+    return bool(keys & {"role", "from"}) and keys.isdisjoint(_CONVERSATION_KEYS)
 
 
 def _records(scanner: Scanner) -> Iterator[Record]:
@@ -167,7 +166,7 @@ def _starts_with_message(scanner: Scanner, offset: int) -> bool:
 
 
 def _message_per_line(scanner: Scanner) -> Record:
-    """The whole file is one conversation, so one broken line breaks it."""
+    """Read the whole file as one conversation. One broken line fails all of it."""
     messages = []
     while scanner.skip():
         record = scanner.take()

@@ -1,25 +1,17 @@
 """The formats that can be imported."""
 
 from runs.importers.format import Format
-from runs.importers.formats import (
-    atif,
-    chat_apis,
-    mini_swe_agent,
-    sharegpt,
-    swe_agent,
-    tau_bench,
-    training_rows,
-)
+from runs.importers.formats import atif, chat_apis, sharegpt, swe_agent, tau_bench, training_rows
 from runs.protocol.errors import Invalid
 from runs.protocol.strict_json import Json
 
-# A record gets the first format that detects it, so those that others build on stand last.
+# A record gets the first format that detects it, so the more general formats come last.
 BUILT_IN = (
     atif.FORMAT,
     tau_bench.FORMAT,
-    mini_swe_agent.FORMAT,
+    swe_agent.MINI_SWE_AGENT,
     sharegpt.FORMAT,
-    swe_agent.FORMAT,
+    swe_agent.SWE_AGENT,
     training_rows.OPENAI_DPO,
     chat_apis.AI_SDK,
     chat_apis.BEDROCK_CONVERSE,

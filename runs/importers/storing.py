@@ -1,4 +1,4 @@
-"""Stores a trajectory from elsewhere as a run that has ended."""
+"""Stores an imported trajectory as a finished run."""
 
 import hashlib
 import json
@@ -41,13 +41,13 @@ def import_run(trajectory: Trajectory, origin: Json, *, by: Caller) -> Invocatio
 
 
 def _identity(trajectory: Trajectory) -> list[Any]:
-    """What makes two records the same run, however their files were saved or named."""
-    turns = [[_spelt_alike(turn.body), list(map(_identity, turn.delegated))] for turn in trajectory.turns]
+    """The values that identify a run for deduplication, however its file was saved or named."""
+    turns = [[_normalized(turn.body), list(map(_identity, turn.delegated))] for turn in trajectory.turns]
     named = [trajectory.agent, trajectory.model, trajectory.task_key, trajectory.session_key]
     return [turns, named, trajectory.tools, trajectory.reward, trajectory.metadata]
 
 
-def _spelt_alike(body: Json) -> Json:
+def _normalized(body: Json) -> Json:
     calls = [
         [call["id"], call["function"]["name"], arguments_of(call)] for call in body.get("tool_calls") or []
     ]
@@ -65,7 +65,7 @@ def _session(trajectory: Trajectory, by: Caller) -> Session:
 
 def _store(trajectory: Trajectory, origin: Json, by: Caller, **place: Any) -> Invocation:
     own = [turn for turn in trajectory.turns if not turn.is_context]
-    asked, now = _first_text(own, "user"), timezone.now()
+    input_text, now = _first_text(own, "user"), timezone.now()
     if trajectory.warnings:
         origin = origin | {"warnings": [*origin.get("warnings", []), *trajectory.warnings]}
     # These come first, where a page shows them, and win over the file's fields of the same names.
@@ -75,9 +75,9 @@ def _store(trajectory: Trajectory, origin: Json, by: Caller, **place: Any) -> In
         "state": State.FAILED if trajectory.error else State.COMPLETED,
         "error": trajectory.error,
         "model": trajectory.model,
-        "input": asked,
+        "input": input_text,
         "output": _first_text(own[-1:], "assistant"),
-        "title": title_of(trajectory.title or asked),
+        "title": title_of(trajectory.title or input_text),
         "tools": trajectory.tools,
         "usage": trajectory.usage,
         "metadata": ours | trajectory.metadata | ours,
@@ -92,15 +92,12 @@ def _store(trajectory: Trajectory, origin: Json, by: Caller, **place: Any) -> In
     index_later(run)  # The sweep indexes it if the import dies first.
     for index, turn in enumerate(trajectory.turns):
         for number, child in enumerate(turn.delegated):
-            nested = {
-                "parent": run,
-                "root_id": run.tree_id,
-                "parent_block_id": delegation_block_id(index, number),
-            }
+            block_id = delegation_block_id(index, number)
+            nested = {"parent": run, "root_id": run.tree_id, "parent_block_id": block_id}
             _store(child, others(origin, "warnings"), by, session=run.session, **nested)
     return run
 
 
 def _first_text(turns: list[ImportedMessage], role: str) -> str | None:
-    said = (turn.body for turn in turns if turn.body["role"] == role and not turn.is_observation)
-    return content_text(next(said, {}).get("content")) or None
+    bodies = (turn.body for turn in turns if turn.body["role"] == role and not turn.is_observation)
+    return content_text(next(bodies, {}).get("content")) or None

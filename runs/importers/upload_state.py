@@ -1,4 +1,4 @@
-"""An upload's life: stored, claimed by a worker, read, then emptied. The sweep repeats lost wake-ups."""
+"""The states of an upload: stored, claimed by a worker, read, then deleted. The sweep requeues lost ones."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -48,7 +48,7 @@ def store_upload(files: Sequence["File[Any]"], format: str, *, by: Caller) -> Up
     with transaction.atomic():
         Upload.objects.filter(pk=upload.pk).update(is_complete=True)
         audit("upload.received", upload, by=by, files=len(files), bytes=upload.size)
-        _wake(upload)
+        _enqueue(upload)
     return upload
 
 
@@ -62,11 +62,11 @@ def claim_upload(upload_id: str) -> Upload | None:
 
 @transaction.atomic
 def save_progress(upload: Upload) -> bool:
-    """Renews the claim. False means that the upload was stopped, or passed to another worker."""
-    mine = Upload.objects.filter(pk=upload.pk, attempt=upload.attempt, due_at__isnull=False)
+    """Store progress and renew the claim. Return False if the upload was stopped or another worker has it."""
+    claimed = Upload.objects.filter(pk=upload.pk, attempt=upload.attempt, due_at__isnull=False)
     announce(upload.project_id, "uploads")
     progress = {name: getattr(upload, name) for name in PROGRESS}
-    return bool(mine.update(**progress, is_claimed=True, due_at=lease_end()))
+    return bool(claimed.update(**progress, is_claimed=True, due_at=lease_end()))
 
 
 def link_run(upload: Upload, run_id: UUID) -> None:
@@ -101,12 +101,12 @@ def recover_uploads() -> None:
         elif upload.is_claimed and upload.attempt >= limits.LAPSES_IN_A_ROW:
             finish_upload(upload, f"Its worker stopped {upload.attempt} times. Try `sayso import`.")
         else:
-            _wake(upload)
+            _enqueue(upload)
 
     for_each_due("recover upload", overdue.only("pk"), recover, limit=20)
 
 
-def _wake(upload: Upload) -> None:
+def _enqueue(upload: Upload) -> None:
     Upload.objects.filter(pk=upload.pk).update(is_claimed=False, due_at=timezone.now() + RESEND_AFTER)
     announce(upload.project_id, "uploads")
     send_task("runs.import_upload", str(upload.pk))

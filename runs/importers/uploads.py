@@ -1,4 +1,4 @@
-"""A worker's side of an upload. After a crash it goes on from the last progress that it saved."""
+"""Imports an upload in a worker. After a crash it continues from the last saved progress."""
 
 import io
 import logging
@@ -52,10 +52,12 @@ def work_on(upload_id: str) -> None:
         if _read_files(upload, by):
             finish_upload(upload)
     except (OperationalError, InterfaceError) as error:
-        logger.warning("Upload %s lost the database, and goes on when its claim lapses: %s", upload_id, error)
+        logger.warning(
+            "Upload %s lost the database, and resumes when its claim expires: %s", upload_id, error
+        )
     except Exception as error:
         logger.exception("Upload %s failed", upload_id)
-        finish_upload(upload, f"The import broke: {type(error).__name__}. The server's log has the cause.")
+        finish_upload(upload, f"The import failed: {type(error).__name__}. The server's log has the cause.")
 
 
 def _read_files(upload: Upload, by: Caller) -> bool:

@@ -1,4 +1,4 @@
-"""Draws the blocks of one exchange."""
+"""Writes the blocks of one exchange."""
 
 from collections.abc import Callable
 from itertools import count
@@ -9,7 +9,7 @@ from runs.protocol.events import BlockEvent
 from runs.protocol.strict_json import Json
 
 
-class Canvas:
+class BlockWriter:
     def __init__(self, exchange: int, write: Callable[[BlockEvent], None], refused: set[str]) -> None:
         """`refused` holds the blocks of calls that were not approved: a result does not make them succeed."""
         self._ids = (f"agui-{exchange}-{number}" for number in count(1))
@@ -45,13 +45,10 @@ class Canvas:
         self._write(BlockEvent(block, "patch", data))
 
     def show_result(self, message: Json, call_block: str | None, block: str | None) -> str:
-        """Draw a tool message under its call, or draw it again in `block`."""
+        """Show a tool message under its call, or replace the content of `block` with it."""
         failed = bool(message.get("error")) and call_block not in self._refused
-        data = {
-            "tool_use_id": message["toolCallId"],
-            "content": to_chat(message)["content"],
-            "is_error": failed,
-        }
+        content = to_chat(message)["content"]
+        data = {"tool_use_id": message["toolCallId"], "content": content, "is_error": failed}
         if block:
             self.replace(block, data)
         else:

@@ -1,5 +1,8 @@
+"""The ways in which an exchange with a remote agent can fail."""
+
+
 class RemoteFailure(Exception):
-    """An exchange went wrong, and nobody knows how much the agent did. The message is for people."""
+    """An exchange failed, and what the agent did is unknown. The message is shown to users."""
 
 
 class AgentError(RemoteFailure):
@@ -7,7 +10,7 @@ class AgentError(RemoteFailure):
 
 
 class NotAccepted(RemoteFailure):
-    """The agent certainly did nothing."""
+    """The agent did not accept the request, so it did nothing."""
 
 
 class Unreachable(NotAccepted):

@@ -27,9 +27,9 @@ class Interrupt:
     from_agent_framework: bool = False
 
 
-def interrupts_of(finish: ag.RunFinishedEvent, announced: list[ag.CustomEvent]) -> list[Interrupt]:
-    """A server may send both forms, and then the outcome's count."""
-    older = [_from_event(event) for event in announced]
+def interrupts_of(finish: ag.RunFinishedEvent, older_events: list[ag.CustomEvent]) -> list[Interrupt]:
+    """If a server sends both forms, the outcome's interrupts win."""
+    older = [_from_event(event) for event in older_events]
     if isinstance(finish.outcome, ag.RunFinishedInterruptOutcome):
         by_id = {each.id: each for each in older}
         found = [_from_outcome(each, by_id.get(each.id), bool(older)) for each in finish.outcome.interrupts]

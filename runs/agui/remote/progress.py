@@ -9,27 +9,35 @@ from ag_ui import core as ag
 from jsonpointer import JsonPointerException
 from pydantic import BaseModel
 
-from runs.agui.remote.blocks import Canvas
+from runs.agui.remote.blocks import BlockWriter
 from runs.models.remote import RemoteThread
 from runs.protocol import strict_json
 from runs.protocol.errors import Invalid
 from runs.protocol.strict_json import Json
 
-REDRAW_SECONDS = 1.0
-# LangGraph's adapter keeps the conversation and its own input in the state. The page shows them already.
-_PLUMBING = ("messages", "tools", "ag-ui", "copilotkit")
+FLUSH_SECONDS = 1.0
+# LangGraph's adapter keeps the conversation and its own input in the state. The page already shows them.
+_HIDDEN_STATE_KEYS = ("messages", "tools", "ag-ui", "copilotkit")
+_PATCH_ERRORS = (
+    jsonpatch.JsonPatchException,
+    JsonPointerException,
+    LookupError,
+    TypeError,
+    ValueError,
+    Invalid,
+)
 
 
-class Progress:
-    def __init__(self, thread: RemoteThread, canvas: Canvas) -> None:
-        self.thread, self.canvas = thread, canvas
+class ActivityTracker:
+    def __init__(self, thread: RemoteThread, writer: BlockWriter) -> None:
+        self.thread, self.writer = thread, writer
         self._running: dict[tuple[str | None, str], str] = {}
         self._recent_steps: dict[tuple[str | None, str], str] = {}
         self._sub_agents: set[str] = set()
         self._activities: dict[str, tuple[str, Json]] = {}
-        self._state_block, self._state_drawn = "", _worth_showing(thread.state)
-        self._stale: dict[str, Json] = {}  # Whole values, which are drawn at most every REDRAW_SECONDS.
-        self._drawn_at = 0.0
+        self._state_block, self._state_shown = "", _visible_state(thread.state)
+        self._stale: dict[str, Json] = {}  # Whole values, which are written at most every FLUSH_SECONDS.
+        self._flushed_at = 0.0
 
     def follow(self, event: ag.BaseEvent) -> None:
         match event:
@@ -37,14 +45,14 @@ class Progress:
                 self._start_step(event.subagent_run_id, event.step_name)
             case ag.StepFinishedEvent():
                 if block := self._running.pop((event.subagent_run_id, event.step_name), None):
-                    self.canvas.change(block, status="success")
+                    self.writer.change(block, status="success")
             case ag.StateSnapshotEvent():
                 self._set_state(event.snapshot)
             case ag.StateDeltaEvent():
                 self._set_state(self._patched(self.thread.state, event.delta, "state"))
             case ag.ActivitySnapshotEvent() if event.message_id not in self._activities:
                 data = {"type": event.activity_type, "content": event.content}
-                block = self.canvas.add("activity", dict(data), owner=event.subagent_run_id)
+                block = self.writer.add("activity", dict(data), owner=event.subagent_run_id)
                 self._activities[event.message_id] = (block, data)
             case ag.ActivitySnapshotEvent() if event.replace is not False:
                 block, data = self._activities[event.message_id]
@@ -55,60 +63,58 @@ class Progress:
                 data["content"] = self._patched(data["content"], event.patch, "activity")
                 self._stale[block] = data
             case ag.CustomEvent() if event.name != "on_interrupt":
-                self.canvas.add(
-                    "custom", {"name": event.name, "value": event.value}, owner=event.subagent_run_id
-                )
+                data = {"name": event.name, "value": event.value}
+                self.writer.add("custom", data, owner=event.subagent_run_id)
             case ag.SubagentStartedEvent():
                 data = {"agent": event.name, "task": event.description or "", "status": "running"}
                 parent = self.thread.call_blocks.get(event.parent_tool_call_id)
-                block = self.canvas.add("sub_agent", data, parent=parent, owner=event.parent_subagent_run_id)
-                self.canvas.sub_agents[event.subagent_run_id] = block
-                self.canvas.sub_agent_names[event.subagent_run_id] = event.name
+                block = self.writer.add("sub_agent", data, parent=parent, owner=event.parent_subagent_run_id)
+                self.writer.sub_agents[event.subagent_run_id] = block
+                self.writer.sub_agent_names[event.subagent_run_id] = event.name
                 self._sub_agents.add(block)
             case ag.SubagentFinishedEvent():
                 suspended = event.outcome is not None and event.outcome.type == "suspended"
-                self._end_sub_agent(
-                    event.subagent_run_id, status="suspended" if suspended else "success", output=event.result
-                )
+                status = "suspended" if suspended else "success"
+                self._end_sub_agent(event.subagent_run_id, status=status, output=event.result)
             case ag.SubagentErrorEvent():
                 self._end_sub_agent(event.subagent_run_id, status="failed", error=event.message)
 
-    def redraw(self, *, now: bool = False) -> None:
-        if self._stale and (now or time.monotonic() - self._drawn_at > REDRAW_SECONDS):
+    def flush(self, *, now: bool = False) -> None:
+        if self._stale and (now or time.monotonic() - self._flushed_at > FLUSH_SECONDS):
             for block, data in self._stale.items():
-                self.canvas.replace(block, dict(data))
-            self._stale, self._drawn_at = {}, time.monotonic()
+                self.writer.replace(block, dict(data))
+            self._stale, self._flushed_at = {}, time.monotonic()
 
     def close(self, status: str) -> None:
-        self.redraw(now=True)
+        self.flush(now=True)
         for block in (*self._running.values(), *self._sub_agents):
-            self.canvas.change(block, status=status)
+            self.writer.change(block, status=status)
 
     def _start_step(self, owner: str | None, name: str) -> None:
-        # Parallel nodes take turns at being the current step. Back to back, they keep one block each.
-        if self.canvas.last_kind != "node":
+        # Parallel nodes alternate as the current step. While no other block intervenes, each keeps one block.
+        if self.writer.last_kind != "node":
             self._recent_steps = {}
         if block := self._running.get((owner, name)) or self._recent_steps.get((owner, name)):
-            self.canvas.change(block, status="running")
+            self.writer.change(block, status="running")
         else:
-            block = self.canvas.add("node", {"node_id": name, "status": "running"}, owner=owner)
+            block = self.writer.add("node", {"node_id": name, "status": "running"}, owner=owner)
         self._running[owner, name] = self._recent_steps[owner, name] = block
 
     def _end_sub_agent(self, run_id: str, **data: Any) -> None:
-        if block := self.canvas.sub_agents.get(run_id):
+        if block := self.writer.sub_agents.get(run_id):
             self._sub_agents.discard(block)
-            self.canvas.change(block, **data)
+            self.writer.change(block, **data)
 
     def _set_state(self, state: Any) -> None:
         self.thread.state = state
-        shown = _worth_showing(state)
-        if strict_json.same(shown, self._state_drawn):
+        shown = _visible_state(state)
+        if strict_json.same(shown, self._state_shown):
             return
         if self._state_block:
             self._stale[self._state_block] = shown
         else:
-            self._state_block = self.canvas.add("state", shown)
-        self._state_drawn = shown
+            self._state_block = self.writer.add("state", shown)
+        self._state_shown = shown
 
     def _patched(self, value: Any, operations: Sequence[BaseModel], what: str) -> Any:
         """As the protocol says, a patch that does not apply is reported and changes nothing."""
@@ -116,20 +122,13 @@ class Progress:
             patched = jsonpatch.apply_patch(value, [each.model_dump(by_alias=True) for each in operations])
             strict_json.check_json(patched, what)
             return patched
-        except (
-            jsonpatch.JsonPatchException,
-            JsonPointerException,
-            LookupError,
-            TypeError,
-            ValueError,
-            Invalid,
-        ) as error:
+        except _PATCH_ERRORS as error:
             message = f"A change to the agent's {what} did not apply, and was skipped: {str(error)[:200]}"
-            self.canvas.add("error", {"code": "patch_failed", "message": message, "recoverable": True})
+            self.writer.add("error", {"code": "patch_failed", "message": message, "recoverable": True})
             return value
 
 
-def _worth_showing(state: Any) -> Json:
+def _visible_state(state: Any) -> Json:
     if isinstance(state, dict):
-        return {key: value for key, value in state.items() if key not in _PLUMBING}
+        return {key: value for key, value in state.items() if key not in _HIDDEN_STATE_KEYS}
     return {} if state is None else {"value": state}

@@ -1,4 +1,4 @@
-"""What to ask people for an interrupt: only what the agent's dialect lets it honour."""
+"""Turns an interrupt into questions, offering only the decisions that the agent's dialect supports."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,16 +6,17 @@ from typing import Any
 from django.utils import timezone
 
 from runs.actions.requests import Question
-from runs.agui.chat import arguments_of
+from runs.agent.context import LONGEST_WAIT_SECONDS
+from runs.agui.chat import parsed_arguments
 from runs.agui.history import find_call, has_arguments, latest_call, open_calls, unanswered_calls
 from runs.agui.remote.interrupts import Interrupt, first
 from runs.agui.remote.resumes import Shape
 from runs.models.remote import Dialect
 from runs.protocol import schemas, strict_json
+from runs.protocol.answers import Decision, RequestType
 from runs.protocol.errors import Invalid
 from runs.protocol.strict_json import Json
 
-LONGEST_WAIT = 10 * 365 * 86400.0
 _ABOUT_CALLS = ("tool_call", "tool_approval")
 _LANGCHAIN_DECISIONS = ["approve", "edit", "reject", "respond"]
 # The Agent Inbox's switches, by the middleware's name for the same decision.
@@ -25,7 +26,8 @@ _INBOX_SWITCHES = {
     "reject": "allow_ignore",
     "respond": "allow_respond",
 }
-_ENVELOPE = (
+# Fields of an interrupt's value that are read on their own, and so are left out of its details.
+_ENVELOPE = {
     "message",
     "reason",
     "responseSchema",
@@ -33,13 +35,13 @@ _ENVELOPE = (
     "expiresAt",
     "expires_at",
     "risk_level",
-)
-_TRUTHY = "This agent may take any reply as a yes, even the word “no”. To stop it, deny."
+}
+_TRUTHY_WARNING = "This agent may take any reply as a yes, even the word “no”. To stop it, deny."
 
 
 @dataclass(frozen=True)
 class Shared:
-    """What is known of an interrupt that stands for several calls. See `shared_interrupts`."""
+    """An interrupt that stands for several calls. See `shared_interrupts`."""
 
     calls: tuple[tuple[str, Json | None], ...]  # Tools and arguments, for the rules.
     is_permission: bool  # It asks only whether a call may run.
@@ -49,7 +51,7 @@ class Shared:
 
 @dataclass(frozen=True)
 class Ask:
-    """A question, and how its answer is put to the agent. `allowed` are the middleware's decisions."""
+    """A question, and the shape of its answer for the agent. `allowed` lists the middleware's decisions."""
 
     question: Question
     shape: Shape
@@ -74,7 +76,7 @@ def detect(interrupt: Interrupt) -> Dialect:
 
 
 def asks_for(interrupt: Interrupt, dialect: Dialect, messages: list[Json], *, declared: bool) -> list[Ask]:
-    """`declared` says that an admin chose the dialect, and so vouches that the agent understands it."""
+    """`declared` means that an admin chose the dialect, so the agent is trusted to support all of it."""
     if dialect == Dialect.BATCHED:
         asks = _batch(interrupt, messages)
     elif dialect == Dialect.AGENT_INBOX:
@@ -84,13 +86,11 @@ def asks_for(interrupt: Interrupt, dialect: Dialect, messages: list[Json], *, de
         asks = [_decision(_about_action(interrupt, messages), allowed, schema)]
     else:
         asks = [_single(interrupt, dialect, messages, declared)]
-    common: Json = {
-        "metadata": {"interrupt_id": interrupt.id, "reason": interrupt.reason, "dialect": dialect.value}
-    }
+    metadata = {"interrupt_id": interrupt.id, "reason": interrupt.reason, "dialect": dialect.value}
+    common: Json = {"metadata": metadata}
     if interrupt.expires_at:
-        common["expires_in"] = min(
-            max((interrupt.expires_at - timezone.now()).total_seconds(), 0), LONGEST_WAIT
-        )
+        seconds = (interrupt.expires_at - timezone.now()).total_seconds()
+        common["expires_in"] = min(max(seconds, 0), LONGEST_WAIT_SECONDS)
     return [replace(ask, question=replace(ask.question, **common)) for ask in asks]
 
 
@@ -98,36 +98,35 @@ def _single(interrupt: Interrupt, dialect: Dialect, messages: list[Json], declar
     schema, fields = interrupt.schema, _properties(interrupt.schema)
     action = _about_action(interrupt, messages)
     if schema and schema.get("type") == "boolean":
-        return Ask(replace(action, decisions=["approve", "deny"], editable=False), "boolean")
+        return Ask(replace(action, decisions=[Decision.APPROVE, Decision.DENY], editable=False), "boolean")
     required = first(schema, list, "required") or []
     is_approval = "approved" in fields and all(name == "approved" for name in required)
     is_form = not is_approval and bool(schema) and (bool(fields) or first(schema, str, "type") != "object")
     if is_form or (interrupt.reason == "input_required" and not is_approval):
         approves = action if fields.keys() & {"approved", "accepted"} and action.tool_name else None
         return Ask(_form(interrupt, action), "value", approves=approves)
-    if (
-        is_approval
-        or action.arguments is not None
-        or interrupt.call_id
-        or interrupt.reason in (*_ABOUT_CALLS, "confirmation")
-    ):
+    is_about_call = action.arguments is not None or interrupt.call_id or interrupt.reason in _ABOUT_CALLS
+    if is_approval or is_about_call or interrupt.reason == "confirmation":
         spec = dialect == Dialect.SPEC
         # A reply travels as the reason of a denial.
-        replies = ["respond"] if spec and "reason" in fields and action.hitl_type == "permission" else []
+        replies = (
+            [Decision.RESPOND]
+            if spec and "reason" in fields and action.hitl_type == RequestType.PERMISSION
+            else []
+        )
         question = replace(
             action,
-            decisions=["approve", "deny", *replies],
+            decisions=[Decision.APPROVE, Decision.DENY, *replies],
             editable=spec and ("editedArgs" in fields or (declared and not fields)),
             schema=_part(schema, fields.get("editedArgs")) if action.arguments is not None else None,
         )
         closed = schema is not None and schema.get("additionalProperties") is False and "reason" not in fields
         return Ask(question, "verdict" if closed else "approval")
-    data = {"message": interrupt.message or "The agent waits for an answer."} | _details(
-        interrupt.value, "context"
-    )
+    data = {"message": interrupt.message or "The agent waits for an answer."}
+    data |= _details(interrupt.value, "context")
     if dialect == Dialect.BARE:
-        data["warning"] = _TRUTHY
-    return Ask(Question(hitl_type="workflow_human", data=data), "open")
+        data["warning"] = _TRUTHY_WARNING
+    return Ask(Question(hitl_type=RequestType.WORKFLOW_HUMAN, data=data), "open")
 
 
 def _about_action(interrupt: Interrupt, messages: list[Json]) -> Question:
@@ -140,18 +139,21 @@ def _about_action(interrupt: Interrupt, messages: list[Json]) -> Question:
         call = find_call(open_calls(messages), name, arguments)
     if call:
         name = name or call["function"]["name"]
-        arguments = arguments_of(call) if arguments is None or has_arguments(call, arguments) else arguments
+        arguments = (
+            parsed_arguments(call) if arguments is None or has_arguments(call, arguments) else arguments
+        )
     message = interrupt.message or first(value, str, "description") or ""
     risk = {"risk_level": level} if (level := first(value, str, "risk_level")) else {}
     if name and arguments is not None:
         return _permission(name, arguments, call["id"] if call else interrupt.call_id, message, risk)
     details = _details(value, "details", "args", "arguments")
     if call and arguments is None:
-        details = {
-            "details": f"{name} with arguments that are not a JSON object: {call['function']['arguments']}"
-        }
+        written = call["function"]["arguments"]
+        details = {"details": f"{name} with arguments that are not a JSON object: {written}"}
     data = {"action": message or "Let the agent go on", **details, **risk}
-    return Question(hitl_type="confirm", data=data, arguments=arguments, tool_call_id=interrupt.call_id)
+    return Question(
+        hitl_type=RequestType.CONFIRM, data=data, arguments=arguments, tool_call_id=interrupt.call_id
+    )
 
 
 def _permission(name: str, arguments: Json, call_id: str, message: str, data: Json) -> Question:
@@ -159,26 +161,28 @@ def _permission(name: str, arguments: Json, call_id: str, message: str, data: Js
     if message and not message.startswith((f"Approve {name}(", "Tool execution requires approval\n")):
         data = {"message": message} | data
     return Question(
-        hitl_type="permission", data=data, tool_name=name, arguments=arguments, tool_call_id=call_id
+        hitl_type=RequestType.PERMISSION, data=data, tool_name=name, arguments=arguments, tool_call_id=call_id
     )
 
 
 def _form(interrupt: Interrupt, action: Question) -> Question:
-    data = {"message": interrupt.message or "The agent needs your input."} | _details(
-        interrupt.value, "context", "options"
-    )
+    data: Json = {"message": interrupt.message or "The agent needs your input."}
+    data |= _details(interrupt.value, "context", "options")
     if action.tool_name:
         data["context"] = f"About {action.tool_name}({strict_json.dumps(action.arguments)})"
     options = first(interrupt.schema, list, "enum") or first(interrupt.value, list, "options")
     if options and all(isinstance(option, str | int | float) for option in options):
         data["options"] = options
     return Question(
-        hitl_type="ask_user", data=data, schema=_usable(interrupt.schema), tool_call_id=interrupt.call_id
+        hitl_type=RequestType.ASK_USER,
+        data=data,
+        schema=_usable(interrupt.schema),
+        tool_call_id=interrupt.call_id,
     )
 
 
 def _details(value: Any, key: str, *shown: str) -> Json:
-    """What else the node said. It may be all that tells the reviewer what is at stake."""
+    """The rest of the interrupt's value, which may be the reviewer's only information about the action."""
     if isinstance(value, dict):
         rest = {
             name: item
@@ -197,12 +201,9 @@ def _batch(interrupt: Interrupt, messages: list[Json]) -> list[Ask]:
     calls, asks = unanswered_calls(messages), []
     for position, action in enumerate(actions):
         name = first(action, str, "name")
-        named = [
-            each
-            for each in configs[position : position + 1] + configs
-            if first(each, str, "action_name", "actionName") == name
-        ]
-        config = named[0] if named else None
+        candidates = configs[position : position + 1] + configs
+        named = (each for each in candidates if first(each, str, "action_name", "actionName") == name)
+        config = next(named, None)
         allowed = first(config, list, "allowed_decisions", "allowedDecisions") or ["approve", "reject"]
         schema = _usable(first(config, dict, "args_schema", "argsSchema"))
         asks.append(_decision(_about_listed_action(action, calls, messages), allowed, schema))
@@ -210,7 +211,7 @@ def _batch(interrupt: Interrupt, messages: list[Json]) -> list[Ask]:
 
 
 def _about_listed_action(action: Any, calls: list[Json], messages: list[Json]) -> Question:
-    """A list names no call ids, so the action takes the first call like it out of `calls`."""
+    """A listed action has no call id, so it takes the first matching call and removes it from `calls`."""
     if call := find_call(calls, first(action, str, "name"), first(action, dict, "args", "arguments")):
         calls.remove(call)
     return _about_action(Interrupt(id=None, value=action, call_id=call["id"] if call else ""), messages)
@@ -239,19 +240,14 @@ def _agent_inbox(interrupt: Interrupt, messages: list[Json]) -> list[Ask]:
 
 
 def _decision(question: Question, allowed: list[Any], schema: Json | None) -> Ask:
-    # Saying no is always possible: at worst, by never resuming.
-    decisions = (
-        ["approve"] * ("approve" in allowed or "edit" in allowed)
-        + ["deny"]
-        + ["respond"] * ("respond" in allowed)
-    )
-    is_call = question.hitl_type == "permission"
-    question = replace(
-        question,
-        decisions=decisions,
-        editable=is_call and "edit" in allowed,
-        schema=schema if is_call else None,
-    )
+    decisions: list[str] = [Decision.DENY]  # Always possible: at worst, the agent is never resumed.
+    if "approve" in allowed or "edit" in allowed:
+        decisions.insert(0, Decision.APPROVE)
+    if "respond" in allowed:
+        decisions.append(Decision.RESPOND)
+    is_call = question.hitl_type == RequestType.PERMISSION
+    editable = is_call and "edit" in allowed
+    question = replace(question, decisions=decisions, editable=editable, schema=schema if is_call else None)
     return Ask(question, "decision", tuple(each for each in _LANGCHAIN_DECISIONS if each in allowed))
 
 
@@ -280,9 +276,8 @@ def _part(root: Json | None, part: Any) -> Json | None:
     part, definitions = _resolve(root, part), first(root, dict, "$defs")
     if not _properties(part):
         return None
-    return _usable(
-        part | ({"$defs": definitions} if definitions and '"$ref"' in strict_json.dumps(part) else {})
-    )
+    needs_definitions = definitions and '"$ref"' in strict_json.dumps(part)
+    return _usable(part | {"$defs": definitions} if needs_definitions else part)
 
 
 def _usable(schema: Json | None) -> Json | None:

@@ -1,4 +1,4 @@
-"""From people's answers to the resume that an agent understands. Nothing but an approval may read as one."""
+"""Builds the resume for an agent from reviewers' answers. Only an approval may be sent as one."""
 
 import json
 from typing import Any, Literal, TypedDict
@@ -17,23 +17,23 @@ Shape = Literal["approval", "verdict", "boolean", "value", "open", "decision"]
 _CANCELLED = object()
 
 
-class Asked(TypedDict):
+class AskedRequest(TypedDict):
     hitl_id: str
     shape: Shape
     allowed: list[str]
 
 
-class Waiting(TypedDict):
-    """An open interrupt, as the run remembers it."""
+class OpenInterrupt(TypedDict):
+    """An open interrupt, as stored in the run's state."""
 
     id: str | None
     dialect: str
     from_langgraph: bool
     older_form: bool
-    asked: list[Asked]
+    asked: list[AskedRequest]
 
 
-def resume_for(waiting: list[Waiting], requests: dict[str, HitlRequest]) -> Json:
+def resume_for(waiting: list[OpenInterrupt], requests: dict[str, HitlRequest]) -> Json:
     """The fields of the next run's input that answer every open interrupt."""
     payloads = {each["id"]: _payload(each, requests) for each in waiting}
     first = waiting[0]
@@ -55,7 +55,7 @@ def _entry(interrupt_id: str | None, payload: Any) -> Json:
     return {"interruptId": interrupt_id, "status": "resolved", "payload": payload}
 
 
-def _payload(interrupt: Waiting, requests: dict[str, HitlRequest]) -> Any:
+def _payload(interrupt: OpenInterrupt, requests: dict[str, HitlRequest]) -> Any:
     if interrupt["dialect"] in (Dialect.BATCHED, Dialect.PER_CALL, Dialect.AGENT_INBOX):
         decisions = [_decision(requests[each["hitl_id"]], each["allowed"]) for each in interrupt["asked"]]
         if interrupt["dialect"] == Dialect.AGENT_INBOX:
@@ -73,26 +73,24 @@ def _payload(interrupt: Waiting, requests: dict[str, HitlRequest]) -> Any:
         return _CANCELLED
     if shape == "boolean":
         return False
-    reason = _said(hitl_request) if shape != "verdict" else ""
+    reason = _reviewer_text(hitl_request) if shape != "verdict" else ""
     return {"approved": False} | ({"reason": reason} if reason else {})
 
 
 def _decision(hitl_request: HitlRequest, allowed: list[str]) -> Json:
-    """A decision that the middleware does not allow, or a cancel, would break its thread for good."""
+    """Use only decisions that the middleware allows: any other, or a cancel, breaks its thread."""
     if hitl_request.is_approved and (hitl_request.edited or "approve" not in allowed):
-        return {
-            "type": "edit",
-            "edited_action": {"name": hitl_request.tool_name, "args": hitl_request.arguments},
-        }
+        action = {"name": hitl_request.tool_name, "args": hitl_request.arguments}
+        return {"type": "edit", "edited_action": action}
     if hitl_request.is_approved:
         return {"type": "approve"}
-    said = _said(hitl_request)
+    text = _reviewer_text(hitl_request)
     if hitl_request.outcome == "replied":
-        return {"type": "respond", "message": said}
+        return {"type": "respond", "message": text}
     if "reject" in allowed:
-        return {"type": "reject"} | ({"message": said} if said else {})
+        return {"type": "reject"} | ({"message": text} if text else {})
     if "respond" in allowed:
-        return {"type": "respond", "message": f"The call was refused and did not run. {said}".strip()}
+        return {"type": "respond", "message": f"The call was refused and did not run. {text}".strip()}
     raise NotAccepted(
         f"The call to {hitl_request.tool_name or 'a tool'} was {hitl_request.outcome}, and the agent "
         "accepts no refusal of it. No answer was sent, so none of the calls that it asked about ran."
@@ -111,15 +109,12 @@ def _inbox_response(decision: Json) -> Json:
     return {"type": "ignore"}
 
 
-def _said(hitl_request: HitlRequest) -> str:
+def _reviewer_text(hitl_request: HitlRequest) -> str:
     if hitl_request.status == Status.EXPIRED:
         return "Nobody answered in time."
     if hitl_request.status == Status.CANCELLED:
         return hitl_request.reason or "The request was cancelled."
     if hitl_request.outcome == "replied":
-        return (
-            hitl_request.value
-            if isinstance(hitl_request.value, str)
-            else strict_json.dumps(hitl_request.value)
-        )
+        value = hitl_request.value
+        return value if isinstance(value, str) else strict_json.dumps(value)
     return hitl_request.reason

@@ -14,15 +14,16 @@ from typing import Any
 
 from runs.actions.requests import Question
 from runs.actions.rules import judge
-from runs.agui.chat import arguments_of
+from runs.agui.chat import arguments_or_text, parsed_arguments
 from runs.agui.history import find_call, is_server_confirmation, latest_call, since_last_user_message
 from runs.agui.remote.interrupts import Interrupt
 from runs.agui.remote.questions import Ask, Plan, Shared
-from runs.agui.remote.state import Memory
+from runs.agui.remote.state import RemoteState
 from runs.agui.remote.transcript import Transcript
 from runs.models import HitlRequest, Invocation, Message, Rule, Via
 from runs.models.remote import Dialect
 from runs.protocol import strict_json
+from runs.protocol.answers import Decision, RequestType
 from runs.protocol.rules import ALLOW, ASK, DENY, Verdict
 from runs.protocol.strict_json import Json
 
@@ -56,7 +57,7 @@ def subgraph_calls(transcript: Transcript, earlier: list[Json]) -> list[Json]:
 
 
 def widen(planned: Plan, calls: list[Json], *, only_streamed: bool) -> Plan:
-    """The plan, with each question whose answer could reach another of `calls` made one about them all.
+    """Widen each question whose answer could reach another of `calls`, so that it covers them all.
 
     With `only_streamed`, no snapshot has confirmed the calls, and a stream may have lost their arguments.
     """
@@ -72,13 +73,15 @@ def widen(planned: Plan, calls: list[Json], *, only_streamed: bool) -> Plan:
             asks = [_about_all(asks[0], interrupt, reachable, names_a_call=own is not None)]
             if only_streamed and any(_arguments_are_lost(call) for call in reachable):
                 data = asks[0].question.data | {"warning": ARGUMENTS_UNKNOWN}
-                asks = [replace(asks[0], question=replace(asks[0].question, decisions=["deny"], data=data))]
+                asks = [
+                    replace(asks[0], question=replace(asks[0].question, decisions=[Decision.DENY], data=data))
+                ]
         widened.append((interrupt, dialect, asks))
     return widened
 
 
 def _arguments_are_lost(call: Json) -> bool:
-    return not call["function"]["arguments"] or arguments_of(call) is None
+    return not call["function"]["arguments"] or parsed_arguments(call) is None
 
 
 def _call_named(question: Question, calls: list[Json]) -> Json | None:
@@ -97,24 +100,24 @@ def _may_reach_another(interrupt: Interrupt, dialect: Dialect, own: Json | None)
 def _about_all(ask: Ask, interrupt: Interrupt, calls: list[Json], *, names_a_call: bool) -> Ask:
     question = ask.question
     listed = [
-        {"id": call["id"], "name": call["function"]["name"], "arguments": _arguments_or_text(call)}
+        {"id": call["id"], "name": call["function"]["name"], "arguments": arguments_or_text(call)}
         for call in calls
     ]
-    judged = [(call["function"]["name"], arguments_of(call)) for call in calls]
+    judged = [(call["function"]["name"], parsed_arguments(call)) for call in calls]
     data: Json = question.data | {"calls": listed}
     data["warning"] = " ".join(filter(None, [WARNING, data.get("warning")]))
     stated = ask.approves or question
     if stated.arguments is not None and not find_call(calls, stated.tool_name, stated.arguments):
         data["asked_about"] = {"name": stated.tool_name, "arguments": stated.arguments}
         judged += [(stated.tool_name, stated.arguments)] if stated.tool_name else []
-    if question.hitl_type in ("permission", "confirm"):
+    if question.hitl_type in (RequestType.PERMISSION, RequestType.CONFIRM):
         if "action" in data:
             data["message"] = data["action"]
         data["action"] = f"Run {len(calls)} calls together: {', '.join(each['name'] for each in listed)}"
         # An edit carries one call's arguments, and could reach another.
         approves = ask.shape != "decision" or "approve" in ask.allowed
-        decisions = ["approve", "deny"] if approves else ["deny"]
-        question = replace(question, hitl_type="confirm", decisions=decisions, schema=None)
+        decisions = [Decision.APPROVE, Decision.DENY] if approves else [Decision.DENY]
+        question = replace(question, hitl_type=RequestType.CONFIRM, decisions=decisions, schema=None)
     question = replace(
         question,
         data=data,
@@ -125,18 +128,13 @@ def _about_all(ask: Ask, interrupt: Interrupt, calls: list[Json], *, names_a_cal
         metadata=question.metadata | {COVERS_CALLS: True},
     )
     # Rules may allow calls. They may not answer a question that is about something else.
-    is_permission = ask.question.hitl_type == "permission"
+    is_permission = ask.question.hitl_type == RequestType.PERMISSION
     shared = Shared(tuple(judged), is_permission, is_permission and names_a_call, _wording(interrupt, listed))
     return replace(ask, question=question, approves=None, shared=shared)
 
 
-def _arguments_or_text(call: Json) -> Any:
-    arguments = arguments_of(call)
-    return call["function"]["arguments"] if arguments is None else arguments
-
-
 def _wording(interrupt: Interrupt, calls: list[Json]) -> str:
-    """A digest of the question less the calls' own words: "Delete a?" and "Delete b?" share one."""
+    """A digest of the question without the calls' values: "Delete a?" and "Delete b?" share one."""
     text = strict_json.dumps([interrupt.message, interrupt.value])
     words = {strict_json.dumps(each).strip('"') for each in _scalars(calls)} - {""}
     for word in sorted(words, key=lambda each: (-len(each), each)):
@@ -153,7 +151,7 @@ def _scalars(value: Any) -> Iterator[Any]:
 
 
 def judge_together(run: Invocation, shared: Shared) -> tuple[Verdict, Rule | None]:
-    """One denial denies all, every demand holds, and all must be allowed for none to be asked."""
+    """Combine the rules' verdicts: any denial wins, all demands apply, and only all allows skip review."""
     rulings = [judge(run, name, arguments) for name, arguments in shared.calls]
     if denial := next((each for each in rulings if each[0].effect == DENY), None):
         return denial
@@ -168,10 +166,10 @@ def judge_together(run: Invocation, shared: Shared) -> tuple[Verdict, Rule | Non
 
 
 def decision_that_holds(
-    run: Invocation, memory: Memory, ask: Ask, turn: Message | None
+    run: Invocation, state: RemoteState, ask: Ask, turn: Message | None
 ) -> HitlRequest | None:
     """The request that has already decided this turn, if its decision answers this interrupt too."""
-    earlier = memory.shared_decision
+    earlier = state.shared_decision
     if not (earlier and earlier["answers_left"] and ask.shared):
         return None
     hitl_request = run.requests.get(hitl_id=earlier["hitl_id"])
@@ -182,12 +180,13 @@ def decision_that_holds(
         return None
     if not hitl_request.is_approved:
         return hitl_request
-    # An approval of the calls is no answer to a new question, and does not outrank a rule made since.
+    # An approval of the calls does not answer a new question, and does not override a newer rule.
     is_same_question = ask.shared.names_a_call or ask.shared.wording == earlier["wording"]
-    takes_approval = ask.shape != "value" and "approve" in (ask.question.decisions or ["approve"])
+    takes_approval = ask.shape != "value" and Decision.APPROVE in (
+        ask.question.decisions or [Decision.APPROVE]
+    )
     verdict, _ = judge_together(run, ask.shared)
     rules_agree = verdict.effect != DENY and (hitl_request.demands | verdict.demands) == hitl_request.demands
     needs_a_person = hitl_request.via == Via.RULE and verdict.effect != ALLOW
-    return (
-        hitl_request if is_same_question and takes_approval and rules_agree and not needs_a_person else None
-    )
+    holds = is_same_question and takes_approval and rules_agree and not needs_a_person
+    return hitl_request if holds else None

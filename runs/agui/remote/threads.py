@@ -1,4 +1,4 @@
-"""A remote agent's side of a session. Each function takes a locked run."""
+"""A remote agent's thread within a session. Hold the run's lock for every function here."""
 
 from collections.abc import Iterable
 from itertools import takewhile
@@ -13,7 +13,7 @@ from runs.actions.locks import save_run
 from runs.actions.messages import append_messages, store_prompt
 from runs.agui.chat import from_chat
 from runs.agui.history import unanswered_calls, without_confirmations
-from runs.agui.remote.state import Memory
+from runs.agui.remote.state import RemoteState
 from runs.models import HitlRequest, Invocation, Message, ModelCall
 from runs.models.blocks import with_data
 from runs.models.remote import RemoteAgent, RemoteThread
@@ -23,15 +23,15 @@ from runs.protocol.strict_json import Json
 
 
 def thread_of(run: Invocation) -> RemoteThread:
-    """At a run's start, take over the agent's thread and add what the session has said since."""
+    """Return the run's thread. A new run takes over the agent's thread, with the session's newer messages."""
     threads = RemoteThread.objects.filter(invocation__session_id=run.session_id, invocation__agent=run.agent)
     if thread := threads.filter(invocation=run).first():
         return thread
     unseen = Message.objects.filter(invocation__session_id=run.session_id, invocation__parent=None)
     if thread := threads.select_related("invocation").first():
         unseen = unseen.filter(invocation__created_at__gt=thread.invocation.created_at)
-        if not thread.settled or Memory.of(thread.invocation).doubt:
-            # A server that still waits for an answer would drop the new message, and ask its old question.
+        if not thread.settled or RemoteState.of(thread.invocation).doubt:
+            # A server that still waits for an answer would drop the new message and repeat its question.
             thread.thread_id = str(uuid4())
         thread.messages = without_confirmations(thread.messages)
         _answer_last_calls(thread)
@@ -46,17 +46,17 @@ def thread_of(run: Invocation) -> RemoteThread:
 
 
 def _answer_last_calls(thread: RemoteThread) -> None:
-    """Models refuse a history that ends in a call with no result, and pydantic-ai would take the call up."""
+    """Add results for trailing calls. Models reject a call with no result, and pydantic-ai would run it."""
     results = list(takewhile(lambda message: message["role"] == "tool", reversed(thread.messages)))
     for call in unanswered_calls(thread.messages[-len(results) - 1 :]):
         hitl_request = (
             thread.invocation.requests.filter(tool_call_id=call["id"]).order_by("created_at").last()
         )
-        body = {"role": "tool", "tool_call_id": call["id"], "content": _fate(hitl_request)}
+        body = {"role": "tool", "tool_call_id": call["id"], "content": _result_text(hitl_request)}
         thread.messages.append(from_chat(body, str(uuid4())))
 
 
-def _fate(hitl_request: HitlRequest | None) -> str:
+def _result_text(hitl_request: HitlRequest | None) -> str:
     if hitl_request and hitl_request.finished_at:
         return hitl_request.result
     if hitl_request and not hitl_request.started_at:
@@ -91,10 +91,10 @@ def run_input(run: Invocation, thread: RemoteThread) -> Json:
 
 
 def store(
-    run: Invocation, thread: RemoteThread, said: Iterable[tuple[Json, str]], usage: list[TokenUsage]
+    run: Invocation, thread: RemoteThread, messages: Iterable[tuple[Json, str]], usage: list[TokenUsage]
 ) -> None:
     thread.save()
-    pairs = list(said)
+    pairs = list(messages)
     stored = append_messages(run, [body for body, _ in pairs], block_ids=[block for _, block in pairs])
     for each in usage:
         for name in ("input_tokens", "output_tokens"):
@@ -105,7 +105,7 @@ def store(
 
 
 def _record_model_calls(run: Invocation, turns: list[Message]) -> None:
-    """What the model was given for each turn, if the agent's registration states its prompt and tools."""
+    """Record each turn's model input, if the agent's registration declares its prompt and tools."""
     agent = RemoteAgent.objects.filter(project_id=run.project_id, name=run.agent).first()
     if not turns or agent is None or agent.tools is None:
         return
@@ -116,12 +116,12 @@ def _record_model_calls(run: Invocation, turns: list[Message]) -> None:
     lengths = earlier.annotate(length=Count("messages")).order_by("created_at").values_list("id", "length")
     session = [{"invocation": str(each), "start": 0, "stop": length} for each, length in lengths if length]
     blocks = run.blocks.filter(block_id__in=[turn.block_id for turn in turns])
-    drawn = {
+    block_times = {
         block: times for block, *times in blocks.values_list("block_id", "kind", "created_at", "updated_at")
     }
     calls = []
     for step, turn in enumerate(turns, run.messages.filter(role="assistant").count() - len(turns) + 1):
-        kind, started, updated = drawn.get(turn.block_id, ("", turn.created_at, turn.created_at))
+        kind, started, updated = block_times.get(turn.block_id, ("", turn.created_at, turn.created_at))
         own = [{"invocation": str(run.id), "start": 0, "stop": turn.index}] if turn.index else []
         call = ModelCall(invocation=run, step=step, model=run.model, prompt=prompt, context=session + own)
         # A call's block goes on changing while its tool runs.
@@ -135,7 +135,7 @@ def unsettle(run: Invocation) -> None:
 
 
 def close_calls(run: Invocation, thread: RemoteThread) -> None:
-    """The agent has finished, and never said what became of these calls."""
+    """Mark as unknown the calls that a finished agent reported no result for."""
     ids = [thread.call_blocks.get(call["id"], "") for call in unanswered_calls(thread.messages)]
     blocks = with_data(run.blocks.filter(block_id__in=ids))
     if open_ids := [block.block_id for block in blocks if block.data.get("status") in ("ready", "running")]:

@@ -40,7 +40,7 @@ class Endpoint:
 
 
 def post(endpoint: Endpoint, body: Json) -> Generator[str | None, None, None]:
-    """The data of each event, and None at each tick without one. Closing the iterator hangs up.
+    """The data of each event, and None at each tick without one. Closing it closes the connection.
 
     A blocking read cannot be interrupted, so the socket is read by a task in a thread of its own.
     """
@@ -116,11 +116,9 @@ async def events_in(response: httpx2.Response) -> AsyncIterator[str]:
             f"{answered}, a redirect to {target}. Redirects are not followed: register the final URL."
         )
     if not response.is_success:
-        advice = {401: " Check its headers.", 403: " Check its headers.", 404: " Check its URL."}.get(
-            status, ""
-        )
+        advice = {401: " Check its headers.", 403: " Check its headers.", 404: " Check its URL."}
         failure = NotAccepted if status < 500 and status not in (408, 499) else RemoteFailure
-        raise failure(f"{answered}.{advice}{await _excerpt(response)}")
+        raise failure(f"{answered}.{advice.get(status, '')}{await _excerpt(response)}")
     if media.lower() != "text/event-stream":
         cause = f"The agent sent {media or 'no content type'} in place of an event stream. Check its URL."
         raise RemoteFailure(cause + await _excerpt(response))

@@ -1,6 +1,6 @@
 """From the text of server-sent events to the SDK's event types.
 
-The SDK raises on what real servers send, so older names, chunks, nulls and unknown events come first.
+The SDK rejects much that real servers send, so old names, chunks, nulls and unknown events are handled first.
 """
 
 import json
@@ -52,7 +52,7 @@ class EventReader:
             if kind.endswith("START") or not self._thought:
                 self._thought = f"thinking-{self._count}"
             wire["messageId"] = wire.get("messageId") or self._thought
-        return [self._validate(each) for each in self._expand(_tidy(wire | {"type": kind}))]
+        return [self._validate(each) for each in self._expand(_normalize(wire | {"type": kind}))]
 
     def _decode(self, data: str) -> Json:
         try:
@@ -80,7 +80,7 @@ class EventReader:
         if self._chunked is None or not continues or wire.get(key) not in (None, self._chunked[1]):
             yield from self._end_chunks()
             self._chunked = (family, wire.get(key))
-            yield _tidy(wire | {"type": f"{family}_START"})
+            yield _normalize(wire | {"type": f"{family}_START"})
         yield {"type": content, key: self._chunked[1], "delta": wire.get("delta") or ""}
 
     def _end_chunks(self) -> Iterator[Json]:
@@ -99,8 +99,8 @@ class EventReader:
             ) from None
 
 
-def _tidy(wire: Json) -> Json:
-    """Fill in what servers leave null or out, and drop the list items of later protocol versions."""
+def _normalize(wire: Json) -> Json:
+    """Fill in null or missing fields, and drop list items from later protocol versions."""
     match wire["type"]:
         case "TEXT_MESSAGE_CONTENT" | "REASONING_MESSAGE_CONTENT" | "TOOL_CALL_ARGS":
             return _filled(wire, "delta")

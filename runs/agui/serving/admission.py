@@ -1,4 +1,4 @@
-"""What a client's `RunAgentInput` asks for: to start a run, to answer one, or only to follow one."""
+"""Handles a client's `RunAgentInput`, which starts a run, answers its interrupts, or only follows it."""
 
 import re
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from runs.actions.edits import CheckedAnswer
 from runs.actions.locks import lock, save_run
 from runs.actions.messages import append_messages
 from runs.actions.runs import start_run, title_of
-from runs.agui.chat import CHAT_ROLES, as_json, text_of, to_chat
+from runs.agui.chat import CHAT_ROLES, as_json, parts_text, to_chat
 from runs.agui.history import unanswered_calls
 from runs.agui.serving.conversation import conversation
 from runs.agui.serving.interrupts import read_interrupt_id
@@ -23,7 +23,7 @@ from runs.agui.serving.resuming import apply_entries, check_entries, match_entri
 from runs.hosted import registry
 from runs.models import Caller, Driver, HitlRequest, Invocation, Session, State
 from runs.models.access import OPERATORS
-from runs.protocol import guidance, schemas, strict_json
+from runs.protocol import guidance, schemas, state_keys, strict_json
 from runs.protocol.chat import call_ids
 from runs.protocol.errors import Conflict, Invalid, NotFound
 from runs.protocol.paths import format_path
@@ -34,7 +34,7 @@ from runs.protocol.strict_json import Json
 class Admission:
     input: RunAgentInput
     run: Invocation
-    held: list[Json]  # The messages that the client has.
+    client_messages: list[Json]  # The messages that the client has.
     seen_seq: int  # A client that resumes has seen the run up to its interrupts.
     notices: list[Json]
 
@@ -57,7 +57,7 @@ def _admit(
     by: Caller,
     answer: Callable[..., object],
 ) -> Admission:
-    held = [_relabelled(as_json(each), by) for each in given.messages if each.role in CHAT_ROLES]
+    client_messages = [_relabelled(as_json(each), by) for each in given.messages if each.role in CHAT_ROLES]
     session = _resumed_by_a_person(given, by) or _lock_session(given.thread_id, by)
     latest = session.invocations.filter(parent=None).order_by("created_at").last()
     if latest and (latest.agent, latest.driver) != (agent, Driver.HOSTED):
@@ -67,20 +67,20 @@ def _admit(
     resumed = session.invocations.get(id=entries[0].request.invocation.tree_id) if entries else None
     for entry in entries:
         _check_reach(entry.request.invocation.token_name, by)
-    earlier, new = _split(held, latest, resumed)
+    earlier, new = _split(client_messages, latest, resumed)
     if new and latest and not latest.has_ended:
         cause = f"the thread's run is still {latest.state}; resume or follow it before you send a new message"
         raise Conflict(cause, field="messages", code="session_busy")
     notices = apply_entries(entries, checked, by, answer)
     if new:
-        return Admission(given, _start(agent, session, given, earlier, new, by), held, 0, notices)
+        return Admission(given, _start(agent, session, given, earlier, new, by), client_messages, 0, notices)
     if (run := resumed or latest) is None:
         raise Invalid(
             "must end with a user's message, since this thread has no run to follow", field="messages"
         )
     _check_reach(run.token_name, by)  # A person may have added a run to the token's thread.
     seen = [entry.request.after_seq for entry in entries if entry.request.invocation_id == run.id]
-    return Admission(given, run, held, max(seen, default=0), notices)
+    return Admission(given, run, client_messages, max(seen, default=0), notices)
 
 
 def _parse(body: Json) -> RunAgentInput:
@@ -92,9 +92,9 @@ def _parse(body: Json) -> RunAgentInput:
 
 
 def _lock_session(thread_id: str, by: Caller) -> Session:
-    """A thread is a session. The id of one that began elsewhere names it too.
+    """Lock the thread's session, found by session id or by thread name.
 
-    Each token name has its own thread names, and people share theirs.
+    Each token name has its own thread names. Signed-in users share theirs.
     """
     sessions = Session.objects.select_for_update(no_key=True)
     with suppress(ValueError, Session.DoesNotExist):
@@ -107,12 +107,12 @@ def _lock_session(thread_id: str, by: Caller) -> Session:
 
 
 def _resumed_by_a_person(given: RunAgentInput, by: Caller) -> Session | None:
-    """A reviewer resumes a token's thread by its name. The interrupt tells which token's is meant."""
+    """The session of a token's thread that a reviewer resumes. The interrupt id identifies the token."""
     if by.token_name or not given.resume:
         return None
     hitl_id, _ = read_interrupt_id(given.resume[0].interrupt_id)
-    asked = HitlRequest.objects.filter(project=by.project, hitl_id=hitl_id).values("invocation__session")
-    return Session.objects.select_for_update(no_key=True).filter(pk__in=asked, key=given.thread_id).first()
+    sessions = HitlRequest.objects.filter(project=by.project, hitl_id=hitl_id).values("invocation__session")
+    return Session.objects.select_for_update(no_key=True).filter(pk__in=sessions, key=given.thread_id).first()
 
 
 def _check_reach(token_name: str, by: Caller) -> None:
@@ -131,29 +131,31 @@ def _relabelled(message: Json, by: Caller) -> Json:
 
 
 def _split(
-    held: list[Json], latest: Invocation | None, resumed: Invocation | None
+    client_messages: list[Json], latest: Invocation | None, resumed: Invocation | None
 ) -> tuple[list[Json], list[Json]]:
-    """The history that a new thread brings, and what the agent has yet to hear. Sayso's own record wins."""
-    turn = max((position + 1 for position, each in enumerate(held) if each["role"] == "assistant"), default=0)
+    """Split the client's messages into a new thread's history and new input. Stored history wins."""
+    turn = max(
+        (position + 1 for position, each in enumerate(client_messages) if each["role"] == "assistant"),
+        default=0,
+    )
     if latest is None:
-        earlier, new = held[:turn], held[turn:]
+        earlier, new = client_messages[:turn], client_messages[turn:]
     else:
         stored = conversation(latest.session_id)
-        heard = {(each["id"], text_of(each["content"])) for each in stored}
+        known = {(each["id"], parts_text(each["content"])) for each in stored}
         # Only a run that completed has handed calls over. Any other open call is not the client's to answer.
         own = [each.body for each in latest.messages.filter(role="assistant").order_by("-index")[:1]]
-        handed = {call_id for body in own for call_id in call_ids(body)}
-        handed &= (
-            {call["id"] for call in unanswered_calls(stored)} if latest.state == State.COMPLETED else set()
-        )
+        handed_over = {call_id for body in own for call_id in call_ids(body)}
+        unanswered = unanswered_calls(stored) if latest.state == State.COMPLETED else []
+        handed_over &= {call["id"] for call in unanswered}
 
         def is_new(message: Json) -> bool:
             if message["role"] == "tool":
-                return message["toolCallId"] in handed
-            text = text_of(message["content"])
-            return (message["id"], text) not in heard and not (resumed and text == resumed.input)
+                return message["toolCallId"] in handed_over
+            text = parts_text(message["content"])
+            return (message["id"], text) not in known and not (resumed and text == resumed.input)
 
-        earlier, new = [], list(filter(is_new, held[turn:]))
+        earlier, new = [], list(filter(is_new, client_messages[turn:]))
     return earlier, new if any(each["role"] in ("user", "tool") for each in new) else []
 
 
@@ -161,19 +163,19 @@ def _start(
     agent: str, session: Session, given: RunAgentInput, earlier: list[Json], new: list[Json], by: Caller
 ) -> Invocation:
     driver_state = {
-        "client_tools": [
+        state_keys.CLIENT_TOOLS: [
             _definition(tool, f"tools[{position}]") for position, tool in enumerate(given.tools or ())
         ],
-        "extra_instructions": "\n\n".join(
+        state_keys.EXTRA_INSTRUCTIONS: "\n\n".join(
             guidance.relabel(f"{each.description}:\n{each.value}", by.token_name)
             for each in given.context or ()
         ),
-        "agui": {"message_ids": [message["id"] for message in (*earlier, *new)]},
+        state_keys.AGUI: {"message_ids": [message["id"] for message in (*earlier, *new)]},
     }
     run = lock(start_run(agent, Driver.HOSTED, by=by, session_id=session.id, driver_state=driver_state))
     append_messages(run, [to_chat(message) for message in earlier], is_context=True)
     append_messages(run, [to_chat(message) for message in new])
-    run.input = "\n\n".join(text_of(each["content"]) for each in new if each["role"] == "user") or None
+    run.input = "\n\n".join(parts_text(each["content"]) for each in new if each["role"] == "user") or None
     run.title = title_of(run.input)
     save_run(run, "input", "title")
     return run
@@ -184,7 +186,5 @@ def _definition(tool: Tool, field: str) -> Json:
         raise Invalid("must be 1 to 64 letters, digits, hyphens or underscores", field=f"{field}.name")
     if tool.parameters:
         schemas.check_schema(tool.parameters, f"{field}.parameters")
-    return {
-        "type": "function",
-        "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters},
-    }
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}

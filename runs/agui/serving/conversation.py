@@ -9,11 +9,12 @@ from uuid import UUID
 from runs.agui.chat import from_chat
 from runs.models import Block, Invocation, Message
 from runs.models.masking import unmasked
+from runs.protocol import state_keys
 from runs.protocol.strict_json import Json
 
 
 @dataclass(frozen=True)
-class Said:
+class IdentifiedMessage:
     stored: Message
     message: Json
     block: Block | None  # For the model's turn: the block of its text, or else its first.
@@ -22,20 +23,19 @@ class Said:
 def conversation(session_id: UUID) -> list[Json]:
     runs = list(Invocation.objects.filter(session_id=session_id, parent=None).only("driver_state"))
     messages = Message.objects.filter(invocation__session_id=session_id, invocation__parent=None)
-    return [said.message for said in identify(runs, messages.order_by("pk"))]
+    return [item.message for item in identify(runs, messages.order_by("pk"))]
 
 
-def identify(runs: list[Invocation], messages: Iterable[Message]) -> list[Said]:
-    """A client's message keeps its own id. The model's takes that of its text, which was streamed earlier."""
+def identify(runs: list[Invocation], messages: Iterable[Message]) -> list[IdentifiedMessage]:
+    """Give messages their ids. A client's keeps its own, and the model's takes that of its streamed text."""
     messages = list(messages)
-    client_ids = {run.id: run.driver_state.get("agui", {}).get("message_ids", []) for run in runs}
+    client_ids = {run.id: run.driver_state.get(state_keys.AGUI, {}).get("message_ids", []) for run in runs}
     blocks: dict[tuple[UUID, str], Block] = {}
     texts: dict[UUID, list[Block]] = defaultdict(list)
     if any(message.role == "assistant" for message in messages):
-        drawn = Block.objects.filter(
-            invocation__in=runs, parent_id="", kind__in=("thinking", "text", "tool_use")
-        )
-        for each in drawn.defer("snapshot", "actor").order_by("first_seq"):
+        kinds = ("thinking", "text", "tool_use")
+        top_level = Block.objects.filter(invocation__in=runs, parent_id="", kind__in=kinds)
+        for each in top_level.defer("snapshot", "actor").order_by("first_seq"):
             blocks[each.invocation_id, each.block_id] = each
             if each.kind == "text":
                 texts[each.invocation_id].append(each)
@@ -50,14 +50,16 @@ def identify(runs: list[Invocation], messages: Iterable[Message]) -> list[Said]:
             position = bisect_left(later, block.first_seq, key=lambda text: text.first_seq)
             block = later[position] if position < len(later) else block
         if message.index < len(given):
-            with unmasked():  # The client sent it, and will send it again to say what it has.
-                identified.append(Said(message, from_chat(message.body, given[message.index]), block))
+            with unmasked():  # The client wrote it, and must get it back unchanged.
+                identified.append(
+                    IdentifiedMessage(message, from_chat(message.body, given[message.index]), block)
+                )
             continue
         if block and block.kind != "thinking":
             message_id = id_of_block(block)
         else:
             message_id = f"{message.invocation_id}-{message.index}"
-        identified.append(Said(message, from_chat(message.body, message_id), block))
+        identified.append(IdentifiedMessage(message, from_chat(message.body, message_id), block))
     return identified
 
 

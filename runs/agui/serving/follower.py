@@ -1,13 +1,14 @@
-"""Reads a hosted run from the database as AG-UI events. The run knows nothing of its followers."""
+"""Reads a hosted run from the database as AG-UI events. Following a run does not affect it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 
 from django.db.models import Q
 
 from runs.agui.history import unanswered_calls
 from runs.agui.serving.admission import Admission
-from runs.agui.serving.conversation import Said, conversation, id_of_block, identify
+from runs.agui.serving.conversation import IdentifiedMessage, conversation, id_of_block, identify
 from runs.agui.serving.interrupts import as_interrupt
 from runs.masking.readers import Reader
 from runs.models import Block, Event, HitlRequest, Invocation, State, Status
@@ -20,7 +21,7 @@ _STREAMED = {"text": "TEXT_MESSAGE", "thinking": "REASONING_MESSAGE"}
 
 
 class Follower:
-    """Text is sent as it is written. Calls and results are sent once stored, so none is ever taken back."""
+    """Text is sent as it streams. Calls and results are sent once stored, so none is ever retracted."""
 
     def __init__(
         self, admission: Admission, show: Callable[[HitlRequest], Json], reader: Reader | None
@@ -29,9 +30,13 @@ class Follower:
         self.run_id, self.is_done = admission.run.id, False
         self._admission, self._show = admission, show
         self._ids = {"threadId": admission.input.thread_id, "runId": admission.input.run_id}
-        self._held_ids = {message.id for message in admission.input.messages}
-        self._held_calls = {call["id"] for each in admission.held for call in each.get("toolCalls", ())}
-        self._held_results = {each["toolCallId"] for each in admission.held if each["role"] == "tool"}
+        self._client_ids = {message.id for message in admission.input.messages}
+        self._client_calls = {
+            call["id"] for each in admission.client_messages for call in each.get("toolCalls", ())
+        }
+        self._client_results = {
+            each["toolCallId"] for each in admission.client_messages if each["role"] == "tool"
+        }
         self._seq, self._index = admission.seen_seq, 0
         self._blocks: dict[str, Block] = {}  # Those to stream, in order.
         self._open: Block | None = None
@@ -45,29 +50,25 @@ class Follower:
         return [*self._close(), {"type": "RUN_ERROR", "code": code, "message": message}]
 
     def read(self) -> list[Json]:
-        """What has happened since the last call."""
+        """The events since the last call."""
         run = Invocation.objects.filter(id=self.run_id).first()
         if run is None:
             return self.failure("deleted", "The run has been deleted.")
-        if self._reader is None:
-            return [*self._news(run), *self._ending(run)]
-        self._reader.secrets.catch_up()
-        with self._reader.reading():
-            return [*self._news(run), *self._ending(run)]
+        if self._reader:
+            self._reader.secrets.catch_up()
+        with self._reader.reading() if self._reader else nullcontext():
+            return [*self._new_events(run), *self._ending(run)]
 
-    def _news(self, run: Invocation) -> Iterator[Json]:
+    def _new_events(self, run: Invocation) -> Iterator[Json]:
         changes = self._changes(run)
-        for said in identify([run], run.messages.filter(index__gte=self._index).order_by("index")):
-            if (
-                said.block
-                and (said.block.last_seq if said.block.kind == "text" else said.block.first_seq) > run.seq
-            ):
-                break  # Stored after `run` was read: its text comes with the next read.
-            if said.block:
-                yield from self._write(changes, said.block.first_seq)
-            self._index = said.stored.index + 1
-            if not said.stored.is_context:
-                yield from self._message(said)
+        for item in identify([run], run.messages.filter(index__gte=self._index).order_by("index")):
+            if block := item.block:
+                if (block.last_seq if block.kind == "text" else block.first_seq) > run.seq:
+                    break  # Stored after `run` was read: its text comes with the next read.
+                yield from self._write(changes, block.first_seq)
+            self._index = item.stored.index + 1
+            if not item.stored.is_context:
+                yield from self._message(item)
         yield from self._write(changes, run.seq)
 
     def _changes(self, run: Invocation) -> dict[str, list[Json]]:
@@ -78,7 +79,7 @@ class Follower:
             return changes
         new = run.blocks.filter(first_seq__gt=since, first_seq__lte=run.seq, parent_id="", kind__in=_STREAMED)
         for block in new.defer("snapshot", "actor").order_by("first_seq"):
-            if id_of_block(block) not in self._held_ids:
+            if id_of_block(block) not in self._client_ids:
                 self._blocks[block.block_id] = block
         events = Event.objects.filter(invocation=run, seq__gt=since, seq__lte=run.seq).order_by("seq")
         with unmasked():  # `_sendable` masks the text, which may hold half a secret.
@@ -88,25 +89,22 @@ class Follower:
 
     def _write(self, changes: dict[str, list[Json]], up_to: int) -> Iterator[Json]:
         for block in [self._blocks[each] for each in changes if self._blocks[each].first_seq <= up_to]:
-            news = changes.pop(block.block_id)
-            text = "".join(data["content"] for data in news if isinstance(data.get("content"), str))
-            statuses = {data.get("status") for data in news}
+            block_changes = changes.pop(block.block_id)
+            text = "".join(data["content"] for data in block_changes if isinstance(data.get("content"), str))
+            statuses = {data.get("status") for data in block_changes}
             text = self._sendable(block, text, is_whole="success" in statuses)
-            # The text of a broken attempt is no part of the conversation. The last snapshot removes any sent.
+            # A failed attempt is not in the conversation. The final snapshot removes its sent text.
             if text and "failed" not in statuses:
                 yield from self._start(block)
-                yield {
-                    "type": f"{_STREAMED[block.kind]}_CONTENT",
-                    "messageId": id_of_block(block),
-                    "delta": text,
-                }
+                kind = f"{_STREAMED[block.kind]}_CONTENT"
+                yield {"type": kind, "messageId": id_of_block(block), "delta": text}
             if statuses & {"success", "failed", "aborted"}:
                 del self._blocks[block.block_id]
                 if self._open == block:
                     yield from self._close()
 
     def _sendable(self, block: Block, added: str, *, is_whole: bool) -> str:
-        """The new text, masked. An end that may grow into a secret waits for what follows."""
+        """The new text, masked. A suffix that may be the start of a secret is held back."""
         if self._reader is None:
             return added
         masker = self._reader.masker_of(self.run_id)
@@ -131,32 +129,27 @@ class Follower:
             if block.kind == "thinking":
                 yield {"type": "REASONING_END", **named}
 
-    def _message(self, said: Said) -> Iterator[Json]:
-        message = said.message
-        if message["role"] == "tool" and message["toolCallId"] not in self._held_results:
+    def _message(self, item: IdentifiedMessage) -> Iterator[Json]:
+        message = item.message
+        if message["role"] == "tool" and message["toolCallId"] not in self._client_results:
             yield from self._close()
             result = {key: message[key] for key in ("toolCallId", "content", "role")}
             yield {"type": "TOOL_CALL_RESULT", "messageId": message["id"], **result}
-        if said.block and said.block.first_seq <= self._admission.seen_seq:
+        if item.block and item.block.first_seq <= self._admission.seen_seq:
             return
         for call in message.get("toolCalls", ()):
-            if call["id"] not in self._held_calls:
+            if call["id"] not in self._client_calls:
                 named, function = {"toolCallId": call["id"]}, call["function"]
                 yield from self._close()
-                yield {
-                    "type": "TOOL_CALL_START",
-                    **named,
-                    "toolCallName": function["name"],
-                    "parentMessageId": message["id"],
-                }
+                start = {"toolCallName": function["name"], "parentMessageId": message["id"]}
+                yield {"type": "TOOL_CALL_START", **named, **start}
                 yield {"type": "TOOL_CALL_ARGS", **named, "delta": function["arguments"] or "{}"}
                 yield {"type": "TOOL_CALL_END", **named}
 
     def _ending(self, run: Invocation) -> list[Json]:
         if run.state == State.FAILED:
-            return self.failure(
-                "run_failed", run.error if isinstance(run.error, str) else strict_json.dumps(run.error)
-            )
+            error = run.error if isinstance(run.error, str) else strict_json.dumps(run.error)
+            return self.failure("run_failed", error)
         interrupts = [] if run.has_ended else self._interrupts(run)
         if not run.has_ended and not interrupts:
             return []
@@ -164,15 +157,17 @@ class Follower:
         finish: Json = {"type": "RUN_FINISHED", **self._ids}
         if interrupts:
             if not Invocation.objects.filter(id=run.id, version=run.version).exists():
-                return []  # It went on while it was being read.
+                return []  # The run changed while it was being read.
             finish["outcome"] = {"type": "interrupt", "interrupts": interrupts}
         elif run.state == State.ABORTED:
             finish["outcome"] = {"type": "cancelled"}
         else:
             last = run.messages.filter(role="assistant", is_context=False).order_by("index").last()
-            asked = call_ids(last.body) if last else []
-            handed = [call["id"] for call in unanswered_calls(messages) if call["id"] in asked]
-            finish["outcome"] = {"type": "success"} | ({"pendingToolCallIds": handed} if handed else {})
+            last_calls = call_ids(last.body) if last else []
+            handed_over = [call["id"] for call in unanswered_calls(messages) if call["id"] in last_calls]
+            finish["outcome"] = {"type": "success"} | (
+                {"pendingToolCallIds": handed_over} if handed_over else {}
+            )
             finish |= {} if run.output is None else {"result": run.output}
         self.is_done, state = True, self._admission.input.state
         return [
@@ -184,13 +179,11 @@ class Follower:
         ]
 
     def _interrupts(self, run: Invocation) -> list[Json]:
-        """The open requests of the run and its sub-agents, once none of them is still at work."""
-        at_work = (State.QUEUED, State.RUNNING)
+        """The pending requests of the run and its sub-agents, once none of them is queued or running."""
+        active = (State.QUEUED, State.RUNNING)
         tree = Invocation.objects.filter(Q(id=run.id) | Q(root=run))
-        if run.state in at_work or tree.filter(state__in=at_work).exists():
+        if run.state in active or tree.filter(state__in=active).exists():
             return []
         pending = HitlRequest.objects.filter(invocation__in=tree, status=Status.PENDING)
-        return [
-            as_interrupt(each, self._show(each))
-            for each in pending.select_related("invocation").order_by("created_at")
-        ]
+        pending = pending.select_related("invocation").order_by("created_at")
+        return [as_interrupt(each, self._show(each)) for each in pending]

@@ -1,4 +1,4 @@
-"""A resume is an answer like any other. All of its entries take effect, or none."""
+"""Applies a client's resume entries as answers. All of them take effect, or none."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,16 +23,15 @@ class Entry:
 
 
 def check_entries(resume: list[ResumeEntry], by: Caller) -> dict[str, CheckedAnswer]:
-    """Before the transaction: the answers, by interrupt id. A faulty entry is refused later, in its turn."""
+    """Validate the answers before the transaction. A bad entry is skipped here and refused later."""
     checked: dict[str, CheckedAnswer] = {}
     for given in resume if by.may_answer else ():
         with suppress(Refused):
             hitl_id, revision = read_interrupt_id(given.interrupt_id)
             hitl_request = HitlRequest.objects.filter(project=by.project, hitl_id=hitl_id).first()
             if hitl_request and given.status != "cancelled" and given.interrupt_id not in checked:
-                checked[given.interrupt_id] = check_ahead(
-                    hitl_request, as_answer(hitl_request, given.payload, revision)
-                )
+                parsed = as_answer(hitl_request, given.payload, revision)
+                checked[given.interrupt_id] = check_ahead(hitl_request, parsed)
     return checked
 
 
@@ -57,7 +56,7 @@ def match_entries(session: Session, resume: list[ResumeEntry]) -> list[Entry]:
     left_out = requests.filter(status=Status.PENDING).exclude(id__in=[entry.request.id for entry in entries])
     resolved = [entry.request.resolved_at for entry in entries if entry.request.resolved_at]
     if len(resolved) == len(entries):
-        # A repeat of an earlier resume cannot know what the agent went on to ask.
+        # A repeated resume need not cover the requests that were opened after it.
         left_out = left_out.filter(created_at__lt=max(resolved))
     if missing := ", ".join(map(interrupt_id, left_out.order_by("created_at"))):
         cause = f"is missing the open interrupt {missing}; it must cover every one, so nothing was changed"

@@ -1,4 +1,4 @@
-"""A follower's events as the body of a response. While it waits it holds no thread and no connection."""
+"""Streams a follower's events as a response body. While idle it holds no thread and no connection."""
 
 import asyncio
 import json
@@ -27,7 +27,7 @@ async def stream(follower: Follower, caller: Caller) -> AsyncGenerator[bytes, No
     async with bus.subscribe(bus.run_topic(follower.run_id)) as notices:
         sent_at = time.monotonic()
         while True:
-            events = await in_thread(_read, follower, caller)
+            events = await in_thread(read_events, follower, caller)
             if events or time.monotonic() - sent_at > KEEP_ALIVE_SECONDS:
                 yield _encode(events) or b": keep-alive\n\n"
                 sent_at = time.monotonic()
@@ -37,7 +37,7 @@ async def stream(follower: Follower, caller: Caller) -> AsyncGenerator[bytes, No
             await notices.take()
 
 
-def _read(follower: Follower, caller: Caller) -> list[Json]:
+def read_events(follower: Follower, caller: Caller) -> list[Json]:
     try:
         if caller.token and not Token.objects.filter(pk=caller.token.pk).exists():
             return follower.failure("unauthenticated", "The token was revoked.")

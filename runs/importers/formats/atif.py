@@ -15,9 +15,8 @@ _TASK = re.compile(r"Task Description:\s*(.{1,200})")
 
 
 def detect(record: Json) -> bool:
-    return as_name(record.get("schema_version")).upper().startswith("ATIF") or {"steps", "agent"} <= set(
-        record
-    )
+    version = as_name(record.get("schema_version"))
+    return version.upper().startswith("ATIF") or {"steps", "agent"} <= set(record)
 
 
 def read(record: Json, within: str = "") -> Trajectory:
@@ -40,11 +39,8 @@ def read(record: Json, within: str = "") -> Trajectory:
     agent = (
         {"name": given} if isinstance(given, str) else conversation.optional_object(given, f"{within}agent")
     )
-    totals = conversation.usage(
-        record.get("final_metrics"),
-        f"{within}final_metrics",
-        **{ours: f"total_{its}" for ours, its in _TOTALS.items()},
-    )
+    names = {ours: f"total_{theirs}" for ours, theirs in _TOTALS.items()}
+    totals = conversation.usage(record.get("final_metrics"), f"{within}final_metrics", **names)
     tools = conversation.optional(tools_of, agent.get("tool_definitions"), f"{within}agent.tool_definitions")
     unread = tools is None and agent.get("tool_definitions")
     trajectory = conversation.trajectory(
@@ -55,7 +51,7 @@ def read(record: Json, within: str = "") -> Trajectory:
         model=as_name(agent.get("model_name")),
         tools=tools,
         usage=spent | totals,
-        # A continuation file goes on with the same conversation.
+        # A continuation file belongs to the same session.
         session_key=re.sub(r"-cont-\d+$", "", as_name(record.get("session_id"))),
     )
     trajectory.turns[-1].delegated.extend(children.values())  # No step refers to these.

@@ -1,4 +1,4 @@
-"""SWE-agent's `.traj` files. `history` is what the model saw; `trajectory` repeats it, step by step."""
+"""The files of SWE-agent and mini-swe-agent."""
 
 import re
 
@@ -20,6 +20,7 @@ def detect(record: Json) -> bool:
 
 
 def read(record: Json) -> Trajectory:
+    """A `.traj` file. `history` is what the model saw; `trajectory` repeats it, step by step."""
     conversation = Conversation()
     for message, where in objects_in(record.get("history"), "history"):
         for turn in conversation.add(message, where):
@@ -37,9 +38,8 @@ def read(record: Json) -> Trajectory:
 def with_outcome(conversation: Conversation, trajectory: Trajectory, info: Json) -> Trajectory:
     """Add what SWE-agent and mini-swe-agent record alike."""
     mark_observations(trajectory.turns)
-    task = next(
-        (turn for turn in trajectory.turns if turn.body["role"] == "user" and not turn.is_context), None
-    )
+    tasks = (turn for turn in trajectory.turns if turn.body["role"] == "user" and not turn.is_context)
+    task = next(tasks, None)
     if task and (found := _TASK.search(str(task.body["content"]))):
         trajectory.title = found[1]
     names = {"input_tokens": "tokens_sent", "output_tokens": "tokens_received", "cost": "instance_cost"}
@@ -50,7 +50,7 @@ def with_outcome(conversation: Conversation, trajectory: Trajectory, info: Json)
 
 
 def mark_observations(turns: list[ImportedMessage]) -> None:
-    """Once the model has acted, in a demonstration or for real, the user's role carries output."""
+    """Mark the user messages after the model's first turn as tool output, in demonstrations and real runs."""
     acted = set()
     for turn in turns:
         if turn.body["role"] == "assistant":
@@ -58,4 +58,30 @@ def mark_observations(turns: list[ImportedMessage]) -> None:
         turn.is_observation = turn.body["role"] == "user" and turn.is_context in acted
 
 
-FORMAT = Format("swe-agent", detect, storing(read))
+def detect_mini(record: Json) -> bool:
+    if as_name(record.get("trajectory_format")).startswith("mini-swe-agent"):
+        return True
+    messages = record.get("messages")
+    return isinstance(messages, list) and any(
+        isinstance(message, dict) and as_name(message.get("content")).startswith("<returncode>")
+        for message in messages
+    )
+
+
+def read_mini(record: Json) -> Trajectory:
+    """mini-swe-agent: `{"info", "messages", "trajectory_format"}`, or in older files the messages alone."""
+    conversation = Conversation()
+    info = conversation.optional_object(record.get("info"), "info")
+    for message, where in objects_in(record.get("messages"), "messages"):
+        # The last message, with the role `exit`, is the submission.
+        conversation.add(message | {"role": "user"} if message.get("role") == "exit" else message, where)
+    trajectory = conversation.trajectory(record, "messages")
+    model = conversation.optional_object(info.get("config"), "info.config").get("model")
+    trajectory.model = trajectory.model or as_name(
+        model.get("model_name") if isinstance(model, dict) else model
+    )
+    return with_outcome(conversation, trajectory, info)
+
+
+SWE_AGENT = Format("swe-agent", detect, storing(read))
+MINI_SWE_AGENT = Format("mini-swe-agent", detect_mini, storing(read_mini))

@@ -191,7 +191,7 @@ def test_an_agent_inbox_list_is_answered_by_position_and_within_each_config(play
 
 
 def test_a_fault_in_reading_events_is_logged_and_nothing_is_sent_again(play, server, monkeypatch, caplog):
-    monkeypatch.setattr("runs.agui.remote.wire._tidy", lambda wire: wire["no such key"])
+    monkeypatch.setattr("runs.agui.remote.wire.EventReader.read", lambda reader, data: {}["no such key"])
     run = play(DONE)
     assert (run.state, len(server.posts)) == ("failed", 1)
     assert "KeyError" in run.error and "Traceback" in caplog.text

@@ -11,10 +11,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from runs.agui.remote import requests
-from runs.agui.remote.blocks import Canvas
+from runs.agui.remote.blocks import BlockWriter
 from runs.agui.remote.errors import RemoteFailure
 from runs.agui.remote.interrupts import interrupts_of
-from runs.agui.remote.progress import Progress
+from runs.agui.remote.progress import ActivityTracker
 from runs.agui.remote.transcript import Transcript
 from runs.agui.remote.transport import events_in
 from runs.agui.remote.wire import EventReader
@@ -22,7 +22,7 @@ from runs.models.remote import Dialect, RemoteThread
 from runs.protocol import strict_json
 from tests.support.remote_agents import interrupted, sse, text
 
-fuzz = settings(deadline=None, max_examples=150, suppress_health_check=list(HealthCheck))
+fuzz = settings(deadline=None, derandomize=True, max_examples=150, suppress_health_check=list(HealthCheck))
 
 
 def parse(chunks):
@@ -44,8 +44,8 @@ def parse(chunks):
 def rebuild(events):
     """The chat messages that events amount to, and the block events drawn on the way."""
     thread, drawn = RemoteThread(messages=[], state={}, call_blocks={}), []
-    canvas = Canvas(1, drawn.append, set())
-    followers = Transcript(thread, canvas), Progress(thread, canvas)
+    writer = BlockWriter(1, drawn.append, set())
+    followers = Transcript(thread, writer), ActivityTracker(thread, writer)
     for event in events:
         for follower in followers:
             follower.follow(event)
