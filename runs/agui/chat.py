@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from runs.conversation.values import json_text
 from runs.protocol import strict_json
 from runs.protocol.errors import Invalid
 from runs.protocol.strict_json import Json
@@ -82,9 +83,7 @@ def _part_from_chat(part: Json) -> Json:
 
 def _plain_call(call: Json) -> Json:
     function = call.get("function", {})
-    arguments = function.get("arguments", "")
-    text = arguments if isinstance(arguments, str) else strict_json.dumps(arguments)
-    function = {"name": function.get("name", ""), "arguments": text}
+    function = {"name": function.get("name", ""), "arguments": json_text(function.get("arguments", ""))}
     return {"id": call.get("id", ""), "type": "function", "function": function}
 
 

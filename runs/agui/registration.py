@@ -87,10 +87,8 @@ def change(
 def remove(agent: RemoteAgent, *, by: Caller) -> None:
     by.require(ADMINS, "remove an agent")
     runs = agent.project.invocations.filter(agent=agent.name, driver=Driver.AGUI, state__in=UNFINISHED)
-    if unfinished := runs.first():
-        raise Conflict(
-            f"The run {unfinished.id} of {agent.name} is still {unfinished.state}. Finish or abort it first."
-        )
+    if run := runs.first():
+        raise Conflict(f"The run {run.id} of {agent.name} is still {run.state}. Finish or abort it first.")
     audit("agent.removed", agent.name, by=by, **_audit_details(agent))
     agent.delete()
 

@@ -15,7 +15,12 @@ def value_text(value: Any) -> str:
     """A string as it is, a message's text parts joined, and anything else as JSON."""
     if isinstance(value, list) and value and all(map(_is_message_part, value)):
         return content_text(value)
-    return value if isinstance(value, str) else "" if value is None else strict_json.dumps(value)
+    return "" if value is None else json_text(value)
+
+
+def json_text(value: Any) -> str:
+    """A string as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else strict_json.dumps(value)
 
 
 def _is_message_part(part: Any) -> bool:

@@ -14,6 +14,7 @@ from runs.actions.scheduling import wake_run
 from runs.models import HitlRequest, Invocation, State
 from runs.protocol import state_keys
 from runs.protocol.answers import RequestType
+from runs.protocol.strict_json import Json
 
 Amounts = Mapping[str, float]
 
@@ -29,7 +30,7 @@ def may_take_step(run: Invocation, budget_of: Callable[[str], Amounts]) -> bool:
     """Suspend or end the run if its budget or an ancestor's is spent. Hold the run's lock."""
     for owner, spent in _spending(run):
         allowance = budget_of(owner.agent)
-        stored = owner.driver_state.get(state_keys.BUDGET, {})
+        stored = _budget(owner)
         if hitl_id := stored.get("asked"):
             hitl_request = owner.requests.get(hitl_id=hitl_id)
             if hitl_request.is_pending:
@@ -81,12 +82,15 @@ def _request_more(owner: Invocation, spent: Amounts, limits: Amounts, more: Amou
         "details": f"It has used {text(spent)}. Approve to allow {text(more)} more; deny to end the run.",
     }
     metadata = {"budget": text(limits), "limits": {name: spent[name] + more[name] for name in more}}
-    return open_request(
-        owner, Question(hitl_type=RequestType.CONFIRM, data=data, metadata=metadata, wakes_alone=True)
-    )
+    question = Question(hitl_type=RequestType.CONFIRM, data=data, metadata=metadata, wakes_alone=True)
+    return open_request(owner, question)
 
 
-def _save_budget(owner: Invocation, **budget: object) -> dict[str, object]:
+def _budget(run: Invocation) -> Json:
+    return run.driver_state.get(state_keys.BUDGET, {})
+
+
+def _save_budget(owner: Invocation, **budget: object) -> Json:
     owner.driver_state[state_keys.BUDGET] = budget
     owner.save(update_fields=["driver_state"])
     return budget
@@ -101,15 +105,12 @@ def _stop_reason(hitl_request: HitlRequest) -> str:
 def wake_descendants(hitl_request: HitlRequest) -> None:
     """Requeue the sub-agents that wait on an ancestor's budget request. Hold the run's lock."""
     owner = hitl_request.invocation
-    if (
-        owner.driver_state.get(state_keys.BUDGET, {}).get("asked") == hitl_request.hitl_id
-        and not owner.has_ended
-    ):
+    if _budget(owner).get("asked") == hitl_request.hitl_id and not owner.has_ended:
         for run in list(unfinished_tree(owner))[1:]:
             wake_run(lock(run))
 
 
 def forget_budget_question(run: Invocation) -> None:
     """Drop the open budget request, so that a retried run asks again. Hold the run's lock."""
-    if (stored := run.driver_state.get(state_keys.BUDGET, {})).get("asked"):
+    if (stored := _budget(run)).get("asked"):
         _save_budget(run, limits=stored["limits"])

@@ -1,5 +1,7 @@
 """Near the model's context limit, a summary replaces older turns in the prompt. Stored messages stay."""
 
+import math
+
 from runs.actions.events import show
 from runs.conversation.history import Entry, Exchange, bodies, entries_of
 from runs.hosted.outcomes import REFUSALS
@@ -30,9 +32,7 @@ class Compactor:
         self._context = context
         self._summary = Summary.objects.filter(context.history.runs).order_by("pk").last()
         learnt = context.lease.invocation.driver_state.get(state_keys.COMPACTION, {})
-        self._limit: float = min(
-            context.agent.context_tokens, learnt.get("limit", context.agent.context_tokens)
-        )
+        self._limit: float = min(context.agent.context_tokens, learnt.get("limit", math.inf))
         self._rate: float = learnt.get("rate", TOKENS_PER_BYTE)
 
     def take_turn(self, offer: Offer) -> StreamedReply:

@@ -8,10 +8,11 @@ from typing import Any
 from pydantic_core import to_json
 
 from runs.agent.tools import ToolResult
+from runs.conversation.values import json_text
 from runs.hosted.tool_calls import Outcome
 from runs.models import HitlRequest, Invocation, State, Status, Via
 from runs.models.calls import ToolCall
-from runs.protocol import limits, strict_json
+from runs.protocol import limits
 from runs.protocol.answers import Decision, RequestType
 from runs.protocol.secrets import redact
 
@@ -26,7 +27,7 @@ def not_permitted(hitl_request: HitlRequest) -> Outcome:
     if hitl_request.status != Status.ANSWERED:
         return Outcome(f"{_unanswered(hitl_request)} The tool did not run.", "skipped")
     if hitl_request.decision == Decision.RESPOND:
-        reply = _text(hitl_request.value)
+        reply = json_text(hitl_request.value)
         return Outcome(f"{CORRECTED}: {reply}\nThe tool did not run.{_reason(hitl_request)}", "skipped")
     who = DENIED_BY_RULE if hitl_request.via == Via.RULE else DENIED
     return Outcome(f"{who} call, so the tool did not run.{_reason(hitl_request)}", "denied")
@@ -37,15 +38,12 @@ def answered(hitl_request: HitlRequest) -> Outcome:
     if hitl_request.status != Status.ANSWERED:
         return Outcome(f"{_unanswered(hitl_request)} Do not take that as approval.", "skipped")
     if hitl_request.decision == Decision.DENY:
-        what = (
-            "action. Do not take it."
-            if hitl_request.hitl_type == RequestType.CONFIRM
-            else "request for an answer."
-        )
+        is_confirm = hitl_request.hitl_type == RequestType.CONFIRM
+        what = "action. Do not take it." if is_confirm else "request for an answer."
         return Outcome(f"{DENIED} {what}{_reason(hitl_request)}", "denied")
     if hitl_request.decision == Decision.APPROVE:
         return Outcome(f"The reviewer approved this action.{_reason(hitl_request)}")
-    return Outcome(f"The reviewer answered: {_text(hitl_request.value)}{_reason(hitl_request)}")
+    return Outcome(f"The reviewer answered: {json_text(hitl_request.value)}{_reason(hitl_request)}")
 
 
 def not_continued(hitl_request: HitlRequest) -> Outcome:
@@ -60,7 +58,7 @@ def not_continued(hitl_request: HitlRequest) -> Outcome:
 def not_run_again(call: ToolCall, hitl_request: HitlRequest) -> Outcome:
     text = "The call was interrupted, and was not run again."
     if hitl_request.status == Status.ANSWERED and hitl_request.decision == Decision.RESPOND:
-        text += f" The reviewer says what happened: {_text(hitl_request.value)}"
+        text += f" The reviewer says what happened: {json_text(hitl_request.value)}"
     elif call.late_result is None:
         text += " It may or may not have taken effect."
     if call.late_result is not None:
@@ -70,7 +68,7 @@ def not_run_again(call: ToolCall, hitl_request: HitlRequest) -> Outcome:
 
 def from_child(child: Invocation) -> Outcome:
     if child.state == State.COMPLETED:
-        return Outcome(_text(child.output or ""))
+        return Outcome(json_text(child.output or ""))
     return Outcome(f"The agent '{child.agent}' did not finish ({child.state}): {child.error}", "failed")
 
 
@@ -82,10 +80,6 @@ def _unanswered(hitl_request: HitlRequest) -> str:
 
 def _reason(hitl_request: HitlRequest) -> str:
     return f"\nReason: {hitl_request.reason}" if hitl_request.reason else ""
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else strict_json.dumps(value)
 
 
 def from_return(value: Any, max_output: int, secrets: list[str]) -> Outcome:
@@ -115,8 +109,7 @@ def _as_text(value: Any, secrets: list[str]) -> str:
         value = value.decode(errors="replace")
     if not isinstance(value, str):
         value = json.loads(to_json(value, fallback=str, inf_nan_mode="strings", bytes_mode="base64"))
-    value = redact(value, secrets)
-    return value if isinstance(value, str) else strict_json.dumps(value)
+    return json_text(redact(value, secrets))
 
 
 def _cut(text: str, most: int) -> str:

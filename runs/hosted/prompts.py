@@ -12,6 +12,7 @@ from django.utils import timezone
 from runs.agent.agents import Agent, Context, Step
 from runs.agent.tools import Tool, as_tools
 from runs.conversation.history import Exchange, History, bodies, entries_of
+from runs.conversation.values import json_text
 from runs.hosted import builtins, memory, registry
 from runs.models import Invocation
 from runs.protocol import state_keys, strict_json
@@ -36,9 +37,7 @@ def fill(text: str, values: Mapping[str, Any]) -> str:
     """Replace each known `{name}`. All other braces stay as they are."""
 
     def replace(match: re.Match[str]) -> str:
-        if match[1] not in values:
-            return match[0]
-        return value if isinstance(value := values[match[1]], str) else strict_json.dumps(value)
+        return json_text(values[match[1]]) if match[1] in values else match[0]
 
     return re.sub(r"\{\{\w+\}\}|\{(\w+)\}", replace, text)
 

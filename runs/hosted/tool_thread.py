@@ -59,13 +59,11 @@ class ToolThread:
         self.is_over = False
         self.has_timed_out = False
         self._callback_id = new_callback_id()
-        secrets = [*secret_values(approved, tool.schema), self._callback_id]
-        checkpoint = self._read_checkpoints(secrets) if call.starts > 1 else None
-        self._secrets = secrets
+        self._secrets = [*secret_values(approved, tool.schema), self._callback_id]
+        checkpoint = self._read_checkpoints() if call.starts > 1 else None
         if isinstance(tool.parameters, Signature) and tool.parameters.context_names:
-            self.values = values | dict.fromkeys(
-                tool.parameters.context_names, self._tool_context(checkpoint)
-            )
+            tool_context = self._tool_context(checkpoint)
+            self.values = values | dict.fromkeys(tool.parameters.context_names, tool_context)
 
     def begin(self) -> None:
         self.deadline = time.monotonic() + (self.tool.timeout or math.inf)
@@ -74,15 +72,15 @@ class ToolThread:
     def _is_abandoned(self) -> bool:
         return self.has_timed_out or self.context.lease.lost.is_set()
 
-    def _read_checkpoints(self, secrets: list[str]) -> Checkpoint | None:
+    def _read_checkpoints(self) -> Checkpoint | None:
         """Return the latest checkpoint. Collect the secrets of all, since the state may hold one."""
         latest = None
         for saved in self.call.checkpoints.select_related("request__callback").order_by("pk"):
             hitl_request, answer = saved.request, saved.request.value
-            secrets.extend(secret_values(answer, hitl_request.schema or {}))
+            self._secrets.extend(secret_values(answer, hitl_request.schema or {}))
             with suppress(Callback.DoesNotExist):
                 answer = hitl_request.callback.payload
-                secrets.extend([hitl_request.callback.callback_id, *credentials_in(answer)])
+                self._secrets.extend([hitl_request.callback.callback_id, *credentials_in(answer)])
             latest = Checkpoint(saved.state, answer, hitl_request.decision, hitl_request.resolved_by_name)
         return latest
 

@@ -145,9 +145,8 @@ def _store(
     with transaction.atomic():
         IndexProgress.objects.bulk_create([IndexProgress(invocation_id=run.pk)], ignore_conflicts=True)
         # Of two processes that read the same progress, only the first writes.
-        unchanged = IndexProgress.objects.filter(
-            pk=run.pk, **{name: getattr(known, name) for name in progress}
-        )
+        expected = {name: getattr(known, name) for name in progress}
+        unchanged = IndexProgress.objects.filter(pk=run.pk, **expected)
         is_due = progress["active_at"] is None if run.has_ended else F("is_due")
         if not unchanged.update(**progress, is_due=is_due):
             return

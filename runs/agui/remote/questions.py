@@ -109,11 +109,8 @@ def _single(interrupt: Interrupt, dialect: Dialect, messages: list[Json], declar
     if is_approval or is_about_call or interrupt.reason == "confirmation":
         spec = dialect == Dialect.SPEC
         # A reply travels as the reason of a denial.
-        replies = (
-            [Decision.RESPOND]
-            if spec and "reason" in fields and action.hitl_type == RequestType.PERMISSION
-            else []
-        )
+        can_reply = spec and "reason" in fields and action.hitl_type == RequestType.PERMISSION
+        replies = [Decision.RESPOND] if can_reply else []
         question = replace(
             action,
             decisions=[Decision.APPROVE, Decision.DENY, *replies],
@@ -139,9 +136,8 @@ def _about_action(interrupt: Interrupt, messages: list[Json]) -> Question:
         call = find_call(open_calls(messages), name, arguments)
     if call:
         name = name or call["function"]["name"]
-        arguments = (
-            parsed_arguments(call) if arguments is None or has_arguments(call, arguments) else arguments
-        )
+        if arguments is None or has_arguments(call, arguments):
+            arguments = parsed_arguments(call)
     message = interrupt.message or first(value, str, "description") or ""
     risk = {"risk_level": level} if (level := first(value, str, "risk_level")) else {}
     if name and arguments is not None:

@@ -4,9 +4,9 @@ import json
 from typing import Any, Literal, TypedDict
 
 from runs.agui.remote.errors import NotAccepted
+from runs.conversation.values import json_text
 from runs.models import HitlRequest, Status
 from runs.models.remote import Dialect
-from runs.protocol import strict_json
 from runs.protocol.strict_json import Json
 
 # approval: {approved, editedArgs?, reason?}   verdict: the same, with no room for a reason
@@ -115,6 +115,5 @@ def _reviewer_text(hitl_request: HitlRequest) -> str:
     if hitl_request.status == Status.CANCELLED:
         return hitl_request.reason or "The request was cancelled."
     if hitl_request.outcome == "replied":
-        value = hitl_request.value
-        return value if isinstance(value, str) else strict_json.dumps(value)
+        return json_text(hitl_request.value)
     return hitl_request.reason

@@ -73,9 +73,8 @@ def widen(planned: Plan, calls: list[Json], *, only_streamed: bool) -> Plan:
             asks = [_about_all(asks[0], interrupt, reachable, names_a_call=own is not None)]
             if only_streamed and any(_arguments_are_lost(call) for call in reachable):
                 data = asks[0].question.data | {"warning": ARGUMENTS_UNKNOWN}
-                asks = [
-                    replace(asks[0], question=replace(asks[0].question, decisions=[Decision.DENY], data=data))
-                ]
+                question = replace(asks[0].question, decisions=[Decision.DENY], data=data)
+                asks = [replace(asks[0], question=question)]
         widened.append((interrupt, dialect, asks))
     return widened
 
@@ -116,7 +115,7 @@ def _about_all(ask: Ask, interrupt: Interrupt, calls: list[Json], *, names_a_cal
         data["action"] = f"Run {len(calls)} calls together: {', '.join(each['name'] for each in listed)}"
         # An edit carries one call's arguments, and could reach another.
         approves = ask.shape != "decision" or "approve" in ask.allowed
-        decisions = [Decision.APPROVE, Decision.DENY] if approves else [Decision.DENY]
+        decisions: list[str] = [Decision.APPROVE, Decision.DENY] if approves else [Decision.DENY]
         question = replace(question, hitl_type=RequestType.CONFIRM, decisions=decisions, schema=None)
     question = replace(
         question,
@@ -182,9 +181,8 @@ def decision_that_holds(
         return hitl_request
     # An approval of the calls does not answer a new question, and does not override a newer rule.
     is_same_question = ask.shared.names_a_call or ask.shared.wording == earlier["wording"]
-    takes_approval = ask.shape != "value" and Decision.APPROVE in (
-        ask.question.decisions or [Decision.APPROVE]
-    )
+    offered = ask.question.decisions
+    takes_approval = ask.shape != "value" and (not offered or Decision.APPROVE in offered)
     verdict, _ = judge_together(run, ask.shared)
     rules_agree = verdict.effect != DENY and (hitl_request.demands | verdict.demands) == hitl_request.demands
     needs_a_person = hitl_request.via == Via.RULE and verdict.effect != ALLOW

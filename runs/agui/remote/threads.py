@@ -14,10 +14,10 @@ from runs.actions.messages import append_messages, store_prompt
 from runs.agui.chat import from_chat
 from runs.agui.history import unanswered_calls, without_confirmations
 from runs.agui.remote.state import RemoteState
+from runs.conversation.values import json_text
 from runs.models import HitlRequest, Invocation, Message, ModelCall
 from runs.models.blocks import with_data
 from runs.models.remote import RemoteAgent, RemoteThread
-from runs.protocol import strict_json
 from runs.protocol.events import BlockEvent
 from runs.protocol.strict_json import Json
 
@@ -74,10 +74,7 @@ def add_guidance(run: Invocation, thread: RemoteThread) -> None:
 
 def run_input(run: Invocation, thread: RemoteThread) -> Json:
     # `vars` never go into `forwardedProps`: through those, whoever starts a run could answer its interrupts.
-    context = [
-        {"description": name, "value": value if isinstance(value, str) else strict_json.dumps(value)}
-        for name, value in (run.vars or {}).items()
-    ]
+    context = [{"description": name, "value": json_text(value)} for name, value in (run.vars or {}).items()]
     return {
         "threadId": thread.thread_id,
         "runId": str(uuid4()),

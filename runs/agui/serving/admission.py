@@ -134,10 +134,8 @@ def _split(
     client_messages: list[Json], latest: Invocation | None, resumed: Invocation | None
 ) -> tuple[list[Json], list[Json]]:
     """Split the client's messages into a new thread's history and new input. Stored history wins."""
-    turn = max(
-        (position + 1 for position, each in enumerate(client_messages) if each["role"] == "assistant"),
-        default=0,
-    )
+    replies = [end for end, each in enumerate(client_messages, 1) if each["role"] == "assistant"]
+    turn = max(replies, default=0)
     if latest is None:
         earlier, new = client_messages[:turn], client_messages[turn:]
     else:
@@ -162,10 +160,9 @@ def _split(
 def _start(
     agent: str, session: Session, given: RunAgentInput, earlier: list[Json], new: list[Json], by: Caller
 ) -> Invocation:
+    tools = [_definition(tool, f"tools[{position}]") for position, tool in enumerate(given.tools or ())]
     driver_state = {
-        state_keys.CLIENT_TOOLS: [
-            _definition(tool, f"tools[{position}]") for position, tool in enumerate(given.tools or ())
-        ],
+        state_keys.CLIENT_TOOLS: tools,
         state_keys.EXTRA_INSTRUCTIONS: "\n\n".join(
             guidance.relabel(f"{each.description}:\n{each.value}", by.token_name)
             for each in given.context or ()

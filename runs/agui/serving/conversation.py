@@ -42,17 +42,17 @@ def identify(runs: list[Invocation], messages: Iterable[Message]) -> list[Identi
 
     identified = []
     for message in messages:
-        given, block = client_ids.get(message.invocation_id, []), None
+        ids, block = client_ids.get(message.invocation_id, []), None
         if message.role == "assistant":
             block = blocks.get((message.invocation_id, message.block_id))
         if block and message.body.get("content"):
             later = texts[message.invocation_id]
             position = bisect_left(later, block.first_seq, key=lambda text: text.first_seq)
             block = later[position] if position < len(later) else block
-        if message.index < len(given):
+        if message.index < len(ids):
             with unmasked():  # The client wrote it, and must get it back unchanged.
                 identified.append(
-                    IdentifiedMessage(message, from_chat(message.body, given[message.index]), block)
+                    IdentifiedMessage(message, from_chat(message.body, ids[message.index]), block)
                 )
             continue
         if block and block.kind != "thinking":

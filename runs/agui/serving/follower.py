@@ -10,10 +10,10 @@ from runs.agui.history import unanswered_calls
 from runs.agui.serving.admission import Admission
 from runs.agui.serving.conversation import IdentifiedMessage, conversation, id_of_block, identify
 from runs.agui.serving.interrupts import as_interrupt
+from runs.conversation.values import json_text
 from runs.masking.readers import Reader
 from runs.models import Block, Event, HitlRequest, Invocation, State, Status
 from runs.models.masking import unmasked
-from runs.protocol import strict_json
 from runs.protocol.chat import call_ids
 from runs.protocol.strict_json import Json
 
@@ -31,12 +31,9 @@ class Follower:
         self._admission, self._show = admission, show
         self._ids = {"threadId": admission.input.thread_id, "runId": admission.input.run_id}
         self._client_ids = {message.id for message in admission.input.messages}
-        self._client_calls = {
-            call["id"] for each in admission.client_messages for call in each.get("toolCalls", ())
-        }
-        self._client_results = {
-            each["toolCallId"] for each in admission.client_messages if each["role"] == "tool"
-        }
+        known = admission.client_messages
+        self._client_calls = {call["id"] for each in known for call in each.get("toolCalls", ())}
+        self._client_results = {each["toolCallId"] for each in known if each["role"] == "tool"}
         self._seq, self._index = admission.seen_seq, 0
         self._blocks: dict[str, Block] = {}  # Those to stream, in order.
         self._open: Block | None = None
@@ -148,8 +145,7 @@ class Follower:
 
     def _ending(self, run: Invocation) -> list[Json]:
         if run.state == State.FAILED:
-            error = run.error if isinstance(run.error, str) else strict_json.dumps(run.error)
-            return self.failure("run_failed", error)
+            return self.failure("run_failed", json_text(run.error))
         interrupts = [] if run.has_ended else self._interrupts(run)
         if not run.has_ended and not interrupts:
             return []
@@ -165,9 +161,9 @@ class Follower:
             last = run.messages.filter(role="assistant", is_context=False).order_by("index").last()
             last_calls = call_ids(last.body) if last else []
             handed_over = [call["id"] for call in unanswered_calls(messages) if call["id"] in last_calls]
-            finish["outcome"] = {"type": "success"} | (
-                {"pendingToolCallIds": handed_over} if handed_over else {}
-            )
+            finish["outcome"] = {"type": "success"}
+            if handed_over:
+                finish["outcome"]["pendingToolCallIds"] = handed_over
             finish |= {} if run.output is None else {"result": run.output}
         self.is_done, state = True, self._admission.input.state
         return [

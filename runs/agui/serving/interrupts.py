@@ -7,7 +7,7 @@ from runs.protocol.answers import Answer, Decision, RequestType
 from runs.protocol.errors import Invalid
 from runs.protocol.strict_json import Json
 
-_REASONS = {
+_REASONS: dict[str, str] = {
     RequestType.PERMISSION: "tool_call",
     RequestType.CONFIRM: "confirmation",
     RequestType.ASK_USER: "input_required",

@@ -15,7 +15,7 @@ from runs.hosted.compaction import Compactor
 from runs.hosted.run_context import RunContext
 from runs.hosted.steps import StreamedReply, fail_filtered_run, prepare_step, store_turn
 from runs.hosted.teams import planning, tasks
-from runs.hosted.teams.progress import Progress
+from runs.hosted.teams.tasks import Progress
 from runs.models import HitlRequest, Invocation, State
 from runs.protocol import plans, schemas, state_keys, strict_json
 from runs.protocol.errors import Invalid
@@ -90,12 +90,13 @@ class Leader:
             fail_filtered_run(self.run, turn)
             return
         message = store_turn(self.context, self.run, turn)
+        blocks = turn.blocks.calls
         if written := message.body.get("tool_calls"):
             self.progress.call, *self.progress.refused_calls = (
                 {
                     "id": each["id"],
                     "name": each["function"]["name"],
-                    "block": turn.blocks.calls[at],
+                    "block": blocks[at],
                     "index": message.index,
                 }
                 for at, each in enumerate(written)
@@ -204,12 +205,8 @@ class Leader:
                 show(self.run, BlockEvent(call["block"], "patch", {"status": ending}), result)
                 body = {"role": "tool", "tool_call_id": call["id"], "content": content}
                 append_messages(self.run, [body], block_ids=[result.block_id])
-        progress.stage, progress.call, progress.refused_calls, progress.report = (
-            TeamStage.THINKING,
-            None,
-            [],
-            "",
-        )
+        progress.stage = TeamStage.THINKING
+        progress.call, progress.refused_calls, progress.report = None, [], ""
 
     def _show_call(self, **data: object) -> None:
         if self.progress.call:

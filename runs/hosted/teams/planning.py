@@ -7,7 +7,7 @@ from runs.agent.tools import Tool
 from runs.conversation.history import Exchange
 from runs.hosted import registry
 from runs.hosted.prompts import Offer, offer_for
-from runs.hosted.teams.progress import Progress
+from runs.hosted.teams.tasks import Progress
 from runs.models import HitlRequest, Invocation
 from runs.protocol import plans, state_keys
 from runs.protocol.answers import Decision, RequestType

@@ -1,11 +1,13 @@
-"""Runs an approved plan, deciding from stored rows alone. Hold the run's lock throughout."""
+"""A team's progress in `driver_state`, and the running of its approved plan. Hold the run's lock."""
+
+from dataclasses import asdict, dataclass, field
 
 from runs.actions.events import show
 from runs.actions.requests import Question, mark_delivered, open_request
 from runs.hosted import outcomes
 from runs.hosted.delegation import collect_child, start_child
-from runs.hosted.teams.progress import DONE, FAILED, PENDING, RUNNING, SKIPPED, WAITING, Progress
 from runs.models import HitlRequest, Invocation, State, Status
+from runs.protocol import state_keys
 from runs.protocol.answers import Decision, RequestType
 from runs.protocol.errors import Invalid
 from runs.protocol.events import BlockEvent
@@ -15,14 +17,52 @@ from runs.protocol.strict_json import Json
 
 RESULT_CHARACTERS = 20_000
 
+# The statuses of a task.
+PENDING, RUNNING, WAITING = "pending", "running", "waiting"
+DONE, FAILED, SKIPPED = "completed", "failed", "skipped"
+
+
+@dataclass
+class Progress:
+    stage: str = TeamStage.NEW
+    call: Json | None = None  # The model's call that the present plan will answer: id, name, block and index.
+    refused_calls: list[Json] = field(default_factory=list)  # The other calls of that turn.
+    asked: str = ""  # The id of the request for approval.
+    is_route: bool = False
+    tasks: list[Json] = field(default_factory=list)  # Of the last plan that was proposed or approved.
+    states: dict[str, Json] = field(default_factory=dict)  # By task id: status, result, child or request.
+    finished: list[Json] = field(default_factory=list)  # Tasks of earlier plans, with their results.
+    failure: str = ""  # Why the last plan failed, until another succeeds.
+    block_id: str = ""
+    report: str = ""  # The note for the model about the reviewer's approval.
+    plans: int = 0
+    replans: int = 0
+    bad_plans: int = 0
+
+    @classmethod
+    def of(cls, run: Invocation) -> "Progress":
+        return cls(**run.driver_state.get(state_keys.TEAM, {}))
+
+    def save(self, run: Invocation) -> None:
+        run.driver_state[state_keys.TEAM] = asdict(self)
+        run.save(update_fields=["driver_state"])
+
+    def status_of(self, task_id: str) -> str:
+        return self.states[task_id]["status"] if task_id in self.states else DONE
+
+    def result_of(self, task_id: str) -> str:
+        earlier = {task["id"]: task for task in self.finished}
+        return (self.states.get(task_id) or earlier[task_id]).get("result", "")
+
+    @property
+    def finished_tasks(self) -> list[Json]:
+        return [{name: value for name, value in task.items() if name != "result"} for task in self.finished]
+
 
 def begin(run: Invocation, progress: Progress, plan: Json, reason: str = "") -> None:
     progress.plans += 1
-    progress.stage, progress.tasks, progress.block_id = (
-        TeamStage.RUNNING,
-        plan["tasks"],
-        f"plan-{progress.plans}",
-    )
+    progress.stage, progress.tasks = TeamStage.RUNNING, plan["tasks"]
+    progress.block_id = f"plan-{progress.plans}"
     progress.states = {task["id"]: {"status": PENDING} for task in progress.tasks}
     title = f"routed to {progress.tasks[0]['agent']}" if progress.is_route else plan["summary"]
     data = {"title": title, "reason": reason, "status": RUNNING, "items": _items(progress)}
@@ -37,13 +77,11 @@ def advance(run: Invocation, progress: Progress, max_parallel: int) -> bool:
     for task in (task for stage in stages(progress.tasks) for task in stage):
         state, needs = progress.states[task["id"]], set(map(progress.status_of, task["depends_on"]))
         running = sum(each["status"] == RUNNING for each in progress.states.values())
-        if state["status"] == PENDING and needs & {FAILED, SKIPPED}:
+        if state["status"] != PENDING:
+            continue
+        if needs & {FAILED, SKIPPED}:
             state.update(status=SKIPPED, result="A task that it depends on failed.")
-        elif (
-            state["status"] == PENDING
-            and needs <= {DONE}
-            and (task["agent"] == HUMAN or running < max_parallel)
-        ):
+        elif needs <= {DONE} and (task["agent"] == HUMAN or running < max_parallel):
             _start(run, progress, task)
     statuses = {state["status"] for state in progress.states.values()}
     is_over = not statuses & {PENDING, RUNNING, WAITING}
