@@ -135,9 +135,9 @@ def _about_all(ask: Ask, interrupt: Interrupt, calls: list[Json], *, names_a_cal
 def _wording(interrupt: Interrupt, calls: list[Json]) -> str:
     """A digest of the question without the calls' values: "Delete a?" and "Delete b?" share one."""
     text = strict_json.dumps([interrupt.message, interrupt.value])
-    words = {strict_json.dumps(each).strip('"') for each in _scalars(calls)} - {""}
-    for word in sorted(words, key=lambda each: (-len(each), each)):
-        text = text.replace(word, "")
+    values = {strict_json.dumps(each).strip('"') for each in _scalars(calls)} - {""}
+    for value in sorted(values, key=lambda each: (-len(each), each)):
+        text = text.replace(value, "")
     return hashlib.sha256(text.encode()).hexdigest()
 
 

@@ -44,8 +44,8 @@ def _add_turns(conversation: Conversation, turns: object, key: str) -> None:
                 )
             conversation.add(message | {"role": "assistant", "content": "", "tool_calls": calls}, where)
             continue
-        said = {"content": value} if turn.keys() & {"value", "content"} else {}
-        conversation.add(message | {"role": speaker} | said, where)
+        content = {"content": value} if turn.keys() & {"value", "content"} else {}
+        conversation.add(message | {"role": speaker} | content, where)
 
 
 FORMAT = Format("sharegpt", detect, storing(read))
