@@ -1,9 +1,12 @@
-"""Entry points call actions, and write no rows themselves."""
+"""Entry points write no rows themselves, and no route hides another."""
 
 import re
 from pathlib import Path
 
 import pytest
+
+import reviews.urls
+import runs.urls
 
 ROOT = Path(__file__).parent.parent
 ENTRY_POINTS = {"views", "api", "admin", "consumers", "management", "tasks", "forms"}
@@ -21,3 +24,11 @@ def test_entry_points_write_no_rows(app):
     ]
     assert files
     assert [(file.name, found[0]) for file in files for found in WRITE.finditer(file.read_text())] == []
+
+
+def test_each_api_path_is_in_one_router():
+    # Django serves a path from the first router that has it, so another router's methods would give 405.
+    paths = [
+        path for router in (*runs.urls.routers, *reviews.urls.routers) for path in router.path_operations
+    ]
+    assert sorted(paths) == sorted(set(paths))

@@ -5,12 +5,13 @@ from uuid import UUID
 
 from django.db.models import F
 from ninja import Query, Router, Status
+from pydantic import BaseModel, Field
 
 from runs.actions import control
 from runs.api.base import ApiRequest, Page, Paging, find_invocation, paginate
-from runs.api.bodies import ChatMessage, NewGuidance, NewInvocation
+from runs.api.bodies import ChatMessage, NewGuidance, NewInvocation, NewMessages
 from runs.api.shapes import BlockOut, InvocationOut, show_block, show_invocation
-from runs.external.reports import start_external
+from runs.external.reports import report_messages, start_external
 from runs.models import Block, Driver, Invocation, State
 from runs.models.blocks import with_data
 from runs.models.sizes import stored_bytes
@@ -23,6 +24,10 @@ router = Router(tags=["Runs"])
 
 class MessagePage(Page[ChatMessage]):
     pass
+
+
+class MessagesStored(BaseModel):
+    count: int = Field(description="How many messages the run now has.")
 
 
 class InvocationFilter(Paging):
@@ -82,6 +87,26 @@ def list_messages(request: ApiRequest, invocation_id: str, paging: Query[Paging]
     """In OpenAI's chat form, in order. Secrets are masked as they are in a request."""
     run = find_invocation(request.auth, invocation_id)
     return paginate(run.messages.all(), paging, ("index",), lambda page: [message.body for message in page])
+
+
+@router.post(
+    "/invocations/{invocation_id}/messages",
+    response=MessagesStored,
+    tags=["Messages"],
+    summary="Append messages",
+)
+def post_messages(request: ApiRequest, invocation_id: str, body: NewMessages) -> Json:
+    """For external runs. A request is linked to the turn that has its `tool_call_id` or `block_id`."""
+    count = report_messages(
+        find_invocation(request.auth, invocation_id),
+        body.messages,
+        by=request.auth,
+        block_ids=body.block_ids,
+        is_context=body.context,
+        model=body.model,
+        tools=body.tools,
+    )
+    return {"count": count}
 
 
 @router.post("/invocations/{invocation_id}/steer", response=InvocationOut, summary="Send guidance")

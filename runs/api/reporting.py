@@ -4,7 +4,7 @@ from ninja import Router
 from pydantic import BaseModel, Field
 
 from runs.api.base import ApiRequest, find_invocation
-from runs.api.bodies import Ending, NewEvents, NewMessages
+from runs.api.bodies import Ending, NewEvents
 from runs.api.idempotency import before_write, checks_first
 from runs.api.shapes import InvocationOut, show_invocation
 from runs.external import reports
@@ -17,10 +17,6 @@ router = Router(tags=["External runs"])
 
 class EventsStored(BaseModel):
     seq: int = Field(description="The number of the run's last event.")
-
-
-class MessagesStored(BaseModel):
-    count: int = Field(description="How many messages the run now has.")
 
 
 class GuidanceOut(BaseModel):
@@ -42,26 +38,6 @@ def post_events(request: ApiRequest, invocation_id: str, body: NewEvents) -> Jso
     run = find_invocation(request.auth, invocation_id)
     events = parse_events(body.events)
     return {"seq": reports.report_events(run, events, by=request.auth, before_write=before_write(request))}
-
-
-@router.post(
-    "/invocations/{invocation_id}/messages",
-    response=MessagesStored,
-    tags=["Messages"],
-    summary="Append messages",
-)
-def post_messages(request: ApiRequest, invocation_id: str, body: NewMessages) -> Json:
-    """For external runs. A request is linked to the turn that has its `tool_call_id` or `block_id`."""
-    count = reports.report_messages(
-        find_invocation(request.auth, invocation_id),
-        body.messages,
-        by=request.auth,
-        block_ids=body.block_ids,
-        is_context=body.context,
-        model=body.model,
-        tools=body.tools,
-    )
-    return {"count": count}
 
 
 @router.post("/invocations/{invocation_id}/guidance", response=GuidanceTaken, summary="Collect guidance")
