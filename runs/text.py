@@ -1,4 +1,4 @@
-"""Agents' text on a page. All of it is untrusted. These filters are built in: no `{% load %}` is needed."""
+"""Template filters for agents' text, which is untrusted. They are built in, so no `{% load %}` is needed."""
 
 import html
 import json
@@ -41,13 +41,9 @@ _cleaner = nh3.Cleaner(
 @register.filter
 def plain(value: Any) -> str:
     """A string as it is, anything else as JSON. Unfiltered, a lone surrogate would break the response."""
-    return (
-        strict_json.storable(value)
-        if isinstance(value, str)
-        else ""
-        if value is None
-        else strict_json.dumps(value)
-    )
+    if isinstance(value, str):
+        return strict_json.storable(value)
+    return "" if value is None else strict_json.dumps(value)
 
 
 @register.filter
@@ -95,7 +91,7 @@ def markdown(value: Any) -> SafeString:
 
 @register.filter
 def unmarked(value: Any) -> str:
-    """The words of a short piece of Markdown, on one line and without its marks."""
+    """A short piece of Markdown as plain text, on one line."""
     blocks = _markdown().parse(plain(value))
     words = (
         "".join(" " if part.type.endswith("break") else part.content for part in block.children or [block])
@@ -126,7 +122,7 @@ def duration(length: timedelta | float | None) -> str:
 
 
 def has_crlf_endings(text: str) -> bool:
-    """Whether all of its lines end in CRLF. Then that is said once, and not on every line."""
+    """Whether all of its lines end in CRLF. Then one note replaces a mark on every line."""
     return "\r" in text and text.count("\r") == text.count("\n") == text.count("\r\n")
 
 

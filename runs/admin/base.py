@@ -1,14 +1,15 @@
-"""What the admin's pages share: they only read, only within the viewer's projects, and count no table."""
+"""The base of all admin pages: read-only, limited to the user's projects, and with bounded row counts."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, ClassVar
-from uuid import UUID
 
 from django.contrib import admin, messages
 from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
 from django.core.paginator import Paginator
-from django.db.models import BinaryField, Exists, OuterRef, Q, QuerySet, UUIDField
+from django.db.models import BinaryField, Exists, OuterRef, Q, QuerySet
 from django.utils.html import format_html
 
 from runs.admin.site import site
@@ -58,41 +59,36 @@ class ReadOnlyAdmin(admin.ModelAdmin):
 
     def __init__(self, model: Any, admin_site: admin.AdminSite) -> None:
         super().__init__(model, admin_site)
-        self.large = [
-            field.name for field in model._meta.fields if isinstance(field, ExactJSON | BinaryField)
-        ]
+        fields = model._meta.fields
+        self.large = [field.name for field in fields if isinstance(field, ExactJSON | BinaryField)]
         self.shown = shown = list(self.links)
-        for field in model._meta.fields:
+        for field in fields:
             if field.name in self.hidden or field.related_model is User:
                 continue
             shown.append(f"show_{field.name}" if field.name in self.large else field.name)
             if field.name in self.large:
-                setattr(
-                    self,
-                    shown[-1],
-                    admin.display(description=field.verbose_name)(partial(self._json, field.name)),
-                )
+                show = admin.display(description=field.verbose_name)(partial(self._json, field.name))
+                setattr(self, shown[-1], show)
 
     def get_fields(self, request: Any, obj: Any = None) -> Any:
         return self.shown
 
-    def get_readonly_fields(self, request: Any, obj: Any = None) -> Any:
-        return self.shown
-
-    def has_module_permission(self, request: Any) -> bool:
-        return site.has_permission(request)
-
     def has_view_permission(self, request: Any, obj: Any = None) -> bool:
         return site.has_permission(request)
-
-    def has_add_permission(self, request: Any) -> bool:
-        return False
 
     def has_change_permission(self, request: Any, obj: Any = None) -> bool:
         return False
 
-    def has_delete_permission(self, request: Any, obj: Any = None) -> bool:
-        return False
+    get_readonly_fields = get_fields
+    has_module_permission = has_view_permission
+    has_add_permission = has_delete_permission = has_change_permission
+
+    @admin.display(description="In Sayso")
+    def in_sayso(self, row: Any) -> str:
+        return link(self.url_of(row), "Open")
+
+    def url_of(self, row: Any) -> str:
+        return row.get_absolute_url()
 
     def get_queryset(self, request: Any) -> QuerySet[Any]:
         projects = [project.pk for project in request.administered]
@@ -121,13 +117,13 @@ class ReadOnlyAdmin(admin.ModelAdmin):
             return queryset, False
         found = Q(pk__in=[])
         for name in self.search_fields:
-            field = self.opts.get_field(name)
-            if not isinstance(getattr(field, "target_field", field), UUIDField) or _is_uuid(term):
-                found |= Q(**{name: term})
+            field: Any = self.opts.get_field(name)
+            with suppress(ValidationError):  # Such as a term that is no UUID, for an id.
+                found |= Q(**{name: field.to_python(term)})
         return queryset.filter(found), False
 
     def act(self, request: Any, rows: QuerySet[Any], action: Callable[..., object], done: str) -> None:
-        """Do to each row what the product's own button would, as the same person."""
+        """Call `action` on each row as the signed-in user, as the product's own button would."""
         chosen = list(rows[: ROWS_PER_ACTION + 1])
         if len(chosen) > ROWS_PER_ACTION:
             self.message_user(request, f"Choose at most {ROWS_PER_ACTION} rows.", messages.ERROR)
@@ -150,21 +146,10 @@ class ReadOnlyAdmin(admin.ModelAdmin):
         if (value := self.value_of(row, name)) is None:
             return "-"
         text = plain(value) if isinstance(value, str) else pretty(value)
-        rest = (
-            f"\n… and {len(text) - SHOWN_CHARACTERS:,} more characters"
-            if len(text) > SHOWN_CHARACTERS
-            else ""
-        )
+        left_out = len(text) - SHOWN_CHARACTERS
+        rest = f"\n… and {left_out:,} more characters" if left_out > 0 else ""
         return format_html("<pre>{}{}</pre>", text[:SHOWN_CHARACTERS], rest)
 
 
-def link(url: str, words: object) -> str:
-    return format_html('<a href="{}">{}</a>', url, words)
-
-
-def _is_uuid(text: str) -> bool:
-    try:
-        UUID(text)
-    except ValueError:
-        return False
-    return True
+def link(url: str, label: object) -> str:
+    return format_html('<a href="{}">{}</a>', url, label)

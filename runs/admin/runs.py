@@ -1,9 +1,10 @@
-"""Sessions, runs and requests: what an admin may also act on."""
+"""Sessions, runs and requests. An admin can also abort, retry and cancel from here."""
 
 from typing import Any
 
 from django.contrib import admin, messages
 from django.db.models import Q, QuerySet
+from django.urls import reverse
 from django.utils.html import format_html_join
 from django.utils.text import Truncator
 
@@ -27,12 +28,11 @@ class SessionAdmin(ReadOnlyAdmin):
     hidden = ("kept_secrets",)
     links = ("in_sayso", "runs")
 
-    @admin.display(description="In Sayso")
-    def in_sayso(self, session: Session) -> str:
-        return link(f"/sessions/{session.pk}/", "Open")
+    def url_of(self, row: Session) -> str:
+        return reverse("session", args=[row.pk])
 
     def runs(self, session: Session) -> str:
-        return link(f"/admin/runs/invocation/?session={session.pk}", "Invocations")
+        return link(f"{reverse('admin:runs_invocation_changelist')}?session={session.pk}", "Invocations")
 
 
 @admin.register(Invocation, site=site)
@@ -53,25 +53,21 @@ class InvocationAdmin(ReadOnlyAdmin):
             return named, False
         catch_up()
         try:
-            worded = holding_words(search_term)
+            matching = holding_words(search_term)
         except Invalid as error:
             self.message_user(request, error.cause.capitalize(), messages.ERROR)
-            worded = Q(pk__in=[])
-        return named | queryset.filter(worded), False
+            matching = Q(pk__in=[])
+        return named | queryset.filter(matching), False
 
     @admin.display(description="Input")
     def start_of_input(self, run: Invocation) -> str:
         return Truncator(run.title).chars(60)
 
-    @admin.display(description="In Sayso")
-    def in_sayso(self, run: Invocation) -> str:
-        return link(run.get_absolute_url(), "Open")
-
     def records(self, run: Invocation) -> str:
         lists = {"Messages": "message", "Model calls": "modelcall", "Blocks": "block", "Events": "event"}
         lists |= {"Requests": "hitlrequest", "Audit entries": "auditentry"}
-        links = ((model, run.pk, words) for words, model in lists.items())
-        return format_html_join(" · ", '<a href="/admin/runs/{}/?q={}">{}</a>', links)
+        links = [(reverse(f"admin:runs_{model}_changelist"), run.pk, label) for label, model in lists.items()]
+        return format_html_join(" · ", '<a href="{}?q={}">{}</a>', links)
 
     @admin.action(description="Abort the selected runs")
     def abort(self, request: Any, queryset: QuerySet[Invocation]) -> None:
@@ -92,10 +88,6 @@ class RequestAdmin(ReadOnlyAdmin):
     search_help_text = "A tool's name, a request's id or a run's id."
     actions = ("cancel",)
     links = ("in_sayso",)
-
-    @admin.display(description="In Sayso")
-    def in_sayso(self, hitl_request: HitlRequest) -> str:
-        return link(hitl_request.get_absolute_url(), "Open")
 
     @admin.action(description="Cancel the selected requests")
     def cancel(self, request: Any, queryset: QuerySet[HitlRequest]) -> None:

@@ -7,6 +7,7 @@ from django.contrib.auth.views import redirect_to_login
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 
 from runs.models import Project, Role
@@ -18,11 +19,9 @@ def administered_by(user: Any) -> QuerySet[Project]:
     projects = Project.objects.order_by("slug")
     if not user.is_active:
         return projects.none()
-    return (
-        projects
-        if user.is_superuser
-        else projects.filter(memberships__user=user, memberships__role=Role.ADMIN)
-    )
+    if user.is_superuser:
+        return projects
+    return projects.filter(memberships__user=user, memberships__role=Role.ADMIN)
 
 
 class Site(admin.AdminSite):
@@ -41,15 +40,15 @@ class Site(admin.AdminSite):
 
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         wanted = request.GET.get("next", "")
-        wanted = wanted if url_has_allowed_host_and_scheme(wanted, None) else "/admin/"
+        wanted = wanted if url_has_allowed_host_and_scheme(wanted, None) else reverse("admin:index")
         if not request.user.is_authenticated:
             return redirect_to_login(wanted)
         if not self.has_permission(request):
             return refusal(request, Forbidden("The Django admin is for a project's admins."))
-        return redirect("/admin/")
+        return redirect("admin:index")
 
     def password_change(self, request: HttpRequest, extra_context: Any = None) -> Any:
-        return redirect("/settings/password/")
+        return redirect("password")
 
 
 site = Site()

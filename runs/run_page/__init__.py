@@ -1,5 +1,5 @@
-"""How a run reads on its page.
+"""The run page.
 
-A `Scene` reads one window of a run, `arrange` nests it into items, and a `Painter` draws those as parts. A
-fresh page is all the parts; a live frame is those that changed. So the two cannot differ.
+A `Window` reads a slice of a run's blocks, `build_tree` nests them, and a `Page` turns the tree into parts. A
+fresh page renders every part, and a live frame sends those that changed, so the two cannot differ.
 """

@@ -1,4 +1,4 @@
-"""A tool call, and a request, in words."""
+"""The template context of a tool call and of a request."""
 
 from typing import Any
 
@@ -18,31 +18,24 @@ from runs.conversation.values import (
 )
 from runs.models import HitlRequest
 from runs.protocol import strict_json
+from runs.protocol.answers import RequestType
 from runs.protocol.strict_json import Json
 from runs.run_page.tree import Item
 from runs.schema_forms import summarize_call
 from runs.text import visible
 
 TABLE_ROWS, TABLE_COLUMNS, SIGNATURE_ARGUMENTS = 50, 20, 8
-# Any other field of a call is the tool's own, and is listed as it is.
-_KNOWN = {
-    "name",
-    "display_name",
-    "call_id",
-    "arguments",
-    "args",
-    "original_arguments",
-    "arguments_delta",
-    "status",
-}
-_KNOWN |= {"error", "purpose", "duration_ms", "progress", "table", "image", "result", "output"}
-_KNOWN |= {"is_context", "is_edited", "source"}
+# Any other field of a call is the tool's own, and is listed unchanged.
+_KNOWN = {"name", "display_name", "call_id", "purpose", "status", "duration_ms", "progress"}
+_KNOWN |= {"arguments", "args", "original_arguments", "arguments_delta"}
+_KNOWN |= {"result", "output", "error", "table", "image", "is_context", "is_edited", "source"}
+_OUTCOME_LABELS = {"pending": "Waiting for a decision", "edited": "Edited and approved"}
 
 
 def arguments_of(data: Json, requests: list[HitlRequest]) -> tuple[Any, Any]:
-    """What runs and, after an edit, what the model asked for. A request knows better than the block."""
+    """The arguments that run and, after an edit, the original ones. A request overrides the block."""
     for hitl_request in reversed(requests):
-        if hitl_request.hitl_type == "permission" and hitl_request.arguments is not None:
+        if hitl_request.hitl_type == RequestType.PERMISSION and hitl_request.arguments is not None:
             return hitl_request.arguments, hitl_request.original_arguments if hitl_request.edited else None
     return first_of(data, "arguments", "args"), data.get("original_arguments")
 
@@ -69,14 +62,13 @@ def signature(name: str, arguments: Any, before: Any = None) -> SafeString:
     return format_html("{}({}{})", visible(name), format_html_join(", ", "{}", zip(pairs)), more)
 
 
-def result_of(item: Item) -> Any:
-    return item.result.data.get("content") if item.result else first_of(item.data, "result", "output")
+def tool_name_of(item: Item, width: int) -> str:
+    return one_line(first_of(item.data, "display_name", "name"), width)
 
 
 def describe_call(item: Item) -> Json:
-    data = item.data
-    name = one_line(first_of(data, "display_name", "name") or "tool", 80)
-    result = result_of(item)
+    data, name = item.data, tool_name_of(item, 80) or "tool"
+    result = item.result.data.get("content") if item.result else first_of(data, "result", "output")
     return {
         "signature": signature(name, *arguments_of(data, item.requests)),
         "preview": preview_of(data.get("error") or result),
@@ -112,26 +104,21 @@ def _table(table: Any) -> Json | None:
 
 
 def describe_request(hitl_request: HitlRequest, owner: Item | None) -> Json:
-    """`owner` is the block that it belongs to, which may already say what is asked."""
-    is_told = owner is not None and (
-        owner.kind == "hitl" or (owner.kind == "tool_use" and hitl_request.hitl_type == "permission")
-    )
-    is_shown = (
-        owner is not None and owner.kind == "tool_use" and owner.data.get("name") == hitl_request.tool_name
-    )
-    has_call = hitl_request.tool_name and hitl_request.arguments is not None and not (is_told or is_shown)
-    words = {"pending": "Waiting for a decision", "edited": "Edited and approved"}
+    """`owner` is the block that the request belongs to. What that block shows is not repeated."""
+    tool_name, arguments = hitl_request.tool_name, hitl_request.arguments
+    is_under_call = owner is not None and owner.kind == "tool_use"
+    is_permission = hitl_request.hitl_type == RequestType.PERMISSION
+    shows_question = (owner and owner.kind == "hitl") or (is_under_call and is_permission)
+    shows_call = shows_question or (owner and is_under_call and owner.data.get("name") == tool_name)
+    has_call = tool_name and arguments is not None and not shows_call
     before = hitl_request.original_arguments if hitl_request.edited else None
+    question = first_of(hitl_request.data, "action", "message", "question")
+    hides_reply = hitl_request.is_pending or hitl_request.via == "callback"  # Its value is a credential.
     return {
-        "asked": hitl_request,
-        "outcome": words.get(hitl_request.outcome, hitl_request.outcome.capitalize()),
-        "signature": has_call and signature(hitl_request.tool_name, hitl_request.arguments, before),
-        "question": ""
-        if is_told
-        else clip(first_of(hitl_request.data, "action", "message", "question"), 1000),
-        # A callback's value is a credential.
-        "reply": ""
-        if hitl_request.via == "callback" or hitl_request.is_pending
-        else preview_of(hitl_request.value),
+        "hitl_request": hitl_request,
+        "outcome": _OUTCOME_LABELS.get(hitl_request.outcome, hitl_request.outcome.capitalize()),
+        "signature": has_call and signature(tool_name, arguments, before),
+        "question": "" if shows_question else clip(question, 1000),
+        "reply": "" if hides_reply else preview_of(hitl_request.value),
         "waited": hitl_request.resolved_at and hitl_request.resolved_at - hitl_request.created_at,
     }

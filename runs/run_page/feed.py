@@ -1,8 +1,7 @@
-"""One reader of the database for all who watch a window of a run in this process."""
+"""Live updates. All viewers of one window in this process share a feed, which reads the database once."""
 
 import asyncio
 import json
-import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from uuid import UUID
@@ -17,16 +16,15 @@ from runs.run_page.window import Window
 
 PIECE_CHARACTERS = 400_000  # Daphne refuses a message over 1 MiB, and escaping may double a piece.
 BACKLOG_CHARACTERS = 8_000_000
-SHORTEST_REST, LONGEST_REST = 0.02, 1.0
-REST_PER_WORK = 4  # So that watching a busy run takes little from storing it.
+FRAME_SECONDS = 0.05  # The pause after a frame, so that watching a busy run leaves time to store its events.
 
 
 class Stalled(Exception):
-    """The viewer fell too far behind. It catches up by its cursor when it connects again."""
+    """The viewer fell too far behind. After reconnecting, it catches up from its cursor."""
 
 
 class Viewer:
-    """The messages that one socket has yet to send, so that a slow reader holds nobody else up."""
+    """One socket's queue of unsent messages, so that a slow browser delays no other."""
 
     def __init__(self, cursor: SentCursor) -> None:
         self.cursor = cursor
@@ -85,34 +83,33 @@ class Feed:
         try:
             async with bus.subscribe(bus.run_topic(tree_id)) as self._notices:
                 notices: list[Json] = []
-                work = 0.0  # Averaged, so that one costly frame does not delay the next.
                 while True:
-                    work += (await self._send_frame(notices) - work) / 5
-                    await asyncio.sleep(min(LONGEST_REST, max(SHORTEST_REST, work * REST_PER_WORK)))
-                    is_behind = self.frames.page.is_behind
-                    notices = await self._notices.take(FACTS_SECONDS if is_behind else bus.HEARTBEAT_SECONDS)
+                    await self._send_frame(notices)
+                    await asyncio.sleep(FRAME_SECONDS)
+                    has_stale_facts = self.frames.page.has_stale_facts
+                    notices = await self._notices.take(
+                        FACTS_SECONDS if has_stale_facts else bus.HEARTBEAT_SECONDS
+                    )
         except Exception as error:
             for viewer in self.viewers | self.joining:
                 viewer.fail(error)
 
-    async def _send_frame(self, notices: list[Json]) -> float:
-        # Only those who came before the read: a later one's page may be newer than what it finds.
+    async def _send_frame(self, notices: list[Json]) -> None:
+        # A viewer who joins during the read waits for the next one: their page may be newer than this frame.
         joining = set(self.joining)
         if joining:
-            self.frames.page.recount()
-        messages, work = await in_thread(self._read, notices, bool(self.viewers))
+            self.frames.page.expire_facts()
+        messages = await in_thread(self._read, notices, bool(self.viewers))
         for viewer in self.viewers:
             viewer.put(messages)
         for viewer in joining & self.joining:
             self.joining.discard(viewer)
             self.viewers.add(viewer)
             viewer.put(encode(self.frames.catch_up(viewer.cursor)))
-        return work
 
-    def _read(self, notices: list[Json], is_watched: bool) -> tuple[list[str], float]:
-        began = time.thread_time()
+    def _read(self, notices: list[Json], is_watched: bool) -> list[str]:
         frame = self.frames.next(notices)
-        return (encode(frame), time.thread_time() - began) if is_watched else ([], 0.0)
+        return encode(frame) if is_watched else []
 
 
 _feeds: dict[tuple[UUID, int], Feed] = {}

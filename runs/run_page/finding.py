@@ -1,24 +1,25 @@
-"""Which window a link opens, and what in it to point at."""
+"""Finding the window and the element that a link points at."""
 
 from collections.abc import Iterable
+from functools import reduce
+from operator import or_
 from uuid import UUID
 
 from django.db.models import Q, TextField
 from django.db.models.functions import Cast
 
 from runs.models import Block, HitlRequest, ModelCall
-from runs.run_page.tree import Item, arrange
+from runs.run_page.tree import Item, build_tree
 from runs.run_page.window import Key, Window, key_of, last_window
 
 _CANDIDATES = 200
+_FAILURE_SIGNS = ('"is_error":true', '"status":"failed"', '"status":"error"')
 
 
-def open_at_block(scene: Window, order: list[int], key: Key) -> str:
-    """Read the window around a block. Returns the id of its element, or nothing if there is no such block."""
-    position = scene.position_of(key, order)
-    scene.start = last_window(position or 0)
-    scene.read_window(order)
-    waiting = arrange(scene, {})
+def open_at_block(window: Window, order: list[int], key: Key) -> str:
+    """Read the window around a block. Returns the id of its element, or "" if the block is unknown."""
+    window.read_blocks(order, last_window(window.position_of(key, order) or 0))
+    waiting = build_tree(window, {})
     while waiting:
         if isinstance(item := waiting.pop(), Item):
             if key in (key_of(item.block), item.result and key_of(item.result)):
@@ -27,26 +28,20 @@ def open_at_block(scene: Window, order: list[int], key: Key) -> str:
     return ""
 
 
-def open_at_request(scene: Window, order: list[int], hitl_request: HitlRequest) -> str:
-    earlier = Block.objects.filter(
-        invocation_id__in=scene.runs, created_at__lte=hitl_request.created_at
-    ).count()
-    scene.start = last_window(max(0, earlier - 1))
-    scene.read_window(order)
+def open_at_request(window: Window, order: list[int], hitl_request: HitlRequest) -> str:
+    earlier = Block.objects.filter(invocation_id__in=window.runs, created_at__lte=hitl_request.created_at)
+    window.read_blocks(order, last_window(max(0, earlier.count() - 1)))
     return f"r-{hitl_request.id.hex}"
 
 
-def next_error(scene: Window, later: list[int]) -> Key | None:
+def next_error(window: Window, later: list[int]) -> Key | None:
     """The first failure among the blocks `later`, which are in order and run to the end."""
     if not later:
         return None
-    blocks = Block.objects.filter(invocation_id__in=scene.runs, pk__gte=later[0])
-    # No column says so. The text narrows the search, and the data decides.
+    blocks = Block.objects.filter(invocation_id__in=window.runs, pk__gte=later[0])
+    # No column marks a failure. A text search finds candidates, and their parsed data is then checked.
     likely = blocks.alias(text=Cast("snapshot", TextField())).filter(
-        Q(kind="error")
-        | Q(text__contains='"is_error":true')
-        | Q(text__contains='"status":"failed"')
-        | Q(text__contains='"status":"error"')
+        reduce(or_, (Q(text__contains=sign) for sign in _FAILURE_SIGNS), Q(kind="error"))
     )
     for block in likely.order_by("created_at", "pk")[:_CANDIDATES].iterator(20):
         data = block.snapshot
@@ -60,8 +55,8 @@ def last_failed_call(run_ids: Iterable[UUID]) -> ModelCall | None:
     return failed.only("invocation_id", "step").order_by("pk").last()
 
 
-def next_request(scene: Window, later: list[int]) -> UUID | None:
-    """The first request since the first of the blocks `later`."""
+def next_request(window: Window, later: list[int]) -> UUID | None:
+    """The first request since the first of the blocks `later`, or else the run's first request."""
     since = Block.objects.filter(pk__in=later[:1]).values("created_at")
-    requests = HitlRequest.objects.filter(invocation_id__in=scene.runs, created_at__gte=since[:1])
-    return requests.order_by("created_at").values_list("id", flat=True).first() if later else None
+    ids = window.all_requests().values_list("id", flat=True)
+    return (ids.filter(created_at__gte=since[:1]).first() if later else None) or ids.first()

@@ -1,4 +1,4 @@
-"""What each built-in kind's template is given. Every field of a block is optional, and may be of any type."""
+"""The template context of each built-in kind. Any field of a block may be missing, or of any type."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from runs.conversation.values import (
 )
 from runs.protocol import guidance
 from runs.protocol.strict_json import Json
-from runs.run_page.calls import describe_call
+from runs.run_page.calls import describe_call, tool_name_of
 from runs.run_page.status import item_mark, mark_of, task_mark
 from runs.run_page.tree import Item
 from runs.text import unmarked
@@ -29,7 +29,7 @@ PLAN_ITEMS = 200
 @dataclass(frozen=True)
 class Kind:
     describe: Callable[[Item], Json]
-    title: Callable[[Item], str]  # For the outline, which leaves out what has none.
+    title: Callable[[Item], str]  # For the outline, which skips an item with an empty title.
 
 
 def role_of(item: Item) -> str:
@@ -47,11 +47,8 @@ def _thinking(item: Item) -> Json:
     text = content_of(item.data)
     took = item.block.updated_at - item.block.created_at
     is_timed = item_mark(item).tone == "good" and took.total_seconds() >= 0.5
-    return {
-        "text": text if len(text) <= INLINE_THINKING else "",
-        "size": len(text),
-        "took": is_timed and took,
-    }
+    inline = text if len(text) <= INLINE_THINKING else ""
+    return {"text": inline, "size": len(text), "took": is_timed and took}
 
 
 def _result(item: Item) -> Json:
@@ -77,15 +74,11 @@ def _sub_agent(item: Item) -> Json:
 
 
 def _plan(item: Item) -> Json:
-    listed = item.data.get("items")
-    entries = [each if isinstance(each, dict) else {"title": each} for each in _list(listed)]
-    titles = {
-        value_text(entry.get("id")): one_line(first_of(entry, "title", "task", "description", "id"), 300)
-        for entry in entries[:PLAN_ITEMS]
-    }
+    entries = [each if isinstance(each, dict) else {"title": each} for each in _list(item.data.get("items"))]
+    titles = {value_text(entry.get("id")): _task_title(entry) for entry in entries[:PLAN_ITEMS]}
     tasks = [
         {
-            "title": one_line(first_of(entry, "title", "task", "description", "id"), 300),
+            "title": _task_title(entry),
             "note": clip(first_of(entry, "error", "note"), 300),
             "agent": one_line(entry.get("agent"), 60),
             "after": [clip(titles.get(value_text(id), id), 40) for id in _list(entry.get("depends_on"))[:12]],
@@ -95,6 +88,10 @@ def _plan(item: Item) -> Json:
     ]
     done = sum(mark_of(entry.get("status")).tone == "good" for entry in entries)
     return {"tasks": tasks, "done": done, "count": len(entries), "more": len(entries) - len(tasks)}
+
+
+def _task_title(task: Json) -> str:
+    return one_line(first_of(task, "title", "task", "description", "id"), 300)
 
 
 def _list(value: object) -> list[object]:
@@ -181,9 +178,7 @@ OTHER = Kind(_other, _other_name)
 BUILT_IN = {
     "text": Kind(lambda item: {"speaker": speaker_of(item)}, _text_title),
     "thinking": Kind(_thinking, lambda item: "Thinking…" if item_mark(item).tone == "busy" else ""),
-    "tool_use": Kind(
-        describe_call, lambda item: one_line(first_of(item.data, "display_name", "name") or "Tool", 60)
-    ),
+    "tool_use": Kind(describe_call, lambda item: tool_name_of(item, 60) or "Tool"),
     "tool_result": Kind(_result, lambda item: "Result"),
     "sub_agent": Kind(_sub_agent, lambda item: _agent_name(item) or "Sub-agent"),
     "summary": Kind(_result, lambda item: "Summary"),
@@ -200,7 +195,7 @@ _PROMPT = Kind(lambda item: _result(item) | {"speaker": speaker_of(item)}, lambd
 
 
 def kind_of(item: Item) -> tuple[str, Kind]:
-    """The name of its template in runs/blocks/, and what describes it."""
+    """The name of the item's template in runs/blocks/, and its `Kind`."""
     if item.kind == "text" and role_of(item) in ("system", "developer", "environment"):
         return "prompt", _PROMPT
     return (item.kind, BUILT_IN[item.kind]) if item.kind in BUILT_IN else ("other", OTHER)

@@ -1,10 +1,10 @@
 """All the parts of a run's page."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from django.template.loader import render_to_string
-from django.utils.functional import SimpleLazyObject
 
 from runs.conversation.values import clip, content_of, rows_of, value_text
 from runs.models import Driver, State
@@ -16,124 +16,111 @@ from runs.run_page.transcript import Transcript
 from runs.run_page.transient import TransientBlocks
 from runs.run_page.window import WINDOW, Cursor, Window, last_window
 
-FACTS_SECONDS, FACTS_REST_PER_WORK = 1.0, 100
+FACTS_SECONDS = 2.0  # The facts read the whole run, so they are refreshed at most this often.
 INPUT_LINES, INPUT_CHARACTERS = 12, 1_000
-ENDS_CHARACTERS = 20_000
+LONGEST_TEXT = 20_000
 
 
 class Page:
-    def __init__(self, scene: Window) -> None:
-        self.scene = scene
-        self.passing = TransientBlocks()
-        self._transcript = Transcript(scene, self.passing)
-        self._facts_cost = 0.0
+    def __init__(self, window: Window) -> None:
+        self.window = window
+        self.transient = TransientBlocks()
+        self._transcript = Transcript(window, self.transient)
         self._facts_cursor: Cursor = {}
         self._facts_due = 0.0
 
     @property
-    def is_behind(self) -> bool:
-        """The facts add up the whole run, so they follow a stream only now and then."""
-        return self._facts_cursor != self.scene.cursor
+    def has_stale_facts(self) -> bool:
+        """Whether the run has changed since the facts were last read."""
+        return self._facts_cursor != self.window.cursor
 
-    def recount(self) -> None:
-        """Some facts, such as the session's other runs, move no cursor."""
+    def expire_facts(self) -> None:
+        """Refresh the facts with the next frame. Some, such as the session's other runs, move no cursor."""
         self._facts_cursor, self._facts_due = {}, 0.0
 
-    def forget_parts(self) -> None:
-        self._transcript = Transcript(self.scene, self.passing)
+    def clear_cache(self) -> None:
+        self._transcript = Transcript(self.window, self.transient)
 
     def parts(self) -> list[Part]:
-        return [*self._frame(), *self._transcript.parts()]
+        return [*self._regions(), *self._transcript.parts()]
 
-    def _frame(self) -> Iterator[Part]:
-        scene, run = self.scene, self.scene.run
+    def _regions(self) -> Iterator[Part]:
+        window, run = self.window, self.window.run
         state = (run.shown_state, run.pause_requested)
-        is_silent = not scene.is_replay and run.is_silent
+        is_silent = not window.is_replay and run.is_silent
         yield self._region("title", (state, is_silent), is_silent=is_silent)
-        yield self._region("earlier", scene.start and scene.total, **self._window())
-        yield self._region("later", scene.total > scene.stop and scene.total, **self._window())
-        if not scene.start:
+        yield self._region("earlier", window.start and window.total, **self._pager())
+        yield self._region("later", window.total > window.stop and window.total, **self._pager())
+        if not window.start:
             yield self._input()
-        if scene.stop == scene.total:
+        if window.stop == window.total:
             yield self._ending(is_silent)
-        if scene.is_replay:
+        if window.is_replay:
             return
-        here = {request.id for request in scene.requests}
-        elsewhere = [request for request in scene.waiting if request.id not in here]
+        here = {hitl_request.id for hitl_request in window.requests}
+        elsewhere = [hitl_request for hitl_request in window.waiting if hitl_request.id not in here]
         yield self._region("elsewhere", elsewhere, elsewhere=elsewhere)
         yield self._region("controls", state, may_retry=run.runs_in_worker and not run.parent_id)
-        agents = sorted({each.agent for each in scene.runs.values() if not each.has_ended})
-        is_team = len(scene.runs) > 1
+        agents = sorted({each.agent for each in window.runs.values() if not each.has_ended})
+        is_team = len(window.runs) > 1
         yield self._region("composer", (run.has_ended, agents, is_team), agents=is_team and agents)
-        if self.is_behind and (time.monotonic() >= self._facts_due or run.has_ended):
-            self._facts_cursor = scene.cursor
-            self._facts_due = time.monotonic() + max(FACTS_SECONDS, FACTS_REST_PER_WORK * self._facts_cost)
-        yield Part("run-facts", "slot-facts", self._facts_due, self._draw_facts)
+        if self.has_stale_facts and (time.monotonic() >= self._facts_due or run.has_ended):
+            self._facts_cursor = window.cursor
+            self._facts_due = time.monotonic() + FACTS_SECONDS
+        yield self._region("facts", self._facts_due, partial(read_facts, window))
 
-    def _region(self, name: str, stamp: object, **context: object) -> Part:
-        def draw() -> tuple[str, str]:
-            is_failure = name == "ending" and self.scene.run.state == State.FAILED
-            return f"run-{name}{' run-step run-fault' if is_failure else ''}", render_to_string(
-                f"runs/regions/{name}.html", {"run": self.scene.run, **context}
-            )
+    def _region(
+        self, name: str, cache_key: object, read: Callable[[], Json] = dict, **context: object
+    ) -> Part:
+        """A part outside the transcript. `read` returns costly context, and is called only to render."""
 
-        return Part(f"run-{name}", f"slot-{name}", stamp, draw)
+        def render() -> tuple[str, str]:
+            run = self.window.run
+            html = render_to_string(f"runs/regions/{name}.html", {"run": run, **context, **read()})
+            is_failure = name == "ending" and run.state == State.FAILED
+            return f"run-{name}{' run-step run-fault' if is_failure else ''}", html
 
-    def _draw_facts(self) -> tuple[str, str]:
-        began = time.thread_time()
-        html = render_to_string("runs/regions/facts.html", read_facts(self.scene))
-        self._facts_cost = time.thread_time() - began
-        return "run-facts", html
+        return Part(f"run-{name}", f"slot-{name}", cache_key, render)
 
-    def _window(self) -> Json:
-        scene = self.scene
-        at = getattr(scene, "at", None)
+    def _pager(self) -> Json:
+        window = self.window
+        at = getattr(window, "at", None)
         return {
-            "scene": scene,
+            "window": window,
             "url": "?from=" if at is None else f"?at={at}&from=",
-            "previous": max(0, scene.start - WINDOW),
-            "newest": last_window(scene.total),
+            "previous": max(0, window.start - WINDOW),
+            "newest": last_window(window.total),
         }
 
     def _input(self) -> Part:
-        """Left out if one of the first blocks says the same, as an imported run's do."""
-        text = value_text(self.scene.run.input)
-        first = list(self.scene.blocks.values())[:4]
-        if any(
-            block.actor and block.actor.get("role") == "user" and content_of(block.data) == text
-            for block in first
-        ):
+        """The run's input. Empty if one of the first blocks repeats it, as in an imported run."""
+        text = value_text(self.window.run.input)
+        first = [(block.actor or {}, block.data) for block in list(self.window.blocks.values())[:4]]
+        if any(actor.get("role") == "user" and content_of(data) == text for actor, data in first):
             text = ""
         start = "".join(text[:INPUT_CHARACTERS].splitlines(keepends=True)[:INPUT_LINES])
-        rest = text[len(start) : ENDS_CHARACTERS]
-        return self._region("input", bool(text), text=start, rest=rest, is_cut=len(text) > ENDS_CHARACTERS)
+        rest = text[len(start) : LONGEST_TEXT]
+        return self._region("input", bool(text), text=start, rest=rest, is_cut=len(text) > LONGEST_TEXT)
 
     def _ending(self, is_silent: bool) -> Part:
-        run = self.scene.run
+        run = self.window.run
         output = run.output
         if isinstance(output, str):
-            texts = [block for block in self.scene.blocks.values() if block.kind == "text"]
+            texts = [block for block in self.window.blocks.values() if block.kind == "text"]
             if any(content_of(block.data).strip() == output.strip() for block in texts[-3:]):
                 output = None
-        is_bare = not (self.scene.total or self.scene.requests or self.passing.blocks)
+        is_empty = not (self.window.total or self.window.requests or self.transient.blocks)
         error = run.error.get("message", run.error) if isinstance(run.error, dict) else run.error
+        next_run_id = self.window.next_run_id
         return self._region(
             "ending",
-            (
-                run.state,
-                run.pause_requested,
-                is_silent,
-                is_bare,
-                output is None,
-                run.attempt,
-                self.scene.next_run_id,
-            ),
-            next_run_id=self.scene.next_run_id,
-            failed_call=SimpleLazyObject(lambda: last_failed_call([run.id])),
-            output=clip(output, ENDS_CHARACTERS) if isinstance(output, str) else "",
+            (run.state, run.pause_requested, is_silent, is_empty, output is None, run.attempt, next_run_id),
+            lambda: {"failed_call": run.state == State.FAILED and last_failed_call([run.id])},
+            next_run_id=next_run_id,
+            output=clip(output, LONGEST_TEXT) if isinstance(output, str) else "",
             output_rows=[] if isinstance(output, str) else rows_of(output, 40),
-            error=clip(error, ENDS_CHARACTERS),
+            error=clip(error, LONGEST_TEXT),
             is_silent=is_silent,
-            is_bare=is_bare,
+            is_empty=is_empty,
             is_pausing=run.pause_requested and run.state == State.RUNNING and run.driver != Driver.EXTERNAL,
         )

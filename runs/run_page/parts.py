@@ -10,40 +10,38 @@ from django.utils.safestring import SafeString, mark_safe
 
 from runs.protocol import strict_json
 
+Change = tuple[UUID, int, int]  # The run, `seq` and `version` of a part's last change.
+
 
 @dataclass(slots=True)
 class Part:
-    """`draw` gives its class and its HTML, and is called again only when `stamp` changes."""
+    """`render` returns the CSS classes and the HTML. It is called again only when `cache_key` changes."""
 
     id: str
     inside: str
-    stamp: object
-    draw: Callable[[], tuple[str, str]]
-    changed: tuple[UUID, int, int] | None = None  # The run, `seq` and `version` of its last change.
-    nests: bool = False
+    cache_key: object
+    render: Callable[[], tuple[str, str]]
+    changed: Change | None = None
     is_transient: bool = False
+    nests: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class Drawing:
+class RenderedPart:
     opening: str
     closing: str
     digest: str
 
-    @property
-    def html(self) -> str:
-        return self.opening + self.closing
 
-
-def draw(part: Part) -> Drawing:
-    classes, html = part.draw()
+def render_part(part: Part) -> RenderedPart:
+    classes, html = part.render()
     html = strict_json.storable(html)
     digest = hashlib.blake2b(f"{classes}{html}".encode(), digest_size=5).hexdigest()
     opening = f'<div id="{part.id}" class="{classes}" data-digest="{digest}">{html}'
     if part.nests:
         inside = f'<div id="{part.id}-in" class="run-inside" hx-morph-skip>'
-        return Drawing(opening + inside, "</div></div>", digest)
-    return Drawing(opening, "</div>", digest)
+        return RenderedPart(opening + inside, "</div></div>", digest)
+    return RenderedPart(opening, "</div>", digest)
 
 
 def fill_slots(parts: Iterable[Part]) -> dict[str, SafeString]:
@@ -53,7 +51,7 @@ def fill_slots(parts: Iterable[Part]) -> dict[str, SafeString]:
         contents[part.inside].append(part)
 
     def fill(container: str) -> str:
-        drawn = [(draw(part), f"{part.id}-in") for part in contents.get(container, ())]
-        return "".join(drawing.opening + fill(inside) + drawing.closing for drawing, inside in drawn)
+        children = [(render_part(part), f"{part.id}-in") for part in contents.get(container, ())]
+        return "".join(rendered.opening + fill(inside) + rendered.closing for rendered, inside in children)
 
     return {name[5:]: mark_safe(fill(name)) for name in contents if name.startswith("slot-")}

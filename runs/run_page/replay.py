@@ -1,4 +1,4 @@
-"""A run's page as it stood at an earlier event."""
+"""A run's page as it was at an earlier event."""
 
 from collections.abc import Iterable
 from copy import copy
@@ -34,10 +34,9 @@ class Replay(Window):
         self.event, self.seqs = self._find_event()
         self.moment = self.event.at if self.event else run.created_at
         order = self.read_order()
-        self.start = last_window(len(order)) if start is None else start
-        self.read_window(order)
+        self.read_blocks(order, last_window(len(order)) if start is None else start)
         if self.at < self.events:
-            self._forget_the_future()
+            self._undo_later_changes()
 
     def _find_event(self) -> tuple[Event | None, dict[UUID, int]]:
         events = Event.objects.filter(invocation_id__in=self.runs).defer("data")
@@ -52,17 +51,16 @@ class Replay(Window):
     def read_order(self) -> list[int]:
         if self.at == self.events:
             return super().read_order()
-        rows = Block.objects.filter(invocation_id__in=self.runs).values_list(
-            "pk", "invocation_id", "first_seq"
-        )
+        blocks = Block.objects.filter(invocation_id__in=self.runs)
+        rows = blocks.values_list("pk", "invocation_id", "first_seq")
         return sorted(pk for pk, run_id, first_seq in rows if first_seq <= self.seqs.get(run_id, 0))
 
     def load(self, blocks: Iterable[Block]) -> list[Block]:
         return rewind(blocks, self.seqs)
 
-    def _forget_the_future(self) -> None:
+    def _undo_later_changes(self) -> None:
         self.requests = [
-            self._as_it_stood(hitl_request)
+            self._rewind_request(hitl_request)
             for hitl_request in self.requests
             if hitl_request.after_seq <= self.seqs.get(hitl_request.invocation_id, 0)
             and self.runs[hitl_request.invocation_id].created_at <= self.moment
@@ -78,11 +76,11 @@ class Replay(Window):
                 run.state = State.SUSPENDED if run.id in waiting else State.RUNNING
                 run.output = run.error = None
 
-    def _as_it_stood(self, hitl_request: HitlRequest) -> HitlRequest:
-        then = copy(hitl_request)
+    def _rewind_request(self, hitl_request: HitlRequest) -> HitlRequest:
+        past = copy(hitl_request)
         for name in ("resolved_at", "delivered_at", "started_at", "finished_at"):
-            if (moment := getattr(then, name)) and moment > self.moment:
-                setattr(then, name, None)
-        if then.resolved_at is None:
-            then.status, then.edited, then.arguments = Status.PENDING, False, then.original_arguments
-        return then
+            if (moment := getattr(past, name)) and moment > self.moment:
+                setattr(past, name, None)
+        if past.resolved_at is None:
+            past.status, past.edited, past.arguments = Status.PENDING, False, past.original_arguments
+        return past

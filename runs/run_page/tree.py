@@ -1,4 +1,4 @@
-"""A scene as a tree: each call with its result and its decision, each child run under its parent's block."""
+"""A window as a tree: each call with its result and its decision, each child run under its parent's block."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -14,9 +14,8 @@ from runs.run_page.window import Key, Window, key_of
 @lru_cache(maxsize=10_000)
 def element_id(run_id: UUID, block_id: str) -> str:
     """Block ids are unique only within a run, and may hold any character."""
-    return (
-        f"b-{run_id.hex[:12]}-{hashlib.blake2b(block_id.encode(errors='replace'), digest_size=6).hexdigest()}"
-    )
+    digest = hashlib.blake2b(block_id.encode(errors="replace"), digest_size=6).hexdigest()
+    return f"b-{run_id.hex[:12]}-{digest}"
 
 
 @dataclass(eq=False)
@@ -57,20 +56,20 @@ class Item:
         return item is other
 
 
-def arrange(scene: Window, passing: dict[Key, Block]) -> list[Item | HitlRequest]:
-    """The top level. `passing` holds the blocks that transient events made or altered."""
+def build_tree(window: Window, transient: dict[Key, Block]) -> list[Item | HitlRequest]:
+    """Returns the top level. `transient` holds the blocks that transient events made or altered."""
     items: dict[Key, Item] = {}
     calls: dict[Key, Item] = {}
-    for key, stored in scene.blocks.items():
-        block = passing.get(key, stored)
-        item = items[key] = Item(block, scene.runs[key[0]], scene.steps.get(key))
+    for key, stored in window.blocks.items():
+        block = transient.get(key, stored)
+        item = items[key] = Item(block, window.runs[key[0]], window.steps.get(key))
         if item.kind == "tool_use":
             calls[key[0], value_text(block.data.get("call_id")) or key[1]] = item
         elif item.kind == "tool_result" and (call := _call_of(block, items, calls)):
             call.result = block
             items[key] = call  # Whatever names the result now belongs to its call.
     shown = list(dict.fromkeys(items.values()))
-    hosts = _hosts_of_child_runs(scene, items, shown)
+    hosts = _hosts_of_child_runs(window, items, shown)
     top: list[Item | HitlRequest] = []
     for item in shown:
         parent = item.parent or items.get((item.run.id, item.block.parent_id)) or hosts.get(item.run.id)
@@ -78,23 +77,23 @@ def arrange(scene: Window, passing: dict[Key, Block]) -> list[Item | HitlRequest
         if parent and not parent.descends_from(item):
             item.parent = parent
         (item.parent.children if item.parent else top).append(item)
-    asked = {value_text(item.data.get("hitl_id")): item for item in shown if item.kind == "hitl"}
-    for hitl_request in scene.requests:
+    questions = {value_text(item.data.get("hitl_id")): item for item in shown if item.kind == "hitl"}
+    for hitl_request in window.requests:
         run_id = hitl_request.invocation_id
         owner = (
             items.get((run_id, hitl_request.block_id))
             or calls.get((run_id, hitl_request.tool_call_id))
-            or asked.get(hitl_request.hitl_id)
+            or questions.get(hitl_request.hitl_id)
         )
         if owner:
             owner.requests.append(hitl_request)
         owner = owner or hosts.get(run_id)
         _insert(hitl_request, owner.children if owner else top)
-    # Last, and never a parent: no stored part's place may depend on what only some viewers have.
-    for key, block in passing.items():
+    # Transient blocks go last and have no children: only some viewers have them, so they must move nothing.
+    for key, block in transient.items():
         if key not in items:
             parent = items.get((key[0], block.parent_id)) or hosts.get(key[0])
-            (parent.children if parent else top).append(Item(block, scene.runs[key[0]], parent=parent))
+            (parent.children if parent else top).append(Item(block, window.runs[key[0]], parent=parent))
     return top
 
 
@@ -105,12 +104,14 @@ def _call_of(result: Block, items: dict[Key, Item], calls: dict[Key, Item]) -> I
     return call if call and call.result is None and not result.data.get("late") else None
 
 
-def _hosts_of_child_runs(scene: Window, items: dict[Key, Item], shown: list[Item]) -> dict[UUID, Item]:
-    """The item under which each child run nests. One is made up for a run that has none to itself."""
+def _hosts_of_child_runs(window: Window, items: dict[Key, Item], shown: list[Item]) -> dict[UUID, Item]:
+    """The item under which each child run nests. A run without a block of its own gets a placeholder."""
     hosts = {}
-    active = {item.run.id for item in shown} | {hitl_request.invocation_id for hitl_request in scene.requests}
-    for run in scene.runs.values():
-        if run is scene.run or run.parent_id is None:
+    active = {item.run.id for item in shown} | {
+        hitl_request.invocation_id for hitl_request in window.requests
+    }
+    for run in window.runs.values():
+        if run is window.run or run.parent_id is None:
             continue
         named = host = items.get((run.parent_id, run.parent_block_id))
         if host is None or host.kind != "sub_agent" or host.child_run:
@@ -118,7 +119,7 @@ def _hosts_of_child_runs(scene: Window, items: dict[Key, Item], shown: list[Item
                 continue
             block = Block(pk=0, invocation_id=run.parent_id, block_id=str(run.id), kind="sub_agent")
             block.data, block.first_seq, block.last_seq = {}, 0, 0
-            host = items[key_of(block)] = Item(block, scene.runs[run.parent_id], parent=named)
+            host = items[key_of(block)] = Item(block, window.runs[run.parent_id], parent=named)
             first = next((at for at, item in enumerate(shown) if item.run is run), len(shown))
             shown.insert(first, host)
         host.child_run, hosts[run.id] = run, host
@@ -126,15 +127,15 @@ def _hosts_of_child_runs(scene: Window, items: dict[Key, Item], shown: list[Item
 
 
 def _insert(hitl_request: HitlRequest, siblings: list[Item | HitlRequest]) -> None:
-    """Before the first sibling that appeared after it was asked."""
-    for position, sibling in enumerate(siblings):
-        if isinstance(sibling, Item) and _came_after(sibling.block, hitl_request):
-            siblings.insert(position, hitl_request)
-            return
-    siblings.append(hitl_request)
+    """Insert the request before the first sibling that is newer."""
+    newer = (at for at, sibling in enumerate(siblings) if _came_after(sibling, hitl_request))
+    siblings.insert(next(newer, len(siblings)), hitl_request)
 
 
-def _came_after(block: Block, hitl_request: HitlRequest) -> bool:
+def _came_after(sibling: Item | HitlRequest, hitl_request: HitlRequest) -> bool:
+    if not isinstance(sibling, Item):
+        return False
+    block = sibling.block
     if block.pk > 0 and block.invocation_id == hitl_request.invocation_id:
         return block.first_seq > hitl_request.after_seq
     return block.pk != 0 and block.created_at > hitl_request.created_at

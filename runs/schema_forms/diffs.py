@@ -9,7 +9,7 @@ from django.utils.safestring import SafeString, mark_safe
 from runs.text import CRLF_NOTE, HIGHLIGHT_CHARACTERS, has_crlf_endings, visible
 
 CONTEXT_LINES = 3
-WORDS = 2_000  # Comparing words takes quadratic time, so a larger change is marked only by line.
+MAX_WORDS = 2_000  # Comparing words takes quadratic time, so a larger change is marked only by line.
 
 _WORD = re.compile(r"\w+|[ \t]+|.", re.DOTALL)
 
@@ -40,7 +40,7 @@ def _lines(text: str) -> list[str]:
 
 def _changed_lines(removed: list[str], added: list[str]) -> list[str]:
     old, new = (_WORD.findall("\n".join(lines)) for lines in (removed, added))
-    if removed and added and len(old) + len(new) <= WORDS:
+    if removed and added and len(old) + len(new) <= MAX_WORDS:
         changes = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
         removed = _mark_words([(old[start:stop], change) for change, start, stop, _, _ in changes], "del")
         added = _mark_words([(new[start:stop], change) for change, _, _, start, stop in changes], "ins")

@@ -1,4 +1,4 @@
-"""Fields for single values. One that was not touched gives back the very value that it was given."""
+"""Fields for single values. An untouched field returns exactly its initial value."""
 
 import json
 import math
@@ -12,7 +12,7 @@ from runs.protocol import strict_json
 from runs.protocol.errors import Invalid
 from runs.protocol.paths import Step
 from runs.protocol.strict_json import Json
-from runs.schema_forms.languages import language_of
+from runs.schema_forms.display import language_of
 from runs.schema_forms.shapes import ABSENT, Shape
 from runs.schema_forms.summary import show_number
 from runs.text import has_crlf_endings, pretty, visible
@@ -46,7 +46,7 @@ class Field:
 
     @property
     def caption(self) -> str:
-        """A title, if it says more than the key does."""
+        """The schema's title, or the key if the title only repeats it."""
         title = self.shape.text("title") if not self.is_group and not self.shape.choices else ""
         return self.label if title.lower() in ("", self.label.replace("_", " ").lower()) else title
 
@@ -56,9 +56,9 @@ class Field:
 
     @property
     def states(self) -> dict[str, str]:
-        """What a menu beside the field offers. An empty box needs none: left blank, it stays as it was."""
+        """The options of the field's menu. An empty field needs none: left blank, it is unchanged."""
         allowed = {"value": True, "null": self.shape.nullable, "absent": self.optional}
-        states = {state: words for state, words in _STATES.items() if allowed[state]}
+        states = {state: label for state, label in _STATES.items() if allowed[state]}
         is_needed = self.has_value or self.is_group or (self.initial is ABSENT and not self.optional)
         return states if len(states) > 1 and is_needed else {}
 

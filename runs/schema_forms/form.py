@@ -1,3 +1,5 @@
+"""A form for one JSON value."""
+
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +10,7 @@ from django.utils.safestring import SafeString, mark_safe
 from runs.protocol import schemas, strict_json
 from runs.protocol.paths import format_path
 from runs.protocol.strict_json import Json
-from runs.schema_forms.groups import Room, build
+from runs.schema_forms.groups import Budget, build
 from runs.schema_forms.shapes import ABSENT, Shape
 
 
@@ -31,11 +33,11 @@ class TypedForm:
         self.schema, self.initial, self.is_bound = schema, value, data is not None
         shape = Shape.of(schema, value)
         start = _defaults(shape) if value is ABSENT else value
-        self.root = build(Shape.of(schema, start), start, prefix, label, data, Room())
+        self.root = build(Shape.of(schema, start), start, prefix, label, data, Budget())
 
     @cached_property
     def value(self) -> Any:
-        """What the fields hold. It means something only if the form is valid."""
+        """The value that the fields hold. Use it only if the form is valid."""
         return self.root.read([])
 
     @property

@@ -1,4 +1,4 @@
-"""Fields that hold others: objects and lists."""
+"""Fields that contain other fields: objects and lists."""
 
 import re
 from dataclasses import dataclass
@@ -15,14 +15,14 @@ _NEW_ITEM = re.compile("n[0-9a-z]{1,16}")
 
 
 @dataclass(frozen=True)
-class Room:
-    """How much further a form may unfold. Past that a value is edited as JSON, so no schema can flood it."""
+class Budget:
+    """The fields and depth that a form has left. A larger value is edited as JSON, which bounds the form."""
 
     fields: int = 3000
     depth: int = 12
 
-    def share(self, among: int, *, is_blank: bool) -> "Room":
-        return Room(self.fields // max(among, 1), min(self.depth, 5) - 1 if is_blank else self.depth - 1)
+    def share(self, among: int, *, is_blank: bool) -> "Budget":
+        return Budget(self.fields // max(among, 1), min(self.depth, 5) - 1 if is_blank else self.depth - 1)
 
 
 def build(
@@ -31,7 +31,7 @@ def build(
     name: str,
     label: str,
     data: QueryDict | None,
-    room: Room,
+    budget: Budget,
     optional: bool = False,
 ) -> Field:
     arguments = (shape, value, name, label, optional, data)
@@ -41,17 +41,17 @@ def build(
         return Number(*arguments)
     if shape.type == "string" and (not isinstance(value, str) or Text.can_hold(value)):
         return Text(*arguments)
-    if shape.type in ("object", "array") and room.depth > 0:
+    if shape.type in ("object", "array") and budget.depth > 0:
         group = (Object if shape.type == "object" else List)(*arguments)
-        if group.size <= room.fields:
-            group.room = room.share(group.size, is_blank=not group.has_value)
+        if group.size <= budget.fields:
+            group.budget = budget.share(group.size, is_blank=not group.has_value)
             return group
     return Raw(*arguments)
 
 
 class Group(Field):
     is_group = True
-    room = Room()
+    budget = Budget()
 
     @property
     def size(self) -> int:
@@ -93,7 +93,9 @@ class Object(Group):
         for position, key in enumerate(self.keys):
             value = self.initial.get(key, ABSENT) if self.has_value else ABSENT
             shape, name = self.shape.child(key, value), f"{self.name}.{position}"
-            members.append(build(shape, value, name, key, self.data, self.room, not self.shape.requires(key)))
+            members.append(
+                build(shape, value, name, key, self.data, self.budget, not self.shape.requires(key))
+            )
             members[-1].siblings = self.initial if self.has_value else {}
         return members
 
@@ -108,11 +110,11 @@ class Object(Group):
 
     def _entry(self, key: str, data: QueryDict | None) -> tuple[str, Field, Field]:
         name = f"{self.name}.{key}"
-        naming = Text(Shape.of({"type": "string"}, ABSENT), ABSENT, f"{name}-key", "name", False, data)
+        key_field = Text(Shape.of({"type": "string"}, ABSENT), ABSENT, f"{name}-key", "name", False, data)
         shape = self.shape.child("", ABSENT)
-        if self.has_value and "." in self.name:  # A call's own arguments say nothing about a further one.
+        if self.has_value and "." in self.name:  # A call's own arguments do not imply the type of another.
             shape = shape.or_like(list(self.initial.values()))
-        return key, naming, build(shape, ABSENT, name, "value", data, self.room)
+        return key, key_field, build(shape, ABSENT, name, "value", data, self.budget)
 
     @property
     def children(self) -> list[Field]:
@@ -122,11 +124,11 @@ class Object(Group):
         found = dict(self.initial) if self.has_value else {}  # So that the keys keep their order.
         found |= {member.label: member.read([*self.path, member.label]) for member in self.members}
         found = {key: value for key, value in found.items() if value is not ABSENT}
-        for _, naming, entry in self.items:
-            naming.path = [*self.path, naming.text]
-            if not naming.text or naming.text in found:
-                naming.error = "is used twice" if naming.text else "is required"
-            found[naming.text] = _read_item(entry, naming.path)
+        for _, key_field, entry in self.items:
+            key_field.path = [*self.path, key_field.text]
+            if not key_field.text or key_field.text in found:
+                key_field.error = "is used twice" if key_field.text else "is required"
+            found[key_field.text] = _read_item(entry, key_field.path)
         return found
 
 
@@ -154,7 +156,7 @@ class List(Group):
         if value is ABSENT and self.has_value:
             shape = shape.or_like(self.initial)
         label = f"{self.label} {int(key) + 1}" if key.isdigit() else f"{self.label}, new item"
-        return build(shape, value, f"{self.name}.{key}", label, data, self.room)
+        return build(shape, value, f"{self.name}.{key}", label, data, self.budget)
 
     @property
     def children(self) -> list[Field]:

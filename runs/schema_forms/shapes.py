@@ -1,4 +1,4 @@
-"""What a JSON Schema says about one value. The schema is an agent's, so any part of it may be odd."""
+"""What a JSON Schema says about one value. The schema comes from an agent, so it may be malformed."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +9,7 @@ from runs.protocol.strict_json import Json
 
 ABSENT: Any = object()  # A key that is not there, which is not the same as null.
 
-_STEPS = 200  # Of references and branches followed for one value, since they may loop.
+_MAX_STEPS = 200  # How many references and branches are followed for one value, since they may loop.
 _TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: "array", dict: "object"}
 
 
@@ -26,7 +26,7 @@ class Shape:
     @classmethod
     def of(cls, schema: Any, value: Any, root: Json | None = None) -> "Shape":
         root = _typed(schema, dict) if root is None else root
-        every = _branches(schema, root, [_STEPS])
+        every = _branches(schema, root, [_MAX_STEPS])
         branches = [branch for branch in every if branch.get("type") != "null"]
         listed = [_choices(branch) for branch in branches]
         choices = [choice for each in listed for choice in each] if all(listed) else []
@@ -99,9 +99,9 @@ def _branches(schema: Any, root: Json, steps_left: list[int]) -> list[Json]:
         groups.append([{"type": name} for name in own.pop("type")])
     groups += [_typed(schema.get(keyword), list) for keyword in ("anyOf", "oneOf")]
     found = [own]
-    for group in filter(None, groups[:_STEPS]):
+    for group in filter(None, groups[:_MAX_STEPS]):
         options = [branch for part in group for branch in _branches(part, root, steps_left)]
-        found = [_merge(option, each) for each in found for option in options[:_STEPS]][:_STEPS]
+        found = [_merge(option, each) for each in found for option in options[:_MAX_STEPS]][:_MAX_STEPS]
     return found
 
 

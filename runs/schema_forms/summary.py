@@ -7,7 +7,7 @@ from runs.protocol import strict_json
 
 
 def show_number(number: float) -> str:
-    """Exactly the number, with two decimals if those say it all, as for money."""
+    """Exactly the number, with two decimals if no more are needed, as for money."""
     is_short = isinstance(number, float) and abs(number) < 1e15 and round(number, 2) == number
     return f"{number:.2f}" if is_short else str(number)
 

@@ -1,3 +1,5 @@
+"""The forms for members, tokens and projects."""
+
 from typing import Any
 
 from django import forms
@@ -8,7 +10,12 @@ from runs.models import Caller, Project, Role
 from runs.protocol import limits
 from runs.views.form_base import Form
 
-_NAME = {"autocomplete": "off", "autocapitalize": "none"}
+_NEW_PASSWORD = forms.PasswordInput({"autocomplete": "new-password"})
+
+
+def _name_field(max_length: int, **attributes: object) -> forms.CharField:
+    widget = forms.TextInput({"autocomplete": "off", "autocapitalize": "none"} | attributes)
+    return forms.CharField(label="Name", max_length=max_length, widget=widget)
 
 
 class RoleForm(Form):
@@ -16,13 +23,8 @@ class RoleForm(Form):
 
 
 class NewMemberForm(RoleForm):
-    username = forms.CharField(label="Name", max_length=150, widget=forms.TextInput(_NAME))
-    password = forms.CharField(
-        label="First password",
-        required=False,
-        strip=False,
-        widget=forms.PasswordInput({"autocomplete": "new-password"}),
-    )
+    username = _name_field(150)
+    password = forms.CharField(label="First password", required=False, strip=False, widget=_NEW_PASSWORD)
 
 
 def _people_of(project: Project) -> QuerySet[User]:
@@ -31,7 +33,7 @@ def _people_of(project: Project) -> QuerySet[User]:
 
 
 class TokenForm(Form):
-    name = forms.CharField(max_length=limits.NAME_LENGTH, widget=forms.TextInput(_NAME))
+    name = _name_field(limits.NAME_LENGTH)
     kind = forms.ChoiceField(choices=[("agent", "For an agent"), ("user", "Personal")], required=False)
     owner = forms.ModelChoiceField(
         User.objects.none(),
@@ -57,15 +59,9 @@ class SuperuserForm(Form):
 
 
 class FirstAdminForm(Form):
-    username = forms.CharField(
-        label="Name",
-        max_length=150,
-        widget=forms.TextInput(_NAME | {"autocomplete": "username", "autofocus": True}),
-    )
-    password = forms.CharField(strip=False, widget=forms.PasswordInput({"autocomplete": "new-password"}))
+    username = _name_field(150, autocomplete="username", autofocus=True)
+    password = forms.CharField(strip=False, widget=_NEW_PASSWORD)
 
 
 class ProjectForm(Form):
-    project = forms.CharField(
-        label="Name", max_length=60, widget=forms.TextInput(_NAME | {"autofocus": True})
-    )
+    project = _name_field(60, autofocus=True)

@@ -2,8 +2,9 @@
 
 import json
 
+from django import forms
 from django.contrib import messages
-from django.http import HttpResponse, QueryDict
+from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from runs.agui import registration
@@ -13,9 +14,23 @@ from runs.protocol.errors import Conflict, Invalid, Refused
 from runs.protocol.strict_json import Json
 from runs.starting import register_remote
 from runs.views.confirmation import ask_first
+from runs.views.form_base import Form, RawText, cleaned
 from runs.views.pages import PageRequest, page
 
-HOME = "/settings/agents/"
+REMOVAL_EFFECTS = ["Its address and headers are deleted, so it can no longer run.", "Its runs are kept."]
+
+
+class AgentForm(Form):
+    """Only parses the fields. `registration` validates them."""
+
+    name = RawText()
+    url = RawText()
+    dialect = RawText()
+    timeout = forms.FloatField(required=False, error_messages={"invalid": "must be a number of seconds"})
+    headers = RawText()
+    forget_headers = forms.BooleanField(required=False)
+    system_prompt = RawText()
+    tools = RawText()
 
 
 @page(ADMINS, methods=("GET", "POST"))
@@ -23,10 +38,10 @@ def agents(request: PageRequest) -> HttpResponse:
     error = None
     if request.method == "POST":
         try:
-            name = request.POST.get("name", "").strip()
-            agent = register_remote(name, by=request.caller, **_read_form(request.POST))
+            form = cleaned(AgentForm(request.POST))
+            agent = register_remote(form["name"].strip(), by=request.caller, **_settings_of(form))
             messages.success(request, f"{agent.name} is registered. Start it from the list of runs.")
-            return redirect(HOME)
+            return redirect("agents")
         except (Invalid, Conflict) as refused:
             error = refused
     listed = request.caller.project.remote_agents.order_by("name")
@@ -40,19 +55,15 @@ def change_agent(request: PageRequest, agent: RemoteAgent) -> HttpResponse:
     if request.method == "POST":
         try:
             if "remove" in request.POST:
-                effects = [
-                    "Its address and headers are deleted, so it can no longer run.",
-                    "Its runs are kept.",
-                ]
-                ask_first(
-                    request, f"Remove {agent.name}?", effects, button="Remove the agent", back=request.path
-                )
+                question = f"Remove {agent.name}?"
+                ask_first(request, question, REMOVAL_EFFECTS, button="Remove the agent", back=request.path)
                 registration.remove(agent, by=request.caller)
                 messages.success(request, f"{agent.name} was removed. Its runs are kept.")
             else:
-                registration.change(agent, by=request.caller, **_read_form(request.POST))
+                form = cleaned(AgentForm(request.POST))
+                registration.change(agent, by=request.caller, **_settings_of(form))
                 messages.success(request, f"{agent.name} was changed.")
-            return redirect(HOME)
+            return redirect("agents")
         except (Invalid, Conflict) as refused:
             error = refused
     stored = {"url": agent.url, "dialect": agent.dialect, "timeout": f"{agent.timeout:g}"}
@@ -68,30 +79,22 @@ def _show(request: PageRequest, template: str, error: Refused | None, **context:
     return render(request, template, context, status=error.status if error else 200)
 
 
-def _read_form(form: QueryDict) -> Json:
-    try:
-        timeout = float(form.get("timeout") or registration.DEFAULT_TIMEOUT)
-    except ValueError:
-        raise Invalid("must be a number of seconds", field="timeout") from None
+def _settings_of(form: Json) -> Json:
     headers = {}
-    for number, line in enumerate(form.get("headers", "").splitlines(), 1):
+    for number, line in enumerate(form["headers"].splitlines(), 1):
         name, colon, value = line.partition(":")
         if colon:
             headers[name.strip()] = value.strip()
         elif line.strip():
             raise Invalid(f"line {number} must look like 'Name: value'", field="headers")
-    return {
-        "url": form.get("url", "").strip(),
-        "dialect": form.get("dialect") or Dialect.AUTO,
-        "headers": headers if headers or "forget_headers" in form else None,
-        "timeout": timeout,
-        "model_input": _read_model_input(form),
-    }
-
-
-def _read_model_input(form: QueryDict) -> registration.ModelInput:
     try:
-        tools = json.loads(form.get("tools", "").strip() or "null")
+        tools = json.loads(form["tools"].strip() or "null")
     except (ValueError, RecursionError) as error:
         raise Invalid(f"is not valid JSON: {error}", field="tools") from None
-    return registration.ModelInput(form.get("system_prompt", "").replace("\r\n", "\n"), tools)
+    return {
+        "url": form["url"].strip(),
+        "dialect": form["dialect"] or Dialect.AUTO,
+        "headers": headers if headers or form["forget_headers"] else None,
+        "timeout": registration.DEFAULT_TIMEOUT if form["timeout"] is None else form["timeout"],
+        "model_input": registration.ModelInput(form["system_prompt"], tools),
+    }

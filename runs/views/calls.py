@@ -1,4 +1,4 @@
-"""What a hosted call keeps from its run's page."""
+"""Pages of a hosted call that not every role may see: its traceback and its sign-in link."""
 
 from django.http import HttpResponse, HttpResponseRedirect
 from django.shortcuts import render

@@ -1,4 +1,4 @@
-"""Asking first, before a form does what cannot be undone."""
+"""Asking for confirmation before a form does something that cannot be undone."""
 
 import hashlib
 import json
@@ -11,10 +11,11 @@ from runs.protocol.errors import Refused
 from runs.views.once import CSRF_FIELD, NONCE_FIELD
 
 AGREEMENT_FIELD = "_confirmed"
+_FRESH = (CSRF_FIELD, NONCE_FIELD, AGREEMENT_FIELD)  # The confirmation form sends new values for these.
 
 
 class Unconfirmed(Refused):
-    """`page` replies with `response`."""
+    """Raised by `ask_first`. The `page` decorator replies with `response`."""
 
     status = 428
     code = "unconfirmed"
@@ -34,12 +35,7 @@ def ask_first(request: HttpRequest, question: str, effects: Sequence[str], *, bu
     agreement = hashlib.sha256(json.dumps([request.path, question, effects]).encode()).hexdigest()
     if request.POST.get(AGREEMENT_FIELD) == agreement:
         return
-    sent = [
-        (name, value)
-        for name, values in request.POST.lists()
-        for value in values
-        if name not in (CSRF_FIELD, NONCE_FIELD, AGREEMENT_FIELD)
-    ]
+    sent = [(name, value) for name, values in request.POST.lists() for value in values if name not in _FRESH]
     context = {
         "question": question,
         "effects": effects,

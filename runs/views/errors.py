@@ -1,7 +1,8 @@
-"""Refusals, as a page, as a notice on the page that asked, or in the API's shape."""
+"""Error responses: a page, plain text for htmx, or JSON for the API."""
 
 from typing import Any
 
+from django.core.exceptions import DisallowedHost
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.template.loader import render_to_string
@@ -18,7 +19,7 @@ TITLES = {
 }
 
 
-class Broken(Refused):
+class ServerError(Refused):
     status = 500
     code = "server_error"
 
@@ -30,14 +31,14 @@ def refusal(request: HttpRequest, error: Refused) -> HttpResponse:
     if request.headers.get("HX-Request"):
         # app.js shows the text as a notice and swaps nothing, so that drafts stay.
         return HttpResponse(str(error), "text/plain; charset=utf-8", error.status)
-    if isinstance(error, Broken):  # The frame reads the database, which may be what broke.
+    if isinstance(error, ServerError):  # The page header reads the database, which may be down.
         return HttpResponse(render_to_string("error.html", context), status=error.status)
     return render(request, "error.html", context, status=error.status)
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     hint = "If this is the right address for Sayso, set SAYSO_URL to it."
-    is_host = type(exception).__name__ == "DisallowedHost"
+    is_host = isinstance(exception, DisallowedHost)
     return refusal(request, Refused(f"This host name is not allowed. {hint}" if is_host else str(exception)))
 
 
@@ -46,13 +47,12 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    return refusal(request, Broken("The server could not finish this request. Its log has the cause."))
+    return refusal(request, ServerError("The server could not finish this request. Its log has the cause."))
 
 
 def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
-    return refusal(
-        request, Forbidden(f"The form could not be verified ({reason}) Reload the page and try again.")
-    )
+    error = Forbidden(f"The form could not be verified ({reason}) Reload the page and try again.")
+    return refusal(request, error)
 
 
 def locked_out(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:

@@ -5,7 +5,8 @@ from django.contrib.auth import update_session_auth_hash
 from django.contrib.auth.forms import PasswordChangeForm
 from django.contrib.auth.models import User
 from django.http import HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
+from django.urls import reverse
 
 from runs import hooks
 from runs.actions import members as actions
@@ -16,9 +17,11 @@ from runs.protocol.strict_json import Json
 from runs.views.account_forms import NewMemberForm, ProjectForm, RoleForm, SuperuserForm, TokenForm
 from runs.views.confirmation import ask_first
 from runs.views.form_base import cleaned
-from runs.views.pages import PageRequest, page
+from runs.views.pages import PageRequest, page, render_form
 
-MEMBERS = "/settings/members/"
+
+def _confirm(request: PageRequest, question: str, effects: list[str], button: str) -> None:
+    ask_first(request, question, effects, button=button, back=reverse("members"))
 
 
 @page(ADMINS, methods=("GET", "POST"))
@@ -28,29 +31,23 @@ def members(request: PageRequest) -> HttpResponse:
         try:
             membership = _add_member(request, **form.cleaned_data)
             messages.success(request, f"{membership.user} is now {membership.role} here.")
-            return redirect(MEMBERS)
+            return redirect("members")
         except Invalid as refused:
             form.refuse(refused)
     listed = request.caller.project.memberships.filter(user__is_superuser=False)
-    context = {
-        "members": listed.select_related("user").order_by("user__username"),
-        "superusers": actions.superusers(),
-        "roles": Role.choices,
-        "form": form,
-    }
-    return render(request, "accounts/members.html", context, status=422 if form.errors else 200)
+    memberships = listed.select_related("user").order_by("user__username")
+    context = {"members": memberships, "superusers": actions.superusers(), "roles": Role.choices}
+    return render_form(request, "accounts/members.html", form, **context)
 
 
 def _add_member(request: PageRequest, username: str, password: str, role: str) -> Membership:
     user = actions.find_user(username)
     if user and password and not Caller.for_user(user, request.caller.project):
-        raise Invalid(
-            "that account exists and keeps its password; leave this blank to add it", field="password"
-        )
+        cause = "that account exists and keeps its password; leave this blank to add it"
+        raise Invalid(cause, field="password")
     if not (user or password):
-        raise Invalid(
-            f"there is no account named '{username}' yet, so give it a first password", field="password"
-        )
+        cause = f"there is no account named '{username}' yet, so give it a first password"
+        raise Invalid(cause, field="password")
     return actions.add_member(user or actions.build_user(username, password), role, by=request.caller)
 
 
@@ -59,10 +56,8 @@ def change_member(request: PageRequest, membership: Membership) -> HttpResponse:
     user, project = membership.user, membership.project
     if "remove" in request.POST:
         actions.check_may_step_down(user, project)
-        question = f"Remove {user} from {project}?"
-        ask_first(
-            request, question, _effects_of_role(user, project, None), button="Remove the member", back=MEMBERS
-        )
+        effects = _effects_of_role(user, project, None)
+        _confirm(request, f"Remove {user} from {project}?", effects, "Remove the member")
         actions.remove_member(membership, by=request.caller)
         messages.success(request, f"{user} was removed, and their tokens were revoked.")
     else:
@@ -71,16 +66,14 @@ def change_member(request: PageRequest, membership: Membership) -> HttpResponse:
         if steps_down or (membership.role in ANSWERERS and role not in ANSWERERS):
             actions.check_may_step_down(user, project)
             effects = _effects_of_role(user, project, role)
-            ask_first(
-                request, f"Make {user} {role} in {project}?", effects, button="Change the role", back=MEMBERS
-            )
+            _confirm(request, f"Make {user} {role} in {project}?", effects, "Change the role")
         actions.set_role(user, role, by=request.caller)
         messages.success(request, f"{user} is now {role} here.")
-    return redirect("/" if user == request.user else MEMBERS)
+    return redirect("home" if user == request.user else "members")
 
 
 def _effects_of_role(user: User, project: Project, role: str | None) -> list[str]:
-    """What happens when an admin or a reviewer is left with this role, or anyone with none."""
+    """The effects of demoting the user to `role`, or with None of removing them."""
     effects = [f"{user} is {role} in {project}." if role else f"{user} can no longer open {project}."]
     if role is None and (tokens := actions.tokens_of(user, project)):
         effects.append(f"These tokens are revoked: {', '.join(map(str, tokens))}.")
@@ -97,13 +90,10 @@ def change_superusers(request: PageRequest) -> HttpResponse:
     user = form["user"]
     if form["revoke"]:
         actions.check_may_revoke_superuser(user, by=request.caller)
-        effects = [
-            effect
-            for project, role in actions.own_roles(user).items()
-            for effect in _effects_of_role(user, project, role)
-        ]
+        roles = actions.own_roles(user).items()
+        effects = [effect for project, role in roles for effect in _effects_of_role(user, project, role)]
         question = f"End {user}’s rights in every project?"
-        ask_first(request, question, list(dict.fromkeys(effects)), button="Take the right away", back=MEMBERS)
+        _confirm(request, question, list(dict.fromkeys(effects)), "Take the right away")
         actions.revoke_superuser(user, by=request.caller)
         messages.success(request, f"{user} is no longer an admin of every project.")
     else:
@@ -112,12 +102,10 @@ def change_superusers(request: PageRequest) -> HttpResponse:
             f"{user} can read, answer and manage everything in all projects, later ones too.",
             f"{user} can take this right away from others, you included.",
         ]
-        ask_first(
-            request, f"Make {user} an admin of every project?", effects, button="Give the right", back=MEMBERS
-        )
+        _confirm(request, f"Make {user} an admin of every project?", effects, "Give the right")
         actions.grant_superuser(user, by=request.caller)
         messages.success(request, f"{user} is now an admin of every project.")
-    return redirect("/" if user == request.user else MEMBERS)
+    return redirect("home" if user == request.user else "members")
 
 
 @page(ADMINS, methods=("GET", "POST"))
@@ -128,37 +116,33 @@ def new_project(request: PageRequest) -> HttpResponse:
         try:
             project = actions.create_project(form.cleaned_data["project"], by=request.caller)
             messages.success(request, f"The project {project} is ready. Add its members, then a token.")
-            return redirect(f"{MEMBERS}?project={project.slug}")
+            return redirect(f"{reverse('members')}?project={project.slug}")
         except Invalid as refused:
             form.refuse(refused)
-    return render(request, "accounts/new_project.html", {"form": form}, status=422 if form.errors else 200)
+    return render_form(request, "accounts/new_project.html", form)
 
 
 @page(PEOPLE, methods=("GET", "POST"))
 def tokens(request: PageRequest) -> HttpResponse:
     project = request.caller.project
     form = TokenForm(request.caller, request.POST or None)
-    made: Json = {}
+    created: Json = {}
     if form.is_valid():
         try:
-            made = _create_token(request, **form.cleaned_data)
+            created = _create_token(request, **form.cleaned_data)
             form = TokenForm(request.caller)
         except Invalid as refused:
             form.refuse(refused)
     listed = project.tokens.select_related("user", "owner").order_by("-pk")
-    context = {
-        "form": form,
-        "tokens": listed if request.caller.is_admin else listed.filter(user=request.user),
-    }
-    return render(request, "accounts/tokens.html", context | made, status=422 if form.errors else 200)
+    visible = listed if request.caller.is_admin else listed.filter(user=request.user)
+    return render_form(request, "accounts/tokens.html", form, tokens=visible, **created)
 
 
 def _create_token(request: PageRequest, name: str, kind: str, owner: User | None) -> Json:
-    is_agents = kind == "agent"
-    secret = actions.create_token(
-        name, by=request.caller, user=None if is_agents else request.user, owner=owner
-    )
-    has_runs = is_agents and request.caller.project.invocations.filter(token_name=name).exists()
+    is_for_agent = kind == "agent"
+    user = None if is_for_agent else request.user
+    secret = actions.create_token(name, by=request.caller, user=user, owner=owner)
+    has_runs = is_for_agent and request.caller.project.invocations.filter(token_name=name).exists()
     return {"secret": secret, "carries_on": name if has_runs else ""}
 
 
@@ -166,10 +150,10 @@ def _create_token(request: PageRequest, name: str, kind: str, owner: User | None
 def revoke_token(request: PageRequest, token: Token) -> HttpResponse:
     if request.caller.is_admin or token.user == request.user:  # Others are refused below.
         effects = ["Whatever uses it is refused from now on. The token cannot be brought back."]
-        ask_first(request, f"Revoke {token}?", effects, button="Revoke the token", back="/settings/tokens/")
+        ask_first(request, f"Revoke {token}?", effects, button="Revoke the token", back=reverse("tokens"))
     actions.revoke_token(token, by=request.caller)
     messages.success(request, f"The token {token} no longer works.")
-    return redirect("/settings/tokens/")
+    return redirect("tokens")
 
 
 @page(PEOPLE, methods=("GET", "POST"))
@@ -180,4 +164,4 @@ def password(request: PageRequest) -> HttpResponse:
         update_session_auth_hash(request, request.user)
         messages.success(request, "Your password is changed, and your other browsers are signed out.")
         return redirect(request.path)
-    return render(request, "accounts/password.html", {"form": form}, status=422 if form.errors else 200)
+    return render_form(request, "accounts/password.html", form)

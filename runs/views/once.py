@@ -1,7 +1,7 @@
 """A form that is sent twice acts once, and both senders get the same reply. `page` applies this.
 
 Two requests are one submission if they have the same user, address, fields and nonce. forms.js adds the
-nonce. Without scripts the CSRF token serves, since Django masks it anew for each page.
+nonce. Without scripts the CSRF token serves, since Django masks it differently on each page.
 """
 
 import hashlib
@@ -21,7 +21,7 @@ from runs.protocol.strict_json import Json
 NONCE_FIELD, CSRF_FIELD = "_once", "csrfmiddlewaretoken"
 WAIT_SECONDS = 45  # Less than htmx and nginx wait for a reply.
 POLL_SECONDS = 0.05
-BROKE = 500
+CRASHED = 500
 
 
 def respond_once(request: HttpRequest, respond: Callable[[], HttpResponseBase]) -> HttpResponseBase:
@@ -34,12 +34,12 @@ def respond_once(request: HttpRequest, respond: Callable[[], HttpResponseBase]) 
         if found is None and submissions.claim(submission):
             return _respond_and_store(request, submission, respond)
         status, reply = found or (submissions.UNFINISHED, {})
-        if status not in (submissions.UNFINISHED, BROKE):
+        if status not in (submissions.UNFINISHED, CRASHED):
             return _replay(request, status, reply)
-        if status == BROKE or time.monotonic() > deadline:
+        if status == CRASHED or time.monotonic() > deadline:
             raise Conflict(
                 "This form was sent before, and may have taken effect, so it was not sent again. "
-                "Open the page anew to see.",
+                "Reload the page to check.",
                 code="already_sent",
             )
         if not connection.in_atomic_block:
@@ -68,7 +68,7 @@ def _respond_and_store(
         submissions.release(submission)
         raise
     except Exception:
-        submissions.store_reply(submission, BROKE, {})  # The view may have committed before it broke.
+        submissions.store_reply(submission, CRASHED, {})  # The view may have committed before it raised.
         raise
     # Only downloads stream, and they change nothing.
     if response.status_code >= 400 or not isinstance(response, HttpResponse):
@@ -76,11 +76,8 @@ def _respond_and_store(
         return response
     # A browser drops the first reply to a double click, and with it the cookie that holds these notices.
     notices = _keep_notices(request, []) if response.has_header("Location") else []
-    reply = {
-        "headers": dict(response.headers),
-        "body": response.content.decode("latin-1"),
-        "notices": notices,
-    }
+    body = response.content.decode("latin-1")
+    reply = {"headers": dict(response.headers), "body": body, "notices": notices}
     submissions.store_reply(submission, response.status_code, reply)
     return response
 

@@ -1,4 +1,4 @@
-"""What all pages share: who is looking, in which project, and how a refusal is shown."""
+"""What all pages share: the caller and their project, error handling, and the navigation."""
 
 from collections.abc import Callable
 from functools import partial, wraps
@@ -8,10 +8,15 @@ from django.conf import settings
 from django.contrib.auth.models import User
 from django.contrib.auth.views import redirect_to_login
 from django.db.models import Model
-from django.http import HttpRequest, HttpResponseBase
+from django.forms import BaseForm
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.utils.cache import add_never_cache_headers
 from django.utils.functional import SimpleLazyObject
+from django.utils.module_loading import import_string
 from django.views.decorators.http import require_http_methods
+from django_htmx.http import HttpResponseClientRedirect
 from django_htmx.middleware import HtmxDetails
 
 from runs.masking.readers import reading_page
@@ -25,24 +30,25 @@ from runs.views.once import respond_once
 
 View = Callable[..., HttpResponseBase]
 
-SECTIONS = [
-    ("Inbox", "/inbox/", ANSWERERS),
-    ("Runs", "/runs/", PEOPLE),
-    ("Annotate", "/annotate/", PEOPLE),
-    ("Datasets", "/datasets/", ADMINS),
-    ("Rules", "/rules/", ANSWERERS),
-    ("Insights", "/insights/", ANSWERERS),
-    ("Audit", "/audit/", ADMINS),
+MISSING = "There is nothing here. It may have been deleted, or belong to another project."
+SECTIONS = [  # Each link's label, URL name and roles.
+    ("Inbox", "inbox", ANSWERERS),
+    ("Runs", "run_list", PEOPLE),
+    ("Annotate", "annotate", PEOPLE),
+    ("Datasets", "datasets", ADMINS),
+    ("Rules", "rule_list", ANSWERERS),
+    ("Insights", "insights", ANSWERERS),
+    ("Audit", "audit", ADMINS),
 ]
 SETTINGS = [
-    ("Members", "/settings/members/", ADMINS),
-    ("Groups and queues", "/settings/queues/", ADMINS),
-    ("Notifications", "/settings/notifications/", ADMINS),
-    ("Remote agents", "/settings/agents/", ADMINS),
-    ("Memory", "/settings/memory/", ANSWERERS),
-    ("Retention", "/settings/retention/", ADMINS),
-    ("Tokens", "/settings/tokens/", PEOPLE),
-    ("Password", "/settings/password/", PEOPLE),
+    ("Members", "members", ADMINS),
+    ("Groups and queues", "queues", ADMINS),
+    ("Notifications", "notifications", ADMINS),
+    ("Remote agents", "agents", ADMINS),
+    ("Memory", "memory", ANSWERERS),
+    ("Retention", "retention", ADMINS),
+    ("Tokens", "tokens", PEOPLE),
+    ("Password", "password", PEOPLE),
 ]
 
 
@@ -73,7 +79,7 @@ def page(
             rows = [_find(model, kwargs.pop("id"))] if model else []
             request.caller = _caller(request, rows[0].project if rows else None)
             request.caller.require(roles, "open this page" if request.method == "GET" else "do this")
-            # A page that annotators can open is the same for all, unless it is about one request.
+            # A page that annotators can open is masked alike for every role, unless it is about one request.
             is_for_deciding = model is HitlRequest or Role.ANNOTATOR not in roles
             with reading_page(request.caller, rows, is_for_deciding=is_for_deciding):
                 return view(request, *rows, **kwargs)
@@ -87,7 +93,7 @@ def page(
                 return redirect_to_login(request.get_full_path())
             try:
                 if request.method == "POST" and not idempotent:
-                    # Around the search for the row too, which a repeated deletion would not find.
+                    # This includes the row's lookup, which would fail for a repeated deletion.
                     response = respond_once(request, partial(respond, request, **kwargs))
                 else:
                     response = respond(request, **kwargs)
@@ -104,14 +110,29 @@ def page(
     return decorate
 
 
+def render_form(request: HttpRequest, template: str, form: BaseForm, **context: object) -> HttpResponse:
+    return render(request, template, {"form": form, **context}, status=422 if form.errors else 200)
+
+
+def open_page(request: PageRequest, url: str) -> HttpResponse:
+    """Redirect the whole page, even if htmx sent the request."""
+    return HttpResponseClientRedirect(url) if request.htmx else redirect(url)
+
+
+def socket_url(name: str, *args: object) -> str:
+    """Sockets are routed by Channels, so they are not in Django's root URLconf."""
+    patterns: Any = tuple(import_string("runs.urls.socket_urlpatterns"))
+    return reverse(name, patterns, args)
+
+
 def _find(model: type[Model], row_id: object) -> Any:
     if row := model._default_manager.filter(pk=row_id).first():
         return row
-    raise NotFound("There is nothing here. It may have been deleted, or belong to another project.")
+    raise NotFound(MISSING)
 
 
 def _caller(request: PageRequest, project: Project | None) -> Caller:
-    # A page names its project in all that it sends, so that tabs on two projects cannot cross.
+    # Every request of a page names its project, so that tabs on two projects do not interfere.
     named = (
         request.headers.get("X-Sayso-Project") or request.GET.get("project") or request.POST.get("_project")
     )
@@ -122,14 +143,10 @@ def _caller(request: PageRequest, project: Project | None) -> Caller:
             raise Forbidden("You are not a member of any project. Ask an admin to add you.")
     caller = Caller.for_user(request.user, project) if project else None
     if caller is None:
-        raise NotFound("There is nothing here. It may have been deleted, or belong to another project.")
+        raise NotFound(MISSING)
     if not request.htmx and request.session.get("project") != caller.project.slug:
         request.session["project"] = caller.project.slug
     return caller
-
-
-def count_waiting(project: Project) -> int:
-    return HitlRequest.objects.filter(project=project, status=Status.PENDING).count()
 
 
 def frame(request: HttpRequest) -> Json:
@@ -140,15 +157,15 @@ def frame(request: HttpRequest) -> Json:
         return demo
 
     def links(entries: list[Any]) -> list[Json]:
-        mine = [(label, url) for label, url, roles in entries if caller.role in roles]
+        mine = [(label, reverse(name)) for label, name, roles in entries if caller.role in roles]
         return [{"label": label, "url": url, "current": request.path.startswith(url)} for label, url in mine]
 
+    waiting = HitlRequest.objects.filter(project=caller.project, status=Status.PENDING)
     return demo | {
         "caller": caller,
+        "project_socket_url": socket_url("project_socket", caller.project.slug),
         "sections": links(SECTIONS),
         "settings_pages": links(SETTINGS),
         "projects": projects_of(caller.user),
-        "waiting": SimpleLazyObject(
-            lambda: {"count": count_waiting(caller.project) if caller.may_answer else 0}
-        ),
+        "waiting": SimpleLazyObject(lambda: {"count": waiting.count() if caller.may_answer else 0}),
     }

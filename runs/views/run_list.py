@@ -1,16 +1,17 @@
 """The run list, and starting a run from it."""
 
 from collections import Counter, defaultdict
+from typing import Any
 from urllib.parse import urlencode, urlsplit
 from uuid import UUID
 
 from django.db.models import Count, Value
 from django.http import HttpResponse
-from django.shortcuts import redirect, render
-from django_htmx.http import HttpResponseClientRedirect, push_url
+from django.shortcuts import render
+from django_htmx.http import push_url
 
 from runs.api.base import Paging, paginate
-from runs.models import Driver, HitlRequest, Invocation, Project, State
+from runs.models import Driver, HitlRequest, Invocation, State
 from runs.models.access import ANSWERERS, PEOPLE
 from runs.models.invocations import note_working_members
 from runs.models.search import Facet
@@ -19,7 +20,8 @@ from runs.protocol.strict_json import Json, storable
 from runs.search import filters
 from runs.search.hits import find_hits
 from runs.starting import start_agent, startable
-from runs.views.pages import PageRequest, page
+from runs.views.form_base import Form, RawText, cleaned
+from runs.views.pages import PageRequest, open_page, page
 
 PAGE_SIZE = 50
 SUGGEST_FROM_RUNS = 500
@@ -32,12 +34,8 @@ def run_list(request: PageRequest) -> HttpResponse:
     cursor = request.GET.get("cursor") or None
     query = urlencode(chosen, doseq=True)
     here = "&".join(filter(None, [query, cursor and urlencode({"cursor": cursor})]))
-    context: Json = {
-        "chosen": chosen,
-        "query": query,
-        "cursor": cursor,
-        "here": f"/runs/{'?' * bool(here)}{here}",
-    }
+    url = f"{request.path}?{here}" if here else request.path
+    context: Json = {"chosen": chosen, "query": query, "cursor": cursor, "here": url}
     try:
         runs = filters.filter_runs(request.caller.project, chosen, request.caller).defer(*LARGE_COLUMNS)
         paging = Paging(cursor=cursor, limit=PAGE_SIZE)
@@ -48,11 +46,11 @@ def run_list(request: PageRequest) -> HttpResponse:
         context["error"] = error
     status = 422 if "error" in context else 200
     if not request.htmx:
-        return render(request, "find/runs.html", context | _choices(request), status=status)
+        return render(request, "find/runs.html", context | _choices(request, chosen), status=status)
     response = render(request, "find/run_results.html", context, status=status)
     is_new_view = "filters" in request.headers.get("HX-Source", "")
     if is_new_view and urlsplit(request.htmx.current_url or "").query != here:
-        push_url(response, context["here"])
+        push_url(response, url)
     return response
 
 
@@ -60,14 +58,11 @@ def _rows(runs: list[Invocation], chosen: dict[str, list[str]]) -> list[Json]:
     note_working_members(runs)
     hits = find_hits(runs, filters.search_terms(chosen.get("q", [""])[0]))
     outcomes: dict[UUID, Counter[str]] = defaultdict(Counter)
-    asked = HitlRequest.objects.filter(invocation__in=runs).values(
-        "invocation", "status", "decision", "edited"
-    )
-    for group in asked.annotate(count=Count("pk")).order_by():
-        outcome = HitlRequest(
-            status=group["status"], decision=group["decision"], edited=group["edited"]
-        ).outcome
-        outcomes[group["invocation"]][outcome] += group["count"]
+    requests = HitlRequest.objects.filter(invocation__in=runs).order_by()
+    group: Any
+    for group in requests.values("invocation_id", "status", "decision", "edited").annotate(count=Count("pk")):
+        count = group.pop("count")
+        outcomes[group["invocation_id"]][HitlRequest(**group).outcome] += count
     return [
         {
             "run": run,
@@ -79,35 +74,38 @@ def _rows(runs: list[Invocation], chosen: dict[str, list[str]]) -> list[Json]:
     ]
 
 
-def _choices(request: PageRequest) -> Json:
+def _choices(request: PageRequest, chosen: dict[str, list[str]]) -> Json:
+    """The options of the filters. Agents and tools come from the latest runs, and any other can be typed."""
     project = request.caller.project
-    return _suggestions(project) | {
-        "selects": [
-            ("state", State.choices),
-            ("decision", [(name, name.capitalize()) for name in filters.DECISIONS]),
-            ("label", [(name, name.capitalize()) for name in filters.LABELS]),
-            ("driver", Driver.choices),
-        ],
+    latest = project.invocations.order_by("-created_at", "-id")[:SUGGEST_FROM_RUNS]
+    tools = Facet.objects.filter(invocation__in=latest.values("pk"), name=Facet.TOOL)
+    menus: Json = {
+        "state": State.choices,
+        "decision": [(name, name.capitalize()) for name in filters.DECISIONS],
+        "label": [(name, name.capitalize()) for name in filters.LABELS],
+        "driver": Driver.choices,
+    }
+    return {
+        "selects": [(name, menus[name], set(map(str.lower, chosen.get(name, [])))) for name in menus],
+        "agents": sorted(set(latest.values_list("agent", flat=True))),
+        "tools": tools.order_by("value").values_list("value", flat=True).distinct()[:200],
         "startable": sorted(startable(project)) if request.caller.may_answer else [],
     }
 
 
-def _suggestions(project: Project) -> Json:
-    """Names from the latest runs. Any other can be typed."""
-    latest = project.invocations.order_by("-created_at", "-id")[:SUGGEST_FROM_RUNS]
-    tools = Facet.objects.filter(invocation__in=latest.values("pk"), name=Facet.TOOL)
-    return {
-        "agents": sorted(set(latest.values_list("agent", flat=True))),
-        "tools": tools.order_by("value").values_list("value", flat=True).distinct()[:200],
-    }
+class StartForm(Form):
+    agent = RawText()
+    input = RawText()
+    vars = RawText()
 
 
 @page(ANSWERERS, methods=("POST",))
 def start(request: PageRequest) -> HttpResponse:
-    text = storable(request.POST.get("input", "")).replace("\r\n", "\n").strip()
-    lines = [line.partition("=") for line in request.POST.get("vars", "").splitlines() if line.strip()]
+    form = cleaned(StartForm(request.POST))
+    text = storable(form["input"]).strip()
+    lines = [line.partition("=") for line in form["vars"].splitlines() if line.strip()]
     if not all(name.strip() and equals for name, equals, _ in lines):
         raise Invalid("write one on each line, as name=value", field="variables")
     variables = {name.strip(): value.strip() for name, _, value in lines}
-    run = start_agent(request.POST.get("agent", ""), by=request.caller, input=text or None, vars=variables)
-    return (HttpResponseClientRedirect if request.htmx else redirect)(run.get_absolute_url())
+    run = start_agent(form["agent"], by=request.caller, input=text or None, vars=variables)
+    return open_page(request, run.get_absolute_url())

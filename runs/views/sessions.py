@@ -1,6 +1,7 @@
 """A session's runs as one conversation. Each step links to the run's own page, which has the detail."""
 
 from collections import defaultdict
+from operator import itemgetter
 from urllib.parse import urlencode
 
 from django.db.models import F, Window
@@ -29,24 +30,21 @@ SHOWN_KINDS = ("text", "tool_use", "sub_agent", "guidance", "error")
 def session_page(request: PageRequest, session: Session) -> HttpResponse:
     paging = Paging(cursor=request.GET.get("cursor") or None, limit=RUNS_PER_PAGE)
     runs = session.invocations.filter(parent=None).defer("tools", "driver_state", "metadata")
-    context = paginate(runs, paging, ("created_at", "id"), _exchanges) | {
-        "session": session,
-        "cursor": paging.cursor,
-    }
+    context = paginate(runs, paging, ("created_at", "id"), _exchanges)
+    context |= {"session": session, "cursor": paging.cursor}
     return render(request, "find/conversation.html" if request.htmx else "find/session.html", context)
 
 
 def _exchanges(runs: list[Invocation]) -> list[Json]:
     note_working_members(runs)
-    drawn = Block.objects.filter(invocation__in=runs, kind__in=SHOWN_KINDS, snapshot_size__lt=LARGEST_BLOCK)
+    shown = Block.objects.filter(invocation__in=runs, kind__in=SHOWN_KINDS, snapshot_size__lt=LARGEST_BLOCK)
     place = Window(RowNumber(), partition_by=F("invocation"), order_by="first_seq")
-    first = drawn.annotate(place=place).filter(place__lte=STEPS_PER_RUN + 1).values("pk")
+    first = shown.annotate(place=place).filter(place__lte=STEPS_PER_RUN + 1).values("pk")
     blocks, requests = defaultdict(list), defaultdict(list)
     for block in with_data(Block.objects.filter(pk__in=first).order_by("first_seq")):
         blocks[block.invocation_id].append(block)
-    for hitl_request in (
-        HitlRequest.objects.filter(invocation__in=runs).defer("result").order_by("created_at")
-    ):
+    all_requests = HitlRequest.objects.filter(invocation__in=runs).defer("result")
+    for hitl_request in all_requests.order_by("created_at"):
         requests[hitl_request.invocation_id].append(hitl_request)
     return [_exchange(run, blocks[run.pk], requests[run.pk]) for run in runs]
 
@@ -61,17 +59,15 @@ def _exchange(run: Invocation, blocks: list[Block], requests: list[HitlRequest])
         if step is None or "call" not in step or "request" in step:
             placed.append(step := _request_step(hitl_request))
         step["request"] = hitl_request
-    shown = sorted(
-        (step for step in placed if step.get("call") or step.get("text")), key=lambda step: step["at"]
-    )
+    shown = sorted((step for step in placed if step.get("call") or step.get("text")), key=itemgetter("at"))
     output = content_text(run.output)
-    is_said = any(step.get("text", "").strip() == output.strip() for step in shown)
+    is_repeated = any(step.get("text", "").strip() == output.strip() for step in shown)
     return {
         "run": run,
         "input": content_text(run.input),
         "steps": shown[:STEPS_PER_RUN],
         "is_cut": is_cut or len(shown) > STEPS_PER_RUN,
-        "output": "" if is_said else output,
+        "output": "" if is_repeated else output,
     }
 
 
@@ -81,33 +77,20 @@ def _block_step(block: Block, data: Json) -> Json:
     if data.get("is_context") or role in ("system", "environment"):
         return step
     if block.kind == "tool_use":
-        call = summarize_call(
-            content_text(data.get("name")) or "tool", data.get("arguments", data.get("args"))
-        )
-        return step | {
-            "call": call,
-            "call_id": content_text(data.get("call_id")),
-            "failed": data.get("status") == "failed",
-        }
+        name, call_id = content_text(data.get("name")) or "tool", content_text(data.get("call_id"))
+        call = summarize_call(name, data.get("arguments", data.get("args")))
+        return step | {"call": call, "call_id": call_id, "failed": data.get("status") == "failed"}
     if block.kind == "sub_agent":
         return step | {"call": f"Sub-agent {content_text(data.get('name') or data.get('agent'))}"}
     speaker = "User" if role == "user" else "" if block.kind == "text" else block.kind.capitalize()
     if block.kind == "guidance":
         speaker = guidance.heading(block.block_id, data)
-    return step | {
-        "speaker": speaker,
-        "text": content_text(data.get("content") or data.get("delta") or data.get("message")),
-    }
+    text = content_text(data.get("content") or data.get("delta") or data.get("message"))
+    return step | {"speaker": speaker, "text": text}
 
 
 def _request_step(hitl_request: HitlRequest) -> Json:
-    question = (
-        content_text(hitl_request.data.get("message") or hitl_request.data.get("action"))
-        or hitl_request.hitl_type
-    )
+    question = content_text(hitl_request.data.get("message") or hitl_request.data.get("action"))
     call = hitl_request.tool_name and summarize_call(hitl_request.tool_name, hitl_request.arguments)
-    return {
-        "at": hitl_request.after_seq + 0.5,
-        "query": f"request={hitl_request.pk}",
-        "call": call or question[:200],
-    }
+    label = call or (question or hitl_request.hitl_type)[:200]
+    return {"at": hitl_request.after_seq + 0.5, "query": f"request={hitl_request.pk}", "call": label}

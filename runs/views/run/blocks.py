@@ -1,14 +1,15 @@
-"""All of one block: what its folded row loads when opened, and a page for what is too long even for that."""
+"""One block in full: the content of its fold, a page for longer text, and its image."""
 
 import base64
-import binascii
+from itertools import pairwise
 from typing import Any
 
 from django.http import HttpResponse
 from django.shortcuts import render
+from django.urls import is_valid_path
 
 from runs.conversation.values import content_of, first_of, image_of, value_text
-from runs.models import Block, Invocation
+from runs.models import Block, Driver, Invocation
 from runs.models.access import PEOPLE
 from runs.models.blocks import with_data
 from runs.protocol import strict_json
@@ -16,18 +17,18 @@ from runs.protocol.errors import NotFound
 from runs.protocol.strict_json import Json
 from runs.run_page.calls import arguments_of
 from runs.run_page.replay import rewind
-from runs.run_page.spoken import blocks_of_messages
+from runs.run_page.window import blocks_of_messages
 from runs.schema_forms import show_arguments
 from runs.text import pretty
+from runs.views.form_base import read_number
 from runs.views.pages import PageRequest, page
-from runs.views.run.query import whole_number
 
 FOLD_CHARACTERS, PAGE_CHARACTERS, ARGUMENT_CHARACTERS = 20_000, 100_000, 200_000
 
 
 def find_block(request: PageRequest, run: Invocation, name: str = "block") -> Block:
-    """With `?seq=`, as it stood then."""
-    block_id, seq = request.GET.get(name, ""), whole_number(request.GET, "seq")
+    """The block that the query parameter `name` identifies. With `?seq=`, its version at that event."""
+    block_id, seq = request.GET.get(name, ""), read_number(request.GET, "seq")
     stored = run.blocks.filter(block_id=block_id)
     found = with_data(stored) if seq is None else rewind(stored, {run.id: seq})
     found = found or [block for block in blocks_of_messages(run) if block.block_id == block_id]
@@ -46,14 +47,11 @@ def _main_text(block: Block) -> str:
 
 def _call(request: PageRequest, run: Invocation, block: Block) -> Json:
     call_id = value_text(block.data.get("call_id")) or block.block_id
-    asked = run.requests.filter(block_id=block.block_id) | run.requests.filter(tool_call_id=call_id)
-    requests = [] if "seq" in request.GET else list(asked.order_by("created_at"))
+    related = run.requests.filter(block_id=block.block_id) | run.requests.filter(tool_call_id=call_id)
+    requests = [] if "seq" in request.GET else list(related.order_by("created_at"))
     arguments, before = arguments_of(block.data, requests)
-    context = {
-        "is_call": True,
-        "purpose": block.data.get("purpose"),
-        "error": value_text(block.data.get("error")),
-    }
+    error = value_text(block.data.get("error"))
+    context = {"is_call": True, "purpose": block.data.get("purpose"), "error": error}
     if len(strict_json.dumps([arguments, before])) > ARGUMENT_CHARACTERS:
         return context | {"has_long_arguments": True}
     edit = {} if before is None else {"original": before}
@@ -67,7 +65,6 @@ def fold(request: PageRequest, run: Invocation) -> HttpResponse:
     if "result" in request.GET:
         shown = find_block(request, run, "result")
     text = _main_text(shown)
-    traceback = shown.data.get("traceback_url")
     context |= {
         "run": run,
         "call": block,
@@ -75,14 +72,16 @@ def fold(request: PageRequest, run: Invocation) -> HttpResponse:
         "text": text[:FOLD_CHARACTERS],
         "size": len(text),
         "is_cut": len(text) > FOLD_CHARACTERS,
-        # Any other driver's agent could name any address here.
-        "traceback": run.driver == "hosted" and request.caller.is_admin and _is_path(traceback) and traceback,
+        # Only a hosted run is trusted with this link: another agent could put any address here.
+        "traceback": run.driver == Driver.HOSTED and request.caller.is_admin and _traceback_url(shown),
     }
     return render(request, "runs/fold.html", context)
 
 
-def _is_path(value: object) -> bool:
-    return isinstance(value, str) and value.startswith("/calls/")
+def _traceback_url(block: Block) -> str:
+    url = value_text(block.data.get("traceback_url"))
+    match = is_valid_path(url)
+    return url if match and match.url_name == "call_traceback" else ""
 
 
 @page(PEOPLE, model=Invocation)
@@ -95,13 +94,11 @@ def block_page(request: PageRequest, run: Invocation) -> HttpResponse:
         disposition = f'attachment; filename="block.{"json" if is_raw else "txt"}"'
         body = strict_json.dumps(block.data) if is_raw else strict_json.storable(text)
         return HttpResponse(body, "text/plain; charset=utf-8", headers={"Content-Disposition": disposition})
-    offset, sought = whole_number(request.GET, "offset") or 0, request.GET.get("find", "")
-    found = text.find(sought, offset) if sought else -1
+    offset, needle = read_number(request.GET, "offset") or 0, request.GET.get("find", "")
+    found = text.find(needle, offset) if needle else -1
     offset = min(max(0, found - 300) if found >= 0 else offset, max(0, len(text) - 1))
     stop = min(len(text), offset + PAGE_CHARACTERS)
-    pieces = (
-        (text[offset:found], sought, text[found + len(sought) : stop]) if found >= 0 else (text[offset:stop],)
-    )
+    cuts = [offset, found, found + len(needle), stop] if found >= 0 else [offset, stop]
     query = request.GET.copy()
     for name in ("offset", "find", "raw"):
         query.pop(name, None)
@@ -111,8 +108,8 @@ def block_page(request: PageRequest, run: Invocation) -> HttpResponse:
         "has_text": has_text,
         "is_raw": is_raw,
         "url": f"?{query.urlencode()}",
-        "pieces": pieces,
-        "sought": sought,
+        "pieces": [text[start:end] for start, end in pairwise(cuts)],
+        "needle": needle,
         "found": found,
         "size": len(text),
         "offset": offset,
@@ -124,12 +121,12 @@ def block_page(request: PageRequest, run: Invocation) -> HttpResponse:
 
 @page(PEOPLE, model=Invocation)
 def image(request: PageRequest, run: Invocation) -> HttpResponse:
-    """Served apart, so that frames stay small."""
+    """An image has its own address, so that frames stay small."""
     address = image_of(first_of(find_block(request, run).data, "image", "url", "content"))
     kind, _, encoded = address.removeprefix("data:").partition(";base64,")
     try:
         body = base64.b64decode(encoded)
-    except (binascii.Error, ValueError):
+    except ValueError:
         body = b""
     if not body:
         raise NotFound("This block holds no image.")

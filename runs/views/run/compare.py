@@ -10,8 +10,8 @@ from runs.models import Invocation
 from runs.models.access import PEOPLE
 from runs.models.invocations import note_working_members
 from runs.protocol.errors import Invalid
+from runs.views.form_base import read_id
 from runs.views.pages import PageRequest, page
-from runs.views.run.query import an_id
 
 PAGE_ROWS, SUGGESTIONS = 100, 8
 
@@ -19,7 +19,7 @@ PAGE_ROWS, SUGGESTIONS = 100, 8
 @page(PEOPLE, model=Invocation)
 def compare(request: PageRequest, run: Invocation) -> HttpResponse:
     try:
-        other_id = an_id(request.GET, "with")
+        other_id = read_id(request.GET, "with")
         other = run.project.invocations.filter(id=other_id).first() if other_id else None
         problem = "This project has no such run." if other_id and not other else ""
     except Invalid:

@@ -15,8 +15,8 @@ from runs.protocol import strict_json
 from runs.protocol.chat import call_ids
 from runs.protocol.errors import Conflict, Invalid, NotFound
 from runs.protocol.strict_json import Json
+from runs.views.form_base import read_number
 from runs.views.pages import PageRequest, page
-from runs.views.run.query import whole_number
 
 EDITABLE_EXCHANGES, EARLIER_SHOWN = 3, 50
 
@@ -38,17 +38,18 @@ def fork_page(request: PageRequest, run: Invocation) -> HttpResponse:
         fixed -= 1
     has_fixed_plan = isinstance(agent, Team) and agent.plan is not None
     runs_plan = has_fixed_plan and is_cut_before_plan(exchanges, keep)
-    standing = {"instructions": agent.instructions, "model": ""} | overrides_of(run)
-    typed = {
-        name: _lines(request.POST.get(name, value)) for name, value in (standing | {"message": ""}).items()
-    }
+    current = {"instructions": agent.instructions, "model": ""} | overrides_of(run)
+    initial = current | {"message": ""}
+    typed = {name: _as_typed(request.POST.get(name, value)) for name, value in initial.items()}
     fields = _fields(kept, fixed, edits)
     problem = None
     if request.method == "POST" and "cut" not in request.POST:
-        overrides = {name: typed[name].strip() for name in standing if typed[name] != _lines(standing[name])}
+        overrides = {name: typed[name].strip() for name in current if typed[name] != _as_typed(current[name])}
         state = state_after_plan() if has_fixed_plan and not runs_plan else {}
         try:
-            return redirect(_start(request, run, kept, fields, typed["message"], overrides, state))
+            copied, edited = _edited_history(kept, edits, typed["message"])
+            forked = fork(run, copied, by=request.caller, edited=edited, driver_state=state, **overrides)
+            return redirect(forked)
         except Invalid as error:
             problem = error
     context = {
@@ -60,7 +61,7 @@ def fork_page(request: PageRequest, run: Invocation) -> HttpResponse:
         "fields": fields,
         "edits_left_out": {position: text for position, text in edits.items() if position >= len(kept)},
         "typed": typed,
-        "has_overrides": any(typed[name] != _lines(value) for name, value in standing.items()),
+        "has_overrides": any(typed[name] != _as_typed(value) for name, value in current.items()),
         "runs_plan": runs_plan,
         "problem": problem,
     }
@@ -68,11 +69,11 @@ def fork_page(request: PageRequest, run: Invocation) -> HttpResponse:
 
 
 def _cut(run: Invocation, exchanges: list[Exchange], query: QueryDict) -> int:
-    """How many exchanges the fork keeps. A reply is made again; a call stays, with its result to edit."""
-    if (keep := whole_number(query, "cut" if "cut" in query else "keep")) is not None:
+    """How many exchanges the fork keeps. A reply is generated again. A call stays, with its result."""
+    if (keep := read_number(query, "cut" if "cut" in query else "keep")) is not None:
         return min(keep, len(exchanges))
     own = [(at, each) for at, each in enumerate(exchanges) if each.message.invocation_id == run.id]
-    if (index := whole_number(query, "before")) is not None:
+    if (index := read_number(query, "before")) is not None:
         return next((at for at, each in own if each.message.index >= index), len(exchanges))
     replies = [(at, each) for at, each in own if each.message.role == "assistant"]
     if "block" not in query:
@@ -90,18 +91,18 @@ def _cut(run: Invocation, exchanges: list[Exchange], query: QueryDict) -> int:
     return begun[-1] + (named.kind not in ("text", "thinking"))
 
 
-def _lines(text: str) -> str:
-    """Text as it comes back from a browser's text box."""
+def _as_typed(text: str) -> str:
+    """The text as a browser's text box would send it back."""
     return strict_json.storable(text).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _edits(exchanges: list[Exchange], posted: QueryDict) -> dict[int, str]:
-    """The reworded messages by position, on either side of the cut."""
+    """The edited messages by position, on either side of the cut."""
     edits = {}
     for position, body in enumerate(bodies(entries_of(exchanges)) if posted else ()):
         text = posted.get(f"text-{position}")
-        if text is not None and _lines(text) != _lines(said_in(body).text):
-            edits[position] = _lines(text)
+        if text is not None and _as_typed(text) != _as_typed(said_in(body).text):
+            edits[position] = _as_typed(text)
     return edits
 
 
@@ -109,35 +110,26 @@ def _fields(kept: list[Json], fixed: int, edits: dict[int, str]) -> list[Json]:
     calls: dict[str, str] = {}
     fields = []
     for position, body in enumerate(kept[fixed:], fixed):
-        said = said_in(body)
-        calls |= zip(call_ids(body), said.summaries, strict=True)
-        text = edits.get(position, _lines(said.text))
-        field = {"position": position, "said": said, "text": text, "is_edited": position in edits}
+        message = said_in(body)
+        calls |= zip(call_ids(body), message.summaries, strict=True)
+        text = edits.get(position, _as_typed(message.text))
+        field = {"position": position, "message": message, "text": text, "is_edited": position in edits}
         fields.append(field | {"call": calls.get(body.get("tool_call_id", ""))})
     return fields
 
 
-def _start(
-    request: PageRequest,
-    run: Invocation,
-    kept: list[Json],
-    fields: list[Json],
-    message: str,
-    overrides: Json,
-    driver_state: Json,
-) -> Invocation:
-    edits = {field["position"]: field["text"] for field in fields if field["is_edited"]}
+def _edited_history(kept: list[Json], edits: dict[int, str], message: str) -> tuple[list[Json], list[int]]:
+    """The fork's messages, and the positions of those that a person changed or added."""
+    edits = {position: text for position, text in edits.items() if position < len(kept)}
     for position, text in edits.items():
         if not text.strip() and kept[position]["role"] != "tool" and not kept[position].get("tool_calls"):
             raise Invalid("a message cannot be blank", field=f"text-{position}")
-    copied = [_reworded(body, edits[at]) if at in edits else body for at, body in enumerate(kept)]
+    copied = [_with_text(body, edits[at]) if at in edits else body for at, body in enumerate(kept)]
     added = [{"role": "user", "content": message}] if message.strip() else []
-    edited = [*edits, *([len(kept)] if added else [])]
-    return fork(run, copied + added, by=request.caller, edited=edited, driver_state=driver_state, **overrides)
+    return copied + added, [*edits, *([len(kept)] if added else [])]
 
 
-def _reworded(body: Json, text: str) -> Json:
-    """Without the provider's own record of the reply, which would still say the old words."""
-    return {key: body[key] for key in ("role", "tool_calls", "tool_call_id") if key in body} | {
-        "content": text
-    }
+def _with_text(body: Json, text: str) -> Json:
+    """Drops the provider's own record of the reply, which would still hold the old text."""
+    kept = {key: body[key] for key in ("role", "tool_calls", "tool_call_id") if key in body}
+    return kept | {"content": text}

@@ -1,20 +1,23 @@
-"""What lies behind a run's page: its model calls, its events, and its text."""
+"""The records behind a run's page: model calls, events, details, and a Markdown copy."""
+
+import re
+from collections.abc import Iterator
 
 from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from runs.conversation.messages import said_in, said_of
-from runs.conversation.values import clip
-from runs.models import Invocation, ModelCall
+from runs.conversation.messages import conversation, said_in, said_of
+from runs.conversation.values import clip, value_text
+from runs.models import Event, Invocation, ModelCall, Status
 from runs.models.access import PEOPLE
 from runs.protocol import strict_json
 from runs.protocol.errors import NotFound
-from runs.run_page.markdown import as_markdown
+from runs.run_page.calls import describe_request
 from runs.run_page.window import Window
 from runs.text import pretty
+from runs.views.form_base import read_number
 from runs.views.pages import PageRequest, page
-from runs.views.run.query import whole_number
 
 PAGE_ROWS = 200
 DETAIL_CHARACTERS = 500_000
@@ -22,24 +25,24 @@ DETAIL_CHARACTERS = 500_000
 
 @page(PEOPLE, model=Invocation)
 def steps(request: PageRequest, run: Invocation) -> HttpResponse:
-    scene = Window(run)
-    scene.read_runs()
-    calls = ModelCall.objects.filter(invocation_id__in=scene.runs).select_related("reply").defer("context")
+    window = Window(run)
+    window.read_runs()
+    calls = ModelCall.objects.filter(invocation_id__in=window.runs).select_related("reply").defer("context")
     shown = Paginator(calls.order_by("started_at", "pk"), PAGE_ROWS).get_page(request.GET.get("page"))
     replies = said_of([call.reply or {} for call in shown])
     rows = [
         {
             "call": call,
-            "agent": scene.runs[call.invocation_id].agent,
+            "agent": window.runs[call.invocation_id].agent,
             "took": call.ended_at and call.ended_at - call.started_at,
-            "said": said,
+            "reply": message,
         }
-        for call, said in zip(shown, replies, strict=True)
+        for call, message in zip(shown, replies, strict=True)
     ]
-    context = {"run": run, "page": shown, "rows": rows, "is_team": len(scene.runs) > 1}
+    context = {"run": run, "page": shown, "rows": rows, "is_team": len(window.runs) > 1}
     if not rows:
         messages = Paginator(run.messages.order_by("index"), PAGE_ROWS).get_page(request.GET.get("page"))
-        context |= {"page": messages, "said": said_of(list(messages))}
+        context |= {"page": messages, "run_messages": said_of(list(messages))}
     return render(request, "runs/steps.html", context)
 
 
@@ -60,7 +63,7 @@ def step(request: PageRequest, run: Invocation, call_id: int) -> HttpResponse:
         "run": run,
         "call": call,
         "page": shown,
-        "said": [said_in(body) for body in shown],
+        "given": [said_in(body) for body in shown],
         "reply": reply and said_in(reply),
         "previous": others.filter(pk__lt=call.pk).order_by("-pk").first(),
         "next": others.filter(pk__gt=call.pk).order_by("pk").first(),
@@ -70,33 +73,59 @@ def step(request: PageRequest, run: Invocation, call_id: int) -> HttpResponse:
 
 @page(PEOPLE, model=Invocation)
 def events(request: PageRequest, run: Invocation) -> HttpResponse:
-    later = run.events.filter(seq__gt=whole_number(request.GET, "after") or 0).order_by("seq")
+    later = run.events.filter(seq__gt=read_number(request.GET, "after") or 0).order_by("seq")
     if block_id := request.GET.get("block", ""):
         later = later.filter(block_id=block_id)
-    rows = [
-        {
-            "seq": event.seq,
-            "block_id": event.block_id,
-            "op": event.op,
-            "after": event.at - run.created_at,
-            "data": clip(event.data, 1000),
-        }
-        for event in later[: PAGE_ROWS + 1].iterator(20)
-    ]
+    rows = [_event_row(run, event) for event in later[: PAGE_ROWS + 1].iterator(20)]
     context = {"run": run, "rows": rows[:PAGE_ROWS], "has_more": len(rows) > PAGE_ROWS, "block_id": block_id}
     return render(request, "runs/events.html", context)
+
+
+def _event_row(run: Invocation, event: Event) -> dict[str, object]:
+    shown = {"after": event.at - run.created_at, "data": clip(event.data, 1000)}
+    return {"seq": event.seq, "block_id": event.block_id, "op": event.op, **shown}
 
 
 @page(PEOPLE, model=Invocation)
 def details(request: PageRequest, run: Invocation) -> HttpResponse:
     values = {name: getattr(run, name) for name in ("input", "output", "error", "vars", "metadata")}
-    texts = {
-        name: value if isinstance(value, str) else pretty(value) for name, value in values.items() if value
-    }
+    texts = {name: text if isinstance(text, str) else pretty(text) for name, text in values.items() if text}
     context = {"run": run, "texts": [(name, clip(text, DETAIL_CHARACTERS)) for name, text in texts.items()]}
     return render(request, "runs/details.html", context)
 
 
 @page(PEOPLE, model=Invocation)
 def markdown(request: PageRequest, run: Invocation) -> HttpResponse:
-    return HttpResponse(as_markdown(run), "text/plain; charset=utf-8")
+    """The run as Markdown, to paste into a ticket."""
+    text = strict_json.storable("\n\n".join(_paragraphs(run)))
+    return HttpResponse(f"{text}\n", "text/plain; charset=utf-8")
+
+
+def _paragraphs(run: Invocation) -> Iterator[str]:
+    yield f"# {run.agent} ({run.state})"
+    yield f"Run {run.id}, started {run.created_at:%Y-%m-%d %H:%M} UTC"
+    messages = conversation(run)
+    if run.input and not any(each.text == run.input for each in messages):
+        yield from ("## User", value_text(run.input))
+    for each in messages:
+        yield f"## {each.role.capitalize()}"
+        if each.text:
+            yield each.text if each.role in ("user", "assistant") else _fenced(each.text)
+        yield from (_fenced(f"{name}({arguments})") for name, arguments in each.calls)
+    if requests := list(run.requests.order_by("created_at")):
+        yield "## Decisions"
+    for hitl_request in requests:
+        described = describe_request(hitl_request, None)
+        by = f" by {hitl_request.resolved_by_name}" if hitl_request.status == Status.ANSWERED else ""
+        if hitl_request.outcome == "edited" and hitl_request.revision:  # An earlier approver made the edit.
+            by = f", last{by}"
+        comments = "".join(f": {text}" for text in (described["reply"], hitl_request.reason) if text)
+        subject = hitl_request.tool_name or described["question"] or hitl_request.hitl_type
+        yield f"- {subject} — {described['outcome']}{by}{comments}"
+    if run.error:
+        yield from ("## Error", _fenced(value_text(run.error)))
+
+
+def _fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"

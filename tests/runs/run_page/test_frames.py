@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from runs.protocol.events import BlockEvent
 from runs.run_page import feed
 from runs.run_page.frames import Frames
-from runs.run_page.prose import LONGEST, passages
 from runs.run_page.timeline import Span, chart, segments
+from runs.run_page.transcript import MAX_PIECE, split_markdown
 from runs.run_page.tree import element_id
 from runs.run_page.window import Window
 from tests.support.run_page import block, call, delta, finish, report
@@ -47,7 +47,7 @@ def test_a_frame_does_not_grow_with_the_text(run, piece):
         report(run, delta("t", piece))
         sizes.append(len(html := drawn(frames.next([]))))
         assert "look_up" not in html
-    assert min(sizes) > 0 and max(sizes) < 3 * LONGEST
+    assert min(sizes) > 0 and max(sizes) < 3 * MAX_PIECE
 
 
 def test_catching_up_sends_only_what_was_missed(run):
@@ -99,11 +99,11 @@ def test_a_stalled_viewer_is_dropped_and_holds_nothing():
 
 @given(st.lists(st.sampled_from(["word " * 90, "\n", "\n\n", "  - item", "x" * 1500])).map("".join))
 def test_passages_lose_nothing(text):
-    assert "".join(passages(text)) == text
+    assert "".join(split_markdown(text)) == text
 
 
 def test_code_that_spans_passages_stays_code():
-    assert all(each.startswith("```python\n") for each in passages("```python\n" + "x = 1\n\n" * 1000))
+    assert all(each.startswith("```python\n") for each in split_markdown("```python\n" + "x = 1\n\n" * 1000))
 
 
 def test_each_moment_counts_once_and_long_waits_are_drawn_shorter():

@@ -88,7 +88,7 @@ def test_a_form_whose_outcome_is_unknown_is_not_done_again(admin, monkeypatch, d
         raise death
 
     with monkeypatch.context() as patch, pytest.raises(death):
-        patch.setattr("runs.views.members.render", die)
+        patch.setattr("runs.views.members.render_form", die)
         admin.pages.post(TOKENS, FORM)
     monkeypatch.setattr(once, "WAIT_SECONDS", 0)
     again = admin.pages.post(TOKENS, FORM)
