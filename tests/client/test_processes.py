@@ -35,11 +35,10 @@ with sayso.run("billing") as run:
 """
 
 KEYED_AGENT = """
+import logging
 from sayso_client import AlreadyStarted, Sayso
-from sayso_client.requests import Request
 
-call = Request._call
-Request._call = lambda self, *arguments: print(arguments[0].path) or call(self, *arguments)
+logging.basicConfig(level=logging.INFO)  # httpx then logs each reply.
 
 @Sayso().gate(key=lambda order_id: order_id)
 def refund(order_id: str):
@@ -75,7 +74,7 @@ def test_kills_of_the_server_lose_and_repeat_nothing_and_one_key_runs_once(site,
     (tmp_path / "enough").touch()
     (request,) = desk.pending()
     twins = [spawn(site.url, sys.executable, "-c", KEYED_AGENT) for _ in "12"]
-    until(lambda: all("?wait=" in twin.output for twin in twins))
+    until(lambda: all("/requests " in twin.output for twin in twins))
     site.restart()
 
     edit = {"decision": "approve", "arguments": {"order_id": "A-1", "amount": 48}}

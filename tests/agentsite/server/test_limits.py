@@ -111,3 +111,11 @@ def test_a_stalled_reader_is_dropped_and_catches_up(site, admin):
     until(lambda: refusal_of(site, None) == 403)
     with connect(url, origin=site.url, additional_headers=cookie, open_timeout=60) as again:
         assert "The last word." in again.recv(60)
+
+
+def test_a_response_larger_than_the_send_buffer_arrives_whole(site, admin):
+    api, text = site.start().api(admin), secrets.token_hex(1_000_000)
+    body = {"hitl_type": "permission", "tool_name": "upload", "arguments": {"text": text}}
+    hitl_id = api.post("/requests", json=body).raise_for_status().json()["hitl_id"]
+    for _ in range(2):  # On the same connection.
+        assert text in api.get(f"/requests/{hitl_id}").text

@@ -33,7 +33,7 @@ def amount_in(message):
     return (json.loads(arguments) if isinstance(arguments, str) else arguments)["amount"]
 
 
-@settings(derandomize=True, max_examples=600, deadline=None)
+@settings(max_examples=600)
 @given(
     st.lists(DECISIONS, max_size=2),
     st.lists(st.tuples(st.sampled_from(["one", "two", "three", "settled"]), SAVES), max_size=12),
@@ -131,7 +131,7 @@ class Rater:
             self.undoable.append((self.change(label=key), before))
 
 
-@settings(derandomize=True, max_examples=25, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=25, suppress_health_check=list(HealthCheck))
 @given(st.sampled_from(["", "approve", "edit", "deny"]), st.lists(KEYS, min_size=2, max_size=7))
 def test_the_page_and_the_export_show_what_the_rater_left(agent, reviewer, annotator, admin, decision, keys):
     assert annotator.pages.get("/annotate/").status_code == 200  # Signs in, which the rollback must keep.

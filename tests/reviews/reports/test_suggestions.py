@@ -1,7 +1,7 @@
 """A suggestion, saved unchanged, allows calls like those that were approved and no others."""
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from reviews.forms.rules import as_typed
@@ -145,7 +145,6 @@ names = st.sampled_from(["amount", "count", "account", "to", "command", "path", 
 values = st.integers(-50, 50) | st.sampled_from(["a", "b", "rm x", "12.00", True, None, [1], {"a": 1}])
 
 
-@settings(deadline=None, derandomize=True, suppress_health_check=[HealthCheck.too_slow])
 @given(
     st.dictionaries(names, values, max_size=3),
     st.lists(st.integers(-50, 50), min_size=10, max_size=14),

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reviews.actions.rules import RuleDraft, build_rule
@@ -111,7 +111,7 @@ def test_a_typed_value_keeps_its_type_when_the_rule_is_saved_again(admin, op, te
     assert repr(fresh(rule).when[0]["value"]) == repr(value)
 
 
-@settings(deadline=None, derandomize=True, max_examples=300, suppress_health_check=[HealthCheck.too_slow])
+@settings(max_examples=300)
 @given(
     st.sampled_from(["eq", "in", "glob", "command_prefix", "path_under", "only_keys"]),
     st.lists(st.text("a1 ,'\"“”[]{}\\\n*/%", min_size=1, max_size=5), min_size=1, max_size=3),

@@ -290,7 +290,7 @@ def marked_messages(draw):
     return message, marks
 
 
-@settings(derandomize=True, deadline=None, max_examples=600, suppress_health_check=list(HealthCheck))
+@settings(max_examples=600, suppress_health_check=list(HealthCheck))
 @given(marked_messages())
 def test_no_text_or_call_is_lost(marked):
     message, marks = marked

@@ -2,16 +2,14 @@ import posixpath
 import shlex
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runs.protocol import shell
 from runs.protocol.conditions import check_condition, check_together, holds
 from runs.protocol.errors import Invalid
 
-untimed = settings(
-    deadline=None, suppress_health_check=[HealthCheck.too_slow], max_examples=300, derandomize=True
-)
+many_examples = settings(max_examples=300)
 
 
 def judge(op, value, found):
@@ -235,14 +233,14 @@ def test_conditions_that_exclude_each_other_are_refused(first, second, can_hold)
             check_together(when)
 
 
-@untimed
+@many_examples
 @given(st.lists(st.sampled_from(["..", ".", "", "data", "data-old", "etc"]), max_size=8))
 def test_a_path_is_under_a_folder_only_if_it_resolves_there(steps):
     path = "/data/" + "/".join(steps)
     assert judge("path_under", "/data", path) is (posixpath.normpath(path) + "/").startswith("/data/")
 
 
-@untimed
+@many_examples
 @given(st.lists(st.text(st.characters(min_codepoint=32, max_codepoint=126, exclude_characters="$"))))
 def test_properly_quoted_arguments_never_hide_the_prefix(words):
     assert judge("command_prefix", "git log", shlex.join(["git", "log", *words])) is True

@@ -33,7 +33,7 @@ KEYS = [
     armoured("OPENSSH PRIVATE KEY"),
     armoured("PGP PRIVATE KEY BLOCK", "Comment: made-by-hand\n\n"),
 ]
-seeded = settings(derandomize=True, max_examples=150, deadline=None)
+examples = settings(max_examples=150)
 
 
 @pytest.mark.parametrize("credential", TOKENS + KEYS, ids=lambda text: text[:20])
@@ -74,7 +74,7 @@ secret_texts = st.text('ab"\\é &\n', min_size=4, max_size=8).map(lambda text: f
 fillers = st.text("ab c\n", max_size=6)
 
 
-@seeded
+@examples
 @given(secret_texts, fillers, fillers)
 def test_a_secret_is_masked_in_each_spelling(secret, before, after):
     nested = json.dumps(json.dumps(secret)[1:-1])[1:-1]
@@ -82,7 +82,7 @@ def test_a_secret_is_masked_in_each_spelling(secret, before, after):
         assert Masker([secret]).text(before + spelt + after) == before + MASK + after
 
 
-@seeded
+@examples
 @given(secret_texts, fillers, fillers, st.lists(st.integers(0, 22)))
 def test_no_way_of_splitting_a_stream_shows_part_of_a_secret(secret, before, after, cuts):
     masker, whole = Masker([secret]), before + secret + after

@@ -1,13 +1,12 @@
 """Allow rules approve only what they say, and restrictions are not slipped past."""
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from runs.protocol.rules import Call, Terms, decide
 from runs.protocol.shell import parser
 
-untimed = settings(deadline=None, suppress_health_check=[HealthCheck.too_slow], derandomize=True)
 WORDS = "git push -f sudo sed -n cat /a /a/b A=1 x tar - -- '' * $X ; -= ="
 
 
@@ -71,7 +70,6 @@ def test_no_spelling_slips_past_a_denied_prefix(prefix, command, expected):
     assert past_deny("command_prefix", prefix, command) == expected
 
 
-@untimed
 @given(
     st.sampled_from(["-r", "-R", "--recursive", "--rec", "-vr", "'-r'", r"-\r"]),
     st.sampled_from(["-f", "--force", "--f", "-fv", '"-"f']),
@@ -200,7 +198,6 @@ def test_another_spelling_of_a_denied_text_asks(op, value, text, expected):
     assert past_deny(op, value, text) == expected
 
 
-@untimed
 @given(
     st.sampled_from(["command_prefix", "glob", "path_under"]),
     st.sampled_from(

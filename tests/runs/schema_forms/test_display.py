@@ -58,7 +58,7 @@ def test_a_one_line_change_has_its_words_marked_and_both_texts_folded():
     assert "+rm <ins>-rf </ins>x" in show_arguments({"command": "rm -rf x"}, None, {"command": "rm x"})
 
 
-@settings(derandomize=True, max_examples=200, deadline=None)
+@settings(max_examples=200)
 @given(*[st.lists(st.text("ab <&-+", max_size=6), max_size=3).map("\n".join)] * 2)
 def test_a_short_diff_holds_both_texts_whole(old, new):
     if old == new:

@@ -69,9 +69,7 @@ FATES = (
 )
 
 
-@settings(
-    deadline=None, max_examples=30, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
-)
+@settings(max_examples=30, database=None, suppress_health_check=list(HealthCheck))
 @given(fates=st.lists(st.sampled_from(FATES), max_size=6))
 def test_each_event_is_stored_once_and_in_order(transactional_db, admin, fates):
     lease, expected = leased(admin), ""
