@@ -11,7 +11,6 @@ from runs.protocol.answers import Answer, Decision, RequestType
 from runs.protocol.errors import Conflict, NotFound
 from runs.protocol.strict_json import Json
 
-EXTERNAL_AUTH = RequestType.EXTERNAL_AUTH
 # RFC 6749. Any other text that a service sends as its error might be a secret.
 OAUTH_ERRORS = (
     "access_denied",

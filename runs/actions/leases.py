@@ -31,7 +31,7 @@ class Lease:
     attempt: int
     lost: threading.Event = field(default_factory=threading.Event)  # Set within half a second.
     draining: threading.Event = field(default_factory=threading.Event)  # The process is stopping.
-    news: threading.Event = field(default_factory=threading.Event)  # Set with `lost`, and while `woken`.
+    wake_up: threading.Event = field(default_factory=threading.Event)  # Set with `lost`, and while `woken`.
 
 
 def lease_end() -> datetime:
@@ -60,7 +60,7 @@ def held(lease: Lease) -> Iterator[Invocation]:
             raise LeaseLost from None
         if run.attempt != lease.attempt or run.state != State.RUNNING:
             lease.lost.set()
-            lease.news.set()
+            lease.wake_up.set()
             raise LeaseLost
         yield run
 
@@ -88,11 +88,11 @@ def suspend(lease: Lease) -> bool:
             run.woken = False
             fast_sql.save(run, "woken")
             return False
-        park(run)
+        suspend_locked(run)
         return True
 
 
-def park(run: Invocation) -> None:
+def suspend_locked(run: Invocation) -> None:
     """Suspend a locked run. Its driver must have checked for new answers under the same lock."""
     note_progress(run)
     _end_lease(run, State.PAUSED if run.pause_requested else State.SUSPENDED)

@@ -6,7 +6,7 @@ from uuid import UUID
 from django.db.models import Q
 
 from runs.actions.control import unfinished_tree
-from runs.actions.leases import park
+from runs.actions.leases import suspend_locked
 from runs.actions.locks import lock
 from runs.actions.requests import Question, mark_delivered, open_request
 from runs.actions.runs import end_run
@@ -34,7 +34,7 @@ def may_take_step(run: Invocation, budget_of: Callable[[str], Amounts]) -> bool:
         if hitl_id := stored.get("asked"):
             hitl_request = owner.requests.get(hitl_id=hitl_id)
             if hitl_request.is_pending:
-                park(run)
+                suspend_locked(run)
                 return False
             mark_delivered(hitl_request)
             if not hitl_request.is_approved:
@@ -46,7 +46,7 @@ def may_take_step(run: Invocation, budget_of: Callable[[str], Amounts]) -> bool:
         if reached := [name for name, limit in limits.items() if spent[name] >= limit]:
             more = {name: allowance[name] for name in reached}
             _save_budget(owner, limits=raised, asked=_request_more(owner, spent, limits, more).hitl_id)
-            park(run)
+            suspend_locked(run)
             return False
     return True
 

@@ -13,7 +13,7 @@ from uuid import UUID
 
 from django.utils import timezone
 
-from runs.actions.leases import park, release
+from runs.actions.leases import release, suspend_locked
 from runs.actions.requests import is_restored
 from runs.actions.runs import end_run
 from runs.agent.tools import Tool
@@ -44,9 +44,9 @@ class ToolScheduler:
 
     def finish_turn(self) -> bool:
         """Return True once every call has a result, or False if the run was suspended, released or ended."""
-        news = self.context.lease.news
+        wake_up = self.context.lease.wake_up
         while True:
-            news.clear()
+            wake_up.clear()
             # Do this before reading the rows: a thread that has ended by now has already stored its result.
             self._threads = {key: each for key, each in self._threads.items() if not each.is_over}
             earlier = set(self._threads.values())
@@ -62,7 +62,7 @@ class ToolScheduler:
                     if self.context.must_stop(run):
                         release(run)
                     else:
-                        park(run)
+                        suspend_locked(run)
                     return False
             for thread in set(self._threads.values()) - earlier:
                 thread.begin()
@@ -70,7 +70,7 @@ class ToolScheduler:
             if self._validations.queued:
                 self._validations.run_queued()
             else:
-                news.wait(self._seconds_to_next_check(turn))
+                wake_up.wait(self._seconds_to_next_check(turn))
 
     def _check_calls(self, run: Invocation, turn: list[ToolCall]) -> None:
         if run.woken:

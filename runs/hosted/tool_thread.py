@@ -118,7 +118,7 @@ class ToolThread:
         finally:
             connection.close()
             self.is_over = True
-            self.context.lease.news.set()
+            self.context.lease.wake_up.set()
 
     def _call_tool(self) -> Outcome | Suspend | None:
         try:

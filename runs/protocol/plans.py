@@ -8,7 +8,6 @@ from runs.protocol import schemas
 from runs.protocol.errors import Invalid
 from runs.protocol.strict_json import Json
 
-HITL_TYPE = "plan"
 HUMAN = "human"  # In place of an agent: the task is a question to a person.
 MOST_TASKS = 50
 

@@ -22,7 +22,7 @@ _renewed_at = 0.0
 
 
 def start() -> None:
-    start_thread("leases", WATCH_SECONDS, _watch_leases)
+    start_thread("leases", WATCH_SECONDS, check_leases)
 
 
 @contextmanager
@@ -51,7 +51,8 @@ def drain(seconds: float) -> None:
             release(run)
 
 
-def _watch_leases() -> None:
+def check_leases() -> None:
+    """Signal the leases whose runs were lost or woken, and renew the others when they are due."""
     global _renewed_at
     leases = list(_leases)
     if not leases:
@@ -65,7 +66,7 @@ def _watch_leases() -> None:
         if is_woken is None:
             lease.lost.set()
         if is_woken is not False:
-            lease.news.set()
+            lease.wake_up.set()
         if due and is_woken is not None:
             # One row at a time: a statement that locks several could deadlock with a tree's lock order.
             running.filter(id=lease.invocation.id, attempt=lease.attempt).update(lease_until=lease_end())

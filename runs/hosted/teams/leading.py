@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from runs.actions.events import show
-from runs.actions.leases import park, release
+from runs.actions.leases import release, suspend_locked
 from runs.actions.messages import append_messages
 from runs.actions.runs import end_run
 from runs.agent.arguments import parse_arguments
@@ -82,7 +82,7 @@ class Leader:
             self._conclude()
         progress.save(self.run)
         if progress.stage != TeamStage.THINKING and not self.run.has_ended:
-            park(self.run)
+            suspend_locked(self.run)
         return self.run.state == State.RUNNING
 
     def handle_reply(self, turn: StreamedReply, tools: Mapping[str, Tool]) -> None:

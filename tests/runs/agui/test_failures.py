@@ -210,7 +210,7 @@ def test_an_abort_hangs_up_on_the_agent(admin, remote, server):
     def abort():
         until(run.blocks.exists)
         admin.api.post(f"/invocations/{run.id}/abort")
-        lease_renewal._watch_leases()
+        lease_renewal.check_leases()
 
     assert at_once(work, abort) == [None, None]
     assert server.hung_up.wait(60)

@@ -48,7 +48,7 @@ def worker():
 
     def watch():
         while not over.wait(0.05):
-            lease_renewal._watch_leases()
+            lease_renewal.check_leases()
             connection.close()
 
     with ThreadPoolExecutor() as pool:
