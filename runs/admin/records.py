@@ -8,7 +8,7 @@ from django.urls import reverse
 
 from runs.admin.base import ReadOnlyAdmin, link
 from runs.admin.site import site
-from runs.conversation.links import block_url
+from runs.conversation.messages import block_url
 from runs.models import AuditEntry, Block, Event, Membership, Message, ModelCall, Project
 from runs.models.blocks import with_data
 from runs.models.rules import Rule

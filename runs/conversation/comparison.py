@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import takewhile, zip_longest
 
-from runs.conversation.messages import Said
+from runs.conversation.messages import DisplayMessage
 from runs.protocol import strict_json
 from runs.protocol.strict_json import Json
 from runs.schema_forms import show_arguments
@@ -15,8 +15,8 @@ SHORT_CHARACTERS = 400
 
 @dataclass(frozen=True)
 class ComparedPair:
-    left: Said | None
-    right: Said | None
+    left: DisplayMessage | None
+    right: DisplayMessage | None
 
     @property
     def is_same(self) -> bool:
@@ -36,14 +36,17 @@ class ComparedPair:
         )
 
 
-def _as_fields(said: Said) -> Json:
+def _as_fields(message: DisplayMessage) -> Json:
     calls = {
-        f"call {number}: {name}": json.loads(written) for number, (name, written) in enumerate(said.calls, 1)
+        f"call {number}: {name}": json.loads(written)
+        for number, (name, written) in enumerate(message.calls, 1)
     }
-    return {"text": said.text} | calls
+    return {"text": message.text} | calls
 
 
-def line_up(left: list[Said], right: list[Said]) -> tuple[list[Said], list[ComparedPair]]:
+def line_up(
+    left: list[DisplayMessage], right: list[DisplayMessage]
+) -> tuple[list[DisplayMessage], list[ComparedPair]]:
     """Return the shared prefix, and the remaining messages in pairs. Equal messages share a pair."""
     shared = [pair[0] for pair in takewhile(lambda pair: pair[0] == pair[1], zip(left, right, strict=False))]
     left, right = left[len(shared) :], right[len(shared) :]

@@ -3,9 +3,12 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from urllib.parse import urlencode
+from uuid import UUID
+
+from django.urls import reverse
 
 from runs.conversation.history import Entry, Exchange, History, bodies, entries_of
-from runs.conversation.links import block_url
 from runs.conversation.values import content_of, first_of, value_text
 from runs.models import Driver, Invocation, Message
 from runs.models.blocks import with_data
@@ -17,7 +20,7 @@ from runs.text import pretty
 
 
 @dataclass(frozen=True)
-class Said:
+class DisplayMessage:
     """A message for display. Equality compares the content and ignores call ids."""
 
     role: str
@@ -42,13 +45,15 @@ class Said:
         return shown
 
 
-def said_in(body: Json, url: str = "") -> Said:
+def display_message(body: Json, url: str = "") -> DisplayMessage:
     calls = tuple(
         (value_text(call["function"]["name"]), strict_json.dumps(arguments_of(call)))
         for call in body.get("tool_calls") or []
     )
     text = value_text(first_of(body, "content", "refusal"))
-    return Said(value_text(body.get("role")), text, calls, value_text(body.get("reasoning_content")), url)
+    return DisplayMessage(
+        value_text(body.get("role")), text, calls, value_text(body.get("reasoning_content")), url
+    )
 
 
 def exchanges_of(run: Invocation) -> list[Exchange]:
@@ -57,8 +62,8 @@ def exchanges_of(run: Invocation) -> list[Exchange]:
     return [each for each in History(run).refresh().exchanges if each.message.invocation_id in so_far]
 
 
-def said_of(entries: Sequence[Entry]) -> list[Said]:
-    return list(map(said_in, bodies(list(entries)), map(_entry_url, entries)))
+def display_messages(entries: Sequence[Entry]) -> list[DisplayMessage]:
+    return list(map(display_message, bodies(list(entries)), map(_entry_url, entries)))
 
 
 def _entry_url(entry: Entry) -> str:
@@ -67,19 +72,25 @@ def _entry_url(entry: Entry) -> str:
     return ""
 
 
-def conversation(run: Invocation) -> list[Said]:
+def conversation(run: Invocation) -> list[DisplayMessage]:
     """The run's messages or, if it reported none, its blocks read as messages."""
     is_hosted = run.driver == Driver.HOSTED
     if entries := entries_of(exchanges_of(run)) if is_hosted else list(run.messages.order_by("index")):
-        return said_of(entries)
-    found = [Said("user", value_text(run.input))] if run.input else []
+        return display_messages(entries)
+    found = [DisplayMessage("user", value_text(run.input))] if run.input else []
     for block in with_data(run.blocks.exclude(kind="thinking").order_by("first_seq")):
         data, url = block.data, block_url(run.id, block.block_id)
         if block.kind == "tool_use":
             call = (value_text(data.get("name")), strict_json.dumps(first_of(data, "arguments", "args")))
-            found.append(Said("assistant", "", (call,), url=url))
+            found.append(DisplayMessage("assistant", "", (call,), url=url))
         else:
             role = {"text": value_text((block.actor or {}).get("role")) or "assistant", "tool_result": "tool"}
             text = content_of(data) or ("" if block.kind in role else value_text(data))
-            found.append(Said(role.get(block.kind, block.kind), text, url=url))
+            found.append(DisplayMessage(role.get(block.kind, block.kind), text, url=url))
     return found
+
+
+def block_url(run_id: UUID, block_id: str, page_id: UUID | None = None) -> str:
+    """The link to a block, on its own run's page or on an ancestor's."""
+    inner = {"of": run_id} if page_id and page_id != run_id else {}
+    return reverse("run", args=[page_id or run_id]) + "?" + urlencode({"block": block_id, **inner})

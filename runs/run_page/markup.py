@@ -9,7 +9,7 @@ from django.template.loader import render_to_string
 from django.urls import reverse
 from django.utils.html import format_html
 
-from runs.conversation.links import block_url
+from runs.conversation.messages import block_url
 from runs.models import Driver, ModelCall
 from runs.protocol import kinds
 from runs.protocol.strict_json import Json

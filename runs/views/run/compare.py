@@ -5,7 +5,7 @@ from django.http import HttpResponse
 from django.shortcuts import render
 
 from runs.conversation.comparison import line_up
-from runs.conversation.messages import Said, conversation
+from runs.conversation.messages import DisplayMessage, conversation
 from runs.models import Invocation
 from runs.models.access import PEOPLE
 from runs.models.invocations import note_working_members
@@ -41,9 +41,9 @@ def compare(request: PageRequest, run: Invocation) -> HttpResponse:
     return render(request, "runs/compare.html", comparison)
 
 
-def _instructions(run: Invocation) -> Said | None:
+def _instructions(run: Invocation) -> DisplayMessage | None:
     call = run.model_calls.select_related("prompt").defer("context").order_by("-pk").first()
-    return Said("instructions", call.prompt.system) if call else None
+    return DisplayMessage("instructions", call.prompt.system) if call else None
 
 
 def _suggestions(run: Invocation) -> list[tuple[str, Invocation]]:

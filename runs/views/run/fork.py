@@ -6,7 +6,7 @@ from django.shortcuts import redirect, render
 from runs.actions.forks import check_forkable, fork, overrides_of
 from runs.agent import Team
 from runs.conversation.history import Exchange, bodies, entries_of
-from runs.conversation.messages import exchanges_of, said_in
+from runs.conversation.messages import display_message, exchanges_of
 from runs.hosted import registry
 from runs.hosted.teams.leading import is_cut_before_plan, state_after_plan
 from runs.models import Invocation
@@ -56,7 +56,7 @@ def fork_page(request: PageRequest, run: Invocation) -> HttpResponse:
         "run": run,
         "keep": keep,
         "dropped": len(entries_of(exchanges[keep:])),
-        "earlier": [said_in(body) for body in kept[max(0, fixed - EARLIER_SHOWN) : fixed]],
+        "earlier": [display_message(body) for body in kept[max(0, fixed - EARLIER_SHOWN) : fixed]],
         "earlier_count": fixed,
         "fields": fields,
         "edits_left_out": {position: text for position, text in edits.items() if position >= len(kept)},
@@ -101,7 +101,7 @@ def _edits(exchanges: list[Exchange], posted: QueryDict) -> dict[int, str]:
     edits = {}
     for position, body in enumerate(bodies(entries_of(exchanges)) if posted else ()):
         text = posted.get(f"text-{position}")
-        if text is not None and _as_typed(text) != _as_typed(said_in(body).text):
+        if text is not None and _as_typed(text) != _as_typed(display_message(body).text):
             edits[position] = _as_typed(text)
     return edits
 
@@ -110,7 +110,7 @@ def _fields(kept: list[Json], fixed: int, edits: dict[int, str]) -> list[Json]:
     calls: dict[str, str] = {}
     fields = []
     for position, body in enumerate(kept[fixed:], fixed):
-        message = said_in(body)
+        message = display_message(body)
         calls |= zip(call_ids(body), message.summaries, strict=True)
         text = edits.get(position, _as_typed(message.text))
         field = {"position": position, "message": message, "text": text, "is_edited": position in edits}

@@ -4,7 +4,7 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from runs.conversation.links import block_url
+from runs.conversation.messages import block_url
 from runs.models import Invocation, State
 from runs.models.access import PEOPLE
 from runs.protocol.errors import Invalid

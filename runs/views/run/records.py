@@ -7,7 +7,7 @@ from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from runs.conversation.messages import conversation, said_in, said_of
+from runs.conversation.messages import conversation, display_message, display_messages
 from runs.conversation.values import clip, value_text
 from runs.models import Event, Invocation, ModelCall, Status
 from runs.models.access import PEOPLE
@@ -29,7 +29,7 @@ def steps(request: PageRequest, run: Invocation) -> HttpResponse:
     window.read_runs()
     calls = ModelCall.objects.filter(invocation_id__in=window.runs).select_related("reply").defer("context")
     shown = Paginator(calls.order_by("started_at", "pk"), PAGE_ROWS).get_page(request.GET.get("page"))
-    replies = said_of([call.reply or {} for call in shown])
+    replies = display_messages([call.reply or {} for call in shown])
     rows = [
         {
             "call": call,
@@ -42,7 +42,7 @@ def steps(request: PageRequest, run: Invocation) -> HttpResponse:
     context = {"run": run, "page": shown, "rows": rows, "is_team": len(window.runs) > 1}
     if not rows:
         messages = Paginator(run.messages.order_by("index"), PAGE_ROWS).get_page(request.GET.get("page"))
-        context |= {"page": messages, "run_messages": said_of(list(messages))}
+        context |= {"page": messages, "run_messages": display_messages(list(messages))}
     return render(request, "runs/steps.html", context)
 
 
@@ -63,8 +63,8 @@ def step(request: PageRequest, run: Invocation, call_id: int) -> HttpResponse:
         "run": run,
         "call": call,
         "page": shown,
-        "given": [said_in(body) for body in shown],
-        "reply": reply and said_in(reply),
+        "given": [display_message(body) for body in shown],
+        "reply": reply and display_message(reply),
         "previous": others.filter(pk__lt=call.pk).order_by("-pk").first(),
         "next": others.filter(pk__gt=call.pk).order_by("pk").first(),
     }
