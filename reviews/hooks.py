@@ -5,3 +5,4 @@ from runs.models import HitlRequest
 
 request_reminded: Hook[[HitlRequest]] = Hook()
 request_escalated: Hook[[HitlRequest]] = Hook()
+request_reopened: Hook[[HitlRequest]] = Hook()  # By a restore. The request keeps its assignment.

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 from django.db import transaction
 
+from reviews.hooks import request_reopened
 from runs.actions.control import pause
 from runs.actions.leases import release
 from runs.actions.locks import lock_by_id
 from runs.agui.remote.state import RemoteState
-from runs.hosted.restores import mark_run_unknown
+from runs.hosted.restores import REVISION_JUMP, mark_run_unknown
 from runs.models import Caller, Driver, HitlRequest, Invocation, State
 from runs.models.invocations import UNFINISHED
 
@@ -44,6 +45,7 @@ def _doubt(run: Invocation) -> int:
     requests = mark_run_unknown(run, by=_restore(run))
     for hitl_request in requests:
         _keep_votes(hitl_request)
+        request_reopened(hitl_request)
     if run.driver == Driver.AGUI and not requests:
         RemoteState.of(run).update(run, doubt=_MAY_HAVE_BEEN_SENT, doubt_request="")
     return len(requests)
@@ -52,7 +54,8 @@ def _doubt(run: Invocation) -> int:
 def _keep_votes(hitl_request: HitlRequest) -> None:
     """A quorum under way still lacks a last approval, and whoever gives that one is warned."""
     if hitl_request.approvals_given:
-        hitl_request.votes.filter(revision=hitl_request.revision - 1).update(revision=hitl_request.revision)
+        standing = hitl_request.votes.filter(revision=hitl_request.revision - REVISION_JUMP)
+        standing.update(revision=hitl_request.revision)
 
 
 def _restore(run: Invocation) -> Caller:

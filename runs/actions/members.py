@@ -143,10 +143,11 @@ def add_member(user: User, role: str, *, by: Caller) -> Membership:
         store_user(user)
         audit("member.account_created", user.username, by=by)
     elif user.is_superuser:
-        raise Invalid(f"{user} is already an admin of every project", field="username")
+        raise Invalid(f"the account '{user}' is already an admin of every project", field="username")
     elif known := by.project.memberships.filter(user=user).first():
         raise Invalid(
-            f"{user} is already a member, as {known.role}; change that in the list", field="username"
+            f"the account '{user}' is already a member, as {known.role}; change that in the list",
+            field="username",
         )
     return set_role(user, role, by=by)
 

@@ -267,8 +267,8 @@ def describe_resolution(hitl_request: HitlRequest) -> str:
     outcome = hitl_request.outcome
     verb = {"edited": "edited and approved", "replied": "replied to"}.get(outcome, outcome)
     reason = f": “{hitl_request.reason}”" if hitl_request.reason else "."
-    if outcome == "edited" and hitl_request.revision:  # An earlier approver made the edit.
-        return f"{hitl_request.resolved_by_name} already approved an edited version of this request{reason}"
+    if editor := hitl_request.earlier_editor:
+        return f"{hitl_request.resolved_by_name} already approved this request as {editor} edited it{reason}"
     return f"{hitl_request.resolved_by_name} already {verb} this request{reason}"
 
 
@@ -276,7 +276,9 @@ def _resolve(hitl_request: HitlRequest, status: Status, reason: str, by: Caller,
     hitl_request.status, hitl_request.reason, hitl_request.resolved_at = status, reason, timezone.now()
     hitl_request.resolved_by, hitl_request.resolved_by_name = by.user, by.label
     save_request(hitl_request)
-    audit_request(f"request.{status}", hitl_request, by, reason=reason, **detail)
+    audit_request(
+        f"request.{status}", hitl_request, by, reason=reason, edited_by=hitl_request.earlier_editor, **detail
+    )
     hooks.request_resolved(hitl_request)
     # A rule answers while the driver is still running, so no wake-up is needed.
     needs_wake_up = not (hitl_request.via == Via.RULE and status == Status.ANSWERED)

@@ -17,6 +17,9 @@ from runs.models.calls import Stage, ToolCall
 from runs.protocol import state_keys
 from runs.protocol.answers import Decision, RequestType
 
+# Edits made after the backup took the next few revisions, and an open tab may still hold one of them.
+REVISION_JUMP = 1000
+
 
 def mark_run_unknown(run: Invocation, *, by: Caller) -> list[HitlRequest]:
     """Mark as unknown whatever the run may have done since the backup. Return the pending requests."""
@@ -48,7 +51,7 @@ def _reopen(hitl_request: HitlRequest, by: Caller) -> None:
         hitl_request.resolved_at = hitl_request.resolved_by = hitl_request.delivered_at = None
         hitl_request.resolved_by_name, hitl_request.approvals_given, hitl_request.edited = "", 0, False
     if Decision.APPROVE in hitl_request.decisions:
-        hitl_request.revision += 1  # Invalidates approvals drafted before the restore.
+        hitl_request.revision += REVISION_JUMP  # Invalidates approvals drafted before the restore.
     hitl_request.expires_at = None  # An expiry would tell the agent that nothing ran.
     mark_outcome_unknown(hitl_request)
     save_request(hitl_request)

@@ -219,6 +219,20 @@ class HitlRequest(Masked):
     def outcome(self) -> str:
         return outcome_of(self.status, self.decision, self.edited)
 
+    @property
+    def earlier_editor(self) -> str:
+        """Who made the approved edit, if someone else gave the last approval, as in a quorum."""
+        if self.outcome != "edited" or not self.revision:
+            return ""
+        editor = self.votes.filter(edit__isnull=False).values_list("name", flat=True).last()
+        return editor if editor and editor != self.resolved_by_name else ""
+
+    @property
+    def decided_by(self) -> str:
+        """The names that follow the outcome on a page: "Edited by ...", "Denied by ..."."""
+        editor = self.earlier_editor
+        return f"{editor}, last approved by {self.resolved_by_name}" if editor else self.resolved_by_name
+
 
 def outcome_of(status: str, decision: str, edited: bool) -> str:
     """One word: pending, approved, edited, denied, replied, expired or cancelled."""

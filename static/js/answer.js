@@ -141,7 +141,7 @@
     const fields = shown(`[data-in="${mode}"] :is(input:not([type=checkbox]), textarea, select:not(.fields-state))`, form);
     const nameOf = (field) => (field.labels[0]?.textContent ?? field.ariaLabel ?? "").trim();
     // An edit is seldom of an identifier, and typing would spoil one.
-    const safe = fields.find((field) => mode !== "edit" || !(IDENTIFIER.test(nameOf(field)) || field.matches("select")));
+    const safe = fields.find((field) => mode !== "edit" || !(IDENTIFIER.test(nameOf(field)) || field.matches("select, .plan-task input")));
     const first = safe ?? fields[0] ?? form.closest("[tabindex]");
     first.focus({ preventScroll: !fields.length });
     if (mode === "edit" && safe?.matches(".fields-number")) first.select();

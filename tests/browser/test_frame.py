@@ -47,3 +47,16 @@ def test_a_page_goes_live_though_a_script_comes_late(site, visit, reviewer, agen
     ask(run)
     expect(page.locator("#waiting")).to_have_text("1")
     expect(page.locator("#main")).to_contain_text("A-1042")
+
+
+def test_a_phone_does_not_squeeze_text_into_a_sliver(site, visit, admin, agent):
+    run = external_run(agent)
+    agent.api.post(
+        f"/invocations/{run.id}/events",
+        {"events": [{"block_id": "text-0123456789abcdef", "op": "delta", "data": {"content": "Hello."}}]},
+    )
+    site.start()
+    page = visit(admin, "/annotate/", viewport={"width": 390, "height": 760})
+    assert page.locator("h1").bounding_box()["height"] < 40
+    page.goto(f"/runs/{run.id}/events/")
+    assert page.locator(".run-events td").last.bounding_box()["width"] > 200

@@ -18,10 +18,15 @@ def test_a_reviewer_edits_a_plan_and_steers_one_agent(site, model, visit, review
     page = visit(reviewer, until(run.requests.first).get_absolute_url())
     expect(page.locator(".plan-graph rect")).to_have_count(2)
     assert_accessible(page)
+    wide = page.viewport_size
+    page.set_viewport_size({"width": 320, "height": 1200})
+    expect(page.locator(".plan-tasks tbody tr").last).to_be_in_viewport(ratio=0.99)
+    page.set_viewport_size(wide)
 
     ready(page)
     page.keyboard.press("e")
     tasks = page.locator(".plan-task")
+    expect(tasks.first.get_by_label("Task")).to_be_focused()
     tasks.nth(1).get_by_role("button", name="Remove").click()
     tasks.first.get_by_label("Task").fill("Look closely.")
     page.get_by_role("button", name="Add a task").click()

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.core.management import call_command
 
+from reviews.models.notifications import Delivery, NotificationEvent
+from reviews.notifications.targets import add_target
 from runs.actions.control import pause, resume, retry
 from runs.agent import Agent, ToolContext, tool
 from runs.models import HitlRequest, Invocation
@@ -190,6 +192,27 @@ def test_a_quorum_keeps_its_votes_and_its_demands(agent, admin, reviewer, teamma
     restore_and_resume(admin)
     assert answer(reviewer, half).json()["status"] == "pending"
     assert [answer(admin, each).json()["status"] for each in (half, whole)] == ["answered", "pending"]
+
+
+@pytest.mark.parametrize("edits_since_the_backup", [0, 1, 2])
+def test_a_tab_left_open_cannot_approve(agent, admin, edits_since_the_backup):
+    agent.api.post("/requests", PAY)
+    request = HitlRequest.objects.get()
+    restore_and_resume(admin)
+    assert answer(admin, request, revision=edits_since_the_backup).status_code == 409
+    assert fresh(request).is_pending
+
+
+def test_targets_are_told_of_each_request_that_waits_again(agent, admin):
+    for hitl_id in ("approved", "denied", "waiting"):
+        agent.api.post("/requests", PAY | {"hitl_id": hitl_id})
+    answer(admin, HitlRequest.objects.get(hitl_id="approved"))
+    answer(admin, HitlRequest.objects.get(hitl_id="denied"), "deny")
+    add_target("team", "webhook", "http://127.0.0.1:9/", [NotificationEvent.OPENED], by=admin.caller)
+    call_command("restore", "--pause-only")
+    told = [each.data for each in Delivery.objects.all()]
+    assert sorted(each["hitl_id"] for each in told) == ["approved", "waiting"]
+    assert {each["hitl_type"] for each in told} == {"tool_outcome"}
 
 
 def test_a_question_is_warned_of_and_stays_what_it_is(agent, admin):

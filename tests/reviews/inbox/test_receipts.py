@@ -62,7 +62,7 @@ def test_each_approver_of_a_quorum_has_a_receipt_and_the_editor_is_named(admin, 
     assert "Edited by reviewer, approved by teammate and owner" in page
     assert "Also approved by owner · Saved; waiting for the agent Withdraw" in receipts(teammate)
     assert listed(teammate, view="history", mine=1) == ids(request)
-    with pytest.raises(Conflict, match="owner already approved an edited version"):
+    with pytest.raises(Conflict, match="owner already approved this request as reviewer edited it"):
         say(reviewer, request, "deny", revision=1)
     assert "last approved by owner" in words(admin.pages.get(request.invocation.get_absolute_url()))
 
