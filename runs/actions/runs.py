@@ -1,5 +1,6 @@
 """Starting and ending runs."""
 
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -31,7 +32,7 @@ def start_run(
     *,
     by: Caller,
     input: str | None = None,
-    session_id: UUID | None = None,
+    session_id: UUID | str | None = None,
     **fields: Any,
 ) -> Invocation:
     """Create a run; `fields` are further columns. A worker's run is queued with its input as a message."""
@@ -68,11 +69,32 @@ def _new_session(by: Caller) -> Session:
     return Session.objects.create(project=by.project, token_name=by.token_name)
 
 
-def _lock_free_session(session_id: UUID, by: Caller) -> Session:
+def lock_session(session_id: UUID | str, by: Caller) -> Session:
+    """Lock a session, found by its id. Text that is no session's id is a name, as in `lock_named_session`."""
+    if isinstance(session_id, str) and not is_session_id(session_id):
+        return lock_named_session(strict_json.check_name(session_id, "session_id"), by)
+    sessions = Session.objects.select_for_update(no_key=True)
+    if session := sessions.filter(id=UUID(str(session_id)), **by.reach()).first():
+        return session
+    raise NotFound("there is no such session", field="session_id")
+
+
+def is_session_id(text: str) -> bool:
+    """A UUID is not always an id: many frameworks name their own conversations with one."""
+    with suppress(ValueError):
+        return Session.objects.filter(id=UUID(text)).exists()
+    return False
+
+
+def lock_named_session(name: str, by: Caller) -> Session:
+    """The first use creates it. Each token name has its own session names; signed-in users share theirs."""
+    named = Session.objects.select_for_update(no_key=True).exclude(key="")  # The index holds only those.
+    return named.get_or_create(project=by.project, key=name, token_name=by.token_name)[0]
+
+
+def _lock_free_session(session_id: UUID | str, by: Caller) -> Session:
     # Locked, so that two follow-ups sent together do not both find it free.
-    session = Session.objects.select_for_update(no_key=True).filter(id=session_id, **by.reach()).first()
-    if session is None:
-        raise NotFound("there is no such session", field="session_id")
+    session = lock_session(session_id, by)
     check_session_is_free(session)
     return session
 

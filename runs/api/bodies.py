@@ -12,6 +12,7 @@ from runs.protocol.strict_json import Json
 Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH)]
 Count = Annotated[int, Field(ge=0, le=2**53, strict=True)]
 
+_SESSION = "A session's id, or a name of your own, such as `thread-42`, whose first use creates it."
 _ID = {"type": "string", "minLength": 1, "maxLength": limits.NAME_LENGTH}
 _OPTIONAL_ID = {"type": ["string", "null"], "maxLength": limits.NAME_LENGTH}
 _EVENT = {
@@ -56,7 +57,7 @@ class Body(BaseModel):
 class NewInvocation(Body):
     agent: Name
     input: str | None = Field(None, description="The user's text.")
-    session_id: UUID | None = Field(None, description="Continues that conversation.")
+    session_id: Name | None = Field(None, description=_SESSION)
     vars: Json | None = Field(None, description="Values for the placeholders in the agent's instructions.")
     metadata: Json | None = None
     external: StrictBool = Field(False, description="You run the agent, and report what it does.")
@@ -104,6 +105,10 @@ class NewRequest(Body):
     hitl_id: Name | None = Field(None, description="Unique in the project. It may not hold a slash.")
     invocation_id: UUID | None = Field(None, description="Without it, the request gets a run of its own.")
     agent: Name | None = Field(None, description="Names that run's agent. The default is the token's name.")
+    session_id: Name | None = Field(None, description=_SESSION)
+    gated: StrictBool = Field(
+        True, description="False asks only if a rule says so. Otherwise the reply is 204."
+    )
     data: Json | None = None
     tool_name: Name | None = None
     tool_call_id: Name | None = None

@@ -40,15 +40,15 @@ class Waiting(Schema):
     )
 
 
-@router.post("/requests", response={201: RequestOut, 200: RequestOut}, summary="Ask a person")
+@router.post("/requests", response={201: RequestOut, 200: RequestOut, 204: None}, summary="Ask a person")
 @checks_first
-def create_request(request: ApiRequest, body: NewRequest) -> Status[Json]:
+def create_request(request: ApiRequest, body: NewRequest) -> Status[Json | None]:
     """It comes back answered if a rule decided.
 
     The same `hitl_id` again, with the same type, tool, arguments, data and schema, gives 200 with the
     existing request, whatever its run. Other content gives 409, and the id of another token's request 404.
     """
-    given = body.model_dump(by_alias=True, exclude={"invocation_id", "agent"})
+    given = body.model_dump(by_alias=True, exclude={"invocation_id", "agent", "session_id", "gated"})
     question = requests.Question(**{name: value for name, value in given.items() if value is not None})
     run = find_invocation(request.auth, body.invocation_id) if body.invocation_id else None
     hitl_request, is_new = external_requests.ask(
@@ -56,9 +56,13 @@ def create_request(request: ApiRequest, body: NewRequest) -> Status[Json]:
         run,
         by=request.auth,
         agent=body.agent,
+        session_id=body.session_id,
+        gated=body.gated,
         check_name=check_outside_name,
         before_write=before_write(request),
     )
+    if hitl_request is None:
+        return Status(204, None)
     return Status(201 if is_new else 200, show_request(hitl_request, request.auth))
 
 

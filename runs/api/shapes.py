@@ -69,6 +69,7 @@ class RequestOut(BaseModel):
 
     hitl_id: str
     invocation_id: UUID
+    session_id: UUID | None = Field(description="Null once the run has been deleted.")
     agent: str
     token_name: str | None = Field(description="The agent token whose run asked.")
     hitl_type: str
@@ -122,6 +123,7 @@ def show_request(hitl_request: HitlRequest, to: Caller) -> Json:
     optional = ("tool_name", "tool_call_id", "block_id", "node_id", "reason", "rule_name")
     answer = _show_answer(hitl_request) if hitl_request.status == Status.ANSWERED else {}
     shown = _columns(hitl_request, RequestOut, blank_is_null=optional) | {
+        "session_id": hitl_request.invocation.session_id,
         "token_name": hitl_request.invocation.token_name or None,
         "warning": RESTORE_WARNING if hitl_request.type_as_asked else None,
         "answer": answer or None,

@@ -8,15 +8,17 @@ from django.db import IntegrityError, transaction
 
 from runs.actions import requests
 from runs.actions.audit import audit
-from runs.actions.locks import lock_request, save_run
+from runs.actions.locks import lock, lock_request, save_run
 from runs.actions.replies import BeforeWrite, nothing
-from runs.actions.requests import Question, expire, open_request
+from runs.actions.requests import Question, expire, gate_call, open_request
 from runs.actions.rules import parse_ahead
+from runs.actions.runs import lock_session
 from runs.actions.used_keys import recall_request
 from runs.external.reports import check_reporter, end_if_settled, lock_for_report, start_external
 from runs.external.silence import set_silent
 from runs.models import Caller, Driver, HitlRequest, Invocation, Message, fast_sql
 from runs.models.access import AGENT, REPORTERS
+from runs.models.invocations import UNFINISHED
 from runs.models.keys import UsedKey
 from runs.protocol import chat, schemas, state_keys, strict_json
 from runs.protocol.answers import Decision, RequestType, decisions_for
@@ -32,15 +34,21 @@ def ask(
     by: Caller,
     check_name: Callable[..., None],
     agent: str | None = None,
+    session_id: str | None = None,
+    gated: bool = True,
     before_write: BeforeWrite = nothing,
-) -> tuple[HitlRequest, bool]:
+) -> tuple[HitlRequest | None, bool]:
     """The request, and whether it is new. Without a run it gets its own, which ends with the request.
+
+    A call that is not `gated` gets no request, and stores nothing, unless a rule asks about it or denies it.
 
     `check_name` refuses a new request under a name that is not an outside agent's to use. A run's name is
     checked again, since a hosted or remote agent may have been given it after the run began.
     """
     by.require(REPORTERS, "open a request")
-    question = _checked(question)
+    question = _checked(question if gated else _ungated(question))
+    if run and session_id:
+        _check_session_of(run, session_id)
     same_id = HitlRequest.objects.filter(project=by.project, hitl_id=question.hitl_id)
     hitl_request = same_id.select_related("invocation").first()
     # Read second, so that a deletion between the two reads cannot make the key look free.
@@ -56,7 +64,8 @@ def ask(
             parse_ahead(by.project.pk, question.tool_name, question.arguments)
         before_write()
         try:
-            return collect(_open(question, run, by, agent), by=by), True
+            opened = _open(question, run, by, agent or by.name, session_id, gated)
+            return opened and collect(opened, by=by), True
         except IntegrityError:  # Another process opened the same request at the same moment.
             if (hitl_request := same_id.select_related("invocation").first()) is None:
                 raise
@@ -66,15 +75,47 @@ def ask(
 
 
 @transaction.atomic
-def _open(question: Question, given: Invocation | None, by: Caller, agent: str | None) -> HitlRequest:
-    run = lock_for_report(given or start_external(agent or by.name, by=by), by)
+def _open(
+    question: Question, given: Invocation | None, by: Caller, agent: str, session_id: str | None, gated: bool
+) -> HitlRequest | None:
+    if given is None and session_id:
+        given = _lock_open_run(session_id, agent, by)
+    run = lock_for_report(given or start_external(agent, by=by, session_id=session_id), by)
     if given is None:
         title = question.tool_name or question.data.get("message") or question.data.get("action")
         run.title = title if isinstance(title, str) else question.hitl_type
         run.driver_state = {state_keys.ENDING: {}}
         save_run(run, "title", "driver_state")
     question = replace(question, message=_turn_that_called(run, question.tool_call_id))
-    return open_request(run, question)
+    hitl_request = open_request(run, question) if gated else gate_call(run, question, gated=False)
+    if hitl_request is None and given is None:
+        transaction.set_rollback(True)  # The run was only there for the rules to judge.
+    return hitl_request
+
+
+def _lock_open_run(session_id: str, agent: str, by: Caller) -> Invocation | None:
+    """The agent's unfinished run in the session. A request joins it, since a session has only one."""
+    runs = lock_session(session_id, by).invocations.filter(state__in=UNFINISHED, parent=None)
+    found = runs.filter(driver=Driver.EXTERNAL, agent=agent, **by.reach()).first()
+    run = found and lock(found)
+    return None if run is None or run.has_ended else run
+
+
+def _check_session_of(run: Invocation, session_id: str) -> None:
+    if session_id not in (str(run.session_id), run.session.key):
+        raise Invalid("is not the session of the run that `invocation_id` names", field="session_id")
+
+
+def _ungated(question: Question) -> Question:
+    if question.hitl_type != RequestType.PERMISSION:
+        raise Invalid("can be false only for a permission, since rules judge nothing else", field="gated")
+    if question.schema is not None:
+        try:
+            schemas.check_schema(question.schema)
+            schemas.check_value(question.schema, question.arguments or {}, "arguments")
+        except Invalid:  # The schema only draws the form, and must not stop a call that no rule is about.
+            return replace(question, schema=None)
+    return question
 
 
 def _checked(question: Question) -> Question:

@@ -15,6 +15,7 @@ from sayso_client.errors import (
     SaysoError,
     Unreachable,
 )
+from sayso_client.permissions import Permission
 from sayso_client.runs import AsyncRun, Guidance, Run
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "Expired",
     "Guidance",
     "Pending",
+    "Permission",
     "Refused",
     "Run",
     "Sayso",

@@ -143,6 +143,8 @@ class Connection:
             raise Busy(f"Sayso at {self.url} is busy: it answered 429.", seconds, self.outlast)
         if status >= 500 or status == 408:
             raise Unreachable(f"Sayso at {self.url} is not available: it answered {status}.")
+        if status == 204:
+            return None
         try:
             reply = response.json()
             if response.is_success:

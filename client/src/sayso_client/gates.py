@@ -1,21 +1,16 @@
 """A function that runs only once a person, or a rule, approves its arguments."""
 
-import hashlib
 import inspect
-import json
-import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from sayso_client.connection import Connection, Flow
 from sayso_client.decisions import Decision
 from sayso_client.encoding import Json, without_none
 from sayso_client.parameters import Arguments, Parameters, UnusableEdit
-from sayso_client.requests import Permit
+from sayso_client.requests import Permit, keyed_id
 from sayso_client.runs import current_run
 
 RISKS = ("low", "medium", "high", "critical")
@@ -100,11 +95,3 @@ class Gate:
             yield from permit.withdraw(f"{name} cannot take the edited arguments ({error}).")
         yield from permit.spend(wait=self.wait, shown=arguments.as_json())
         return permit
-
-
-def keyed_id(tool_name: str, key: object) -> str:
-    """A request id for the key that is the same in every process and safe in a URL."""
-    if key is None:
-        raise ValueError(f"The key for {tool_name} is None, which would make all its calls one request.")
-    digest = hashlib.sha256(json.dumps([tool_name, to_jsonable_python(key)], sort_keys=True).encode())
-    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', tool_name)[:60]}-{digest.hexdigest()[:32]}"

@@ -1,10 +1,15 @@
 """Creating a request, waiting for its decision, and spending an approval."""
 
+import hashlib
+import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
+
+from pydantic_core import to_jsonable_python
 
 from sayso_client.blocks import ToolCall
 from sayso_client.connection import REPLY_SECONDS, Call, Connection, Flow, send
@@ -36,7 +41,8 @@ class Request:
     def path(self) -> str:
         return f"/requests/{quote(self.decision.hitl_id, safe='')}"
 
-    def decide(self, *, wait: bool = True) -> Flow[Decision]:
+    def open(self) -> Flow[bool]:
+        """Return False if the call is not `gated` and no rule stops it. There is then no request."""
         last_decision.set(None)
         body = self.body
         if self.run:
@@ -44,6 +50,11 @@ class Request:
             yield from self.run.reporter.flush()
             body = body | {"invocation_id": self.run.reporter.run_id}
         yield from self._call(Call("/requests", body), self.connection.retry_for)
+        return bool(self.latest)
+
+    def decide(self, *, wait: bool = True) -> Flow[Decision]:
+        if not (self.latest or (yield from self.open())):
+            raise Refused(204, "unexpected_reply", "The server opened no request. Check SAYSO_URL.")
         if self.decision.outcome == "pending" and self.on_pending:
             self.on_pending(self.decision)
         try:
@@ -78,6 +89,8 @@ class Request:
             if error.code == "ended":
                 raise Aborted(error.message) from None
             raise
+        if not self.latest:
+            return
         self.decision = Decision.from_request(self.latest)
         last_decision.set(self.decision)
         if self.run and "hitl_id" in self.body:
@@ -95,12 +108,13 @@ class Permit(Request):
         super().__init__(connection, run, {"hitl_type": "permission"} | block_fields | body)
         self.call = call
         self._own_reporter: Reporter | None = None
+        self._is_reported = False
 
     def obtain(self, *, wait: bool = True) -> Flow[Decision]:
         """Return an unspent approval. Raise for any other outcome."""
         if self.call:
             self.call.patch({"status": "waiting"})
-        with self._refusal_shown():
+        with self.refusal_shown():
             yield from self.decide(wait=wait)
             self._check_unspent()
         return self.decision
@@ -115,13 +129,13 @@ class Permit(Request):
 
     def withdraw(self, reason: str) -> Flow[None]:
         """Cancel an approval that cannot be used, and raise `Cancelled`."""
-        with self._refusal_shown():
+        with self.refusal_shown():
             yield from self._call(Call(f"{self.path}/cancel", {"reason": reason}), self.connection.retry_for)
             raise denial(self.decision)
 
     def spend(self, *, wait: bool = True, shown: Json | None = None) -> Flow[None]:
         """Use up the approval: only one caller succeeds. `shown` replaces edited arguments on the page."""
-        with self._refusal_shown():
+        with self.refusal_shown():
             yield from self._spend(wait)
         if not self.run or self.run.reporter.run_id != self.latest["invocation_id"]:
             # The request belongs to another run, which needs heartbeats while the tool runs.
@@ -168,6 +182,9 @@ class Permit(Request):
             yield from self._own_reporter.close()
 
     def _queue_result(self, output: Any, is_error: bool) -> None:
+        if self._is_reported or not self.latest:
+            return
+        self._is_reported = True
         result = {"output": plain(output), "is_error": is_error}
         if self._own_reporter:
             self._own_reporter.put(f"{self.path}/result", result, essential=True)
@@ -176,7 +193,7 @@ class Permit(Request):
             self.run.reporter.put(f"{self.path}/result", result, essential=True)
 
     @contextmanager
-    def _refusal_shown(self) -> Iterator[None]:
+    def refusal_shown(self) -> Iterator[None]:
         """If the tool will not run, end its block with the reason."""
         try:
             yield
@@ -186,3 +203,11 @@ class Permit(Request):
             if self.call:
                 self.call.refuse(error)
             raise
+
+
+def keyed_id(tool_name: str, key: object) -> str:
+    """A request id for the key that is the same in every process and safe in a URL."""
+    if key is None:
+        raise ValueError(f"The key for {tool_name} is None, which would make all its calls one request.")
+    digest = hashlib.sha256(json.dumps([tool_name, to_jsonable_python(key)], sort_keys=True).encode())
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', tool_name)[:60]}-{digest.hexdigest()[:32]}"

@@ -13,8 +13,9 @@ from sayso_client.connection import Call, Connection, Flow, poll_delay
 from sayso_client.decisions import Decision
 from sayso_client.encoding import Json, describe, log_failure, logger, plain, without_none
 from sayso_client.errors import Aborted, Pending, Refused, SaysoError, Unreachable, denial
+from sayso_client.permissions import Permission
 from sayso_client.reporter import EVENTS, Reporter
-from sayso_client.requests import PAUSE_SECONDS, Request
+from sayso_client.requests import PAUSE_SECONDS, Request, keyed_id
 from sayso_client.transcript import Transcript
 
 current_run: ContextVar["BaseRun | None"] = ContextVar("sayso_run", default=None)
@@ -89,6 +90,45 @@ class BaseRun:
     ) -> ToolCall:
         """Show a call that needs no approval: `with run.tool(name, arguments) as call: call.result(...)`."""
         return self.transcript.call(name, {} if arguments is None else arguments, call_id, parent=parent)
+
+    def permission(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        call_id: str | None = None,
+        gated: bool = True,
+        risk: str | None = None,
+        message: str | None = None,
+        schema: Json | None = None,
+        editable: bool = True,
+        key: object = None,
+        expires_in: float | None = None,
+        metadata: Json | None = None,
+        block: ToolCall | None = None,
+    ) -> Permission:
+        """`with run.permission(name, arguments) as call: call.result(tool(**call.arguments))`.
+
+        With `gated=False`, only a rule can stop the call. Calls with the same `key`, in any process, share
+        one request. `block` is the call's block, if it is on the page already under no `call_id`.
+        """
+        shown = plain(dict(arguments or {}))
+        if block is None:
+            transcript = self.transcript
+            block = transcript.call(name, shown, call_id) if call_id else transcript.claim(name, shown, shown)
+        block.is_claimed = True
+        body = without_none(
+            hitl_id=None if key is None else keyed_id(name, key),
+            tool_name=name,
+            arguments=shown,
+            gated=None if gated else False,
+            schema=plain(schema),
+            editable=editable,
+            data=without_none(message=message, risk_level=risk),
+            expires_in=expires_in,
+            metadata=plain(metadata),
+        )
+        return Permission(self, block, body)
 
     def emit(self, event: Mapping[str, Any]) -> None:
         """Send a block event as it is."""

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from runs.actions.edits import CheckedAnswer
 from runs.actions.locks import lock, save_run
 from runs.actions.messages import append_messages
-from runs.actions.runs import start_run, title_of
+from runs.actions.runs import lock_named_session, start_run, title_of
 from runs.agui.chat import CHAT_ROLES, as_json, parts_text, to_chat
 from runs.agui.history import unanswered_calls
 from runs.agui.serving.conversation import conversation
@@ -92,18 +92,13 @@ def _parse(body: Json) -> RunAgentInput:
 
 
 def _lock_session(thread_id: str, by: Caller) -> Session:
-    """Lock the thread's session, found by session id or by thread name.
-
-    Each token name has its own thread names. Signed-in users share theirs.
-    """
+    """Lock the thread's session, found by session id or by thread name."""
     sessions = Session.objects.select_for_update(no_key=True)
     with suppress(ValueError, Session.DoesNotExist):
         session = sessions.get(project=by.project, id=UUID(thread_id))
         _check_reach(session.token_name, by)
         return session
-    keyed = sessions.exclude(key="")  # The index holds only those.
-    key = strict_json.check_name(thread_id, "threadId")
-    return keyed.get_or_create(project=by.project, key=key, token_name=by.token_name)[0]
+    return lock_named_session(strict_json.check_name(thread_id, "threadId"), by)
 
 
 def _resumed_by_a_person(given: RunAgentInput, by: Caller) -> Session | None:

@@ -45,7 +45,7 @@ def test_a_session_takes_one_run_at_a_time(agent, outsider):
         ('{"agent": "a\\ud800", "external": true}', 422, "agent: "),
         ('{"agent": "a", "external": true, "input": 5}', 422, "input: "),
         ('{"agent": "a", "external": true, "vars": {"x": [NaN]}}', 422, "vars.x[0]: NaN"),
-        ('{"agent": "a", "external": true, "session_id": "x"}', 422, "session_id: "),
+        ('{"agent": "a", "external": true, "session_id": ""}', 422, "session_id: "),
         ('{"agent": "a", "external": true, "tools": [{"function": 1}]}', 422, "tools[0].function: "),
         pytest.param(
             '{"agent": "a", "vars": {"x": ' + "[" * 200 + "]" * 200 + "}}", 422, "vars.x", id="deep"
