@@ -3,9 +3,9 @@ from collections.abc import Callable
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 
-from runs.api.base import error_response
 from runs.masking.readers import Reader
 from runs.protocol.errors import Refused
+from runs.views.errors import refusal
 
 POLICY = (
     "default-src 'self'; img-src 'self' data:; object-src 'none'; base-uri 'none'; form-action 'self'; "
@@ -42,16 +42,16 @@ class WrongMethod(Refused):
     code = "method_not_allowed"
 
 
-def api_method_errors(get_response: View) -> View:
-    """django-ninja answers 405 in plain text, bypassing the API's error handlers. Convert that to JSON."""
+def explain_wrong_methods(get_response: View) -> View:
+    """Django's 405 is empty and django-ninja's is plain text. Show either like any other error."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
         response = get_response(request)
-        if response.status_code != 405 or not request.path.startswith("/api/"):
+        if response.status_code != 405:
             return response
         allowed = response.headers.get("Allow", "")
-        refusal = error_response(WrongMethod(f"This address takes {allowed}, not {request.method}."))
-        refusal["Allow"] = allowed
-        return refusal
+        explained = refusal(request, WrongMethod(f"This address takes {allowed}, not {request.method}."))
+        explained["Allow"] = allowed
+        return explained
 
     return middleware

@@ -118,7 +118,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "agentsite.middleware.api_method_errors",
+    "agentsite.middleware.explain_wrong_methods",
     "agentsite.middleware.mask_secrets",
     "axes.middleware.AxesMiddleware",
 ]

@@ -114,9 +114,10 @@ def describe_request(hitl_request: HitlRequest, owner: Item | None) -> Json:
     before = hitl_request.original_arguments if hitl_request.edited else None
     question = first_of(hitl_request.data, "action", "message", "question")
     hides_reply = hitl_request.is_pending or hitl_request.via == "callback"  # Its value is a credential.
+    outcome = _OUTCOME_LABELS.get(hitl_request.outcome, hitl_request.outcome.capitalize())
     return {
         "hitl_request": hitl_request,
-        "outcome": _OUTCOME_LABELS.get(hitl_request.outcome, hitl_request.outcome.capitalize()),
+        "outcome": "Edited" if hitl_request.earlier_editor else outcome,
         "signature": has_call and signature(tool_name, arguments, before),
         "question": "" if shows_question else clip(question, 1000),
         "reply": "" if hides_reply else preview_of(hitl_request.value),

@@ -90,7 +90,10 @@ def page(
             if not request.user.is_authenticated:
                 if request.htmx:
                     return refusal(request, Unauthenticated("You are signed out, so nothing was sent."))
-                return redirect_to_login(request.get_full_path())
+                # An address that only takes forms has no page to come back to, so use the form's own page.
+                return redirect_to_login(
+                    request.get_full_path() if "GET" in methods else request.headers.get("Referer", "/")
+                )
             try:
                 if request.method == "POST" and not idempotent:
                     # This includes the row's lookup, which would fail for a repeated deletion.

@@ -116,9 +116,7 @@ def _paragraphs(run: Invocation) -> Iterator[str]:
         yield "## Decisions"
     for hitl_request in requests:
         described = describe_request(hitl_request, None)
-        by = f" by {hitl_request.resolved_by_name}" if hitl_request.status == Status.ANSWERED else ""
-        if hitl_request.outcome == "edited" and hitl_request.revision:  # An earlier approver made the edit.
-            by = f", last{by}"
+        by = f" by {hitl_request.decided_by}" if hitl_request.status == Status.ANSWERED else ""
         comments = "".join(f": {text}" for text in (described["reply"], hitl_request.reason) if text)
         subject = hitl_request.tool_name or described["question"] or hitl_request.hitl_type
         yield f"- {subject} — {described['outcome']}{by}{comments}"

@@ -64,7 +64,10 @@ def test_each_approver_of_a_quorum_has_a_receipt_and_the_editor_is_named(admin, 
     assert listed(teammate, view="history", mine=1) == ids(request)
     with pytest.raises(Conflict, match="owner already approved this request as reviewer edited it"):
         say(reviewer, request, "deny", revision=1)
-    assert "last approved by owner" in words(admin.pages.get(request.invocation.get_absolute_url()))
+    run = request.invocation
+    for url in (f"/runs/{run.id}/", f"/runs/{run.id}/markdown/", f"/sessions/{run.session_id}/"):
+        assert "Edited by reviewer, last approved by owner" in words(admin.pages.get(url)), url
+    assert AuditEntry.objects.get(action="request.answered").detail["edited_by"] == "reviewer"
 
 
 def test_a_withdrawn_approval_cannot_be_spent(reviewer, agent, approved):
