@@ -10,14 +10,14 @@ from runs.api import requests as requests_api
 from runs.consumers.agui import agui
 from runs.consumers.long_poll import long_poll
 from runs.consumers.sockets import ProjectSocket, RunSocket
-from runs.views import agents, calls, members, retention, run_list, sessions, signin, uploads
+from runs.views import agents, members, retention, run_list, sessions, signin
 from runs.views.run import blocks, compare, controls, fork, reading, records
 
 urlpatterns = [
     path("settings/agents/", agents.agents, name="agents"),
     path("settings/agents/<int:id>/", agents.change_agent, name="change_agent"),
-    path("calls/<uuid:id>/traceback/", calls.traceback, name="call_traceback"),
-    path("calls/<uuid:id>/authorize/", calls.authorize, name="call_authorize"),
+    path("calls/<uuid:id>/traceback/", blocks.traceback, name="call_traceback"),
+    path("calls/<uuid:id>/authorize/", blocks.authorize, name="call_authorize"),
     path("settings/members/", members.members, name="members"),
     path("settings/members/<int:id>/", members.change_member, name="change_member"),
     path("settings/members/superusers/", members.change_superusers, name="change_superusers"),
@@ -57,8 +57,8 @@ urlpatterns = [
     path("logout/", signin.logout_page, name="logout"),
     path("setup/<token>/", signin.setup, name="setup"),
     path("demo/<int:user_id>/<token>/", signin.enter_demo, name="enter_demo"),
-    path("runs/import/", uploads.uploads, name="uploads"),
-    path("uploads/<uuid:id>/stop/", uploads.stop, name="stop_upload"),
+    path("runs/import/", run_list.uploads, name="uploads"),
+    path("uploads/<uuid:id>/stop/", run_list.stop_import, name="stop_upload"),
 ]
 
 routers = [

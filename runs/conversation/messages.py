@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from urllib.parse import urlencode
 from uuid import UUID
 
@@ -90,7 +91,14 @@ def conversation(run: Invocation) -> list[DisplayMessage]:
     return found
 
 
+@lru_cache(maxsize=1_000)
+def urls_of(run_id: UUID) -> dict[str, str]:
+    """A run's addresses by URL name. Cached, because its page has a hundred steps with several links each."""
+    names = ("run", "run_block", "run_fold", "run_image", "run_fork", "run_steps")
+    return {name: reverse(name, args=[run_id]) for name in names}
+
+
 def block_url(run_id: UUID, block_id: str, page_id: UUID | None = None) -> str:
     """The link to a block, on its own run's page or on an ancestor's."""
     inner = {"of": run_id} if page_id and page_id != run_id else {}
-    return reverse("run", args=[page_id or run_id]) + "?" + urlencode({"block": block_id, **inner})
+    return urls_of(page_id or run_id)["run"] + "?" + urlencode({"block": block_id, **inner})

@@ -1,15 +1,12 @@
 """The CSS classes and the HTML of each part of a transcript."""
 
 import logging
-from functools import lru_cache
 from urllib.parse import urlencode
-from uuid import UUID
 
 from django.template.loader import render_to_string
-from django.urls import reverse
 from django.utils.html import format_html
 
-from runs.conversation.messages import block_url
+from runs.conversation.messages import block_url, urls_of
 from runs.models import Driver, ModelCall
 from runs.protocol import kinds
 from runs.protocol.strict_json import Json
@@ -22,13 +19,6 @@ from runs.text import markdown
 logger = logging.getLogger(__name__)
 
 FORKABLE = ("text", "thinking", "tool_use", "guidance")
-
-
-@lru_cache(maxsize=1_000)
-def urls_of(run_id: UUID) -> dict[str, str]:
-    """A run's addresses by URL name. Cached, because a page has a hundred steps with several links each."""
-    names = ("run", "run_block", "run_fold", "run_image", "run_fork", "run_steps")
-    return {name: reverse(name, args=[run_id]) for name in names}
 
 
 def render_step(window: Window, item: Item) -> tuple[str, str]:

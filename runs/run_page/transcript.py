@@ -7,6 +7,7 @@ from itertools import takewhile
 
 from django.template.loader import render_to_string
 
+from runs.conversation.messages import urls_of
 from runs.conversation.values import content_of, one_line
 from runs.models import Driver, HitlRequest, Invocation, State
 from runs.protocol import kinds
@@ -18,7 +19,6 @@ from runs.run_page.markup import (
     render_read_more,
     render_step,
     render_text,
-    urls_of,
 )
 from runs.run_page.parts import Change, Part
 from runs.run_page.status import item_mark, mark_of

@@ -1,4 +1,4 @@
-"""The run list, and starting a run from it."""
+"""The run list, and adding to it: starting a run, and importing runs from files."""
 
 from collections import Counter, defaultdict
 from typing import Any
@@ -7,19 +7,25 @@ from uuid import UUID
 
 from django.db.models import Count, Value
 from django.http import HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
+from django.urls import reverse
 from django_htmx.http import push_url
 
 from runs.api.base import Paging, paginate
+from runs.importers.files import reading_order
+from runs.importers.registry import format_named, formats
+from runs.importers.upload_state import stop_upload, store_upload
 from runs.models import Driver, HitlRequest, Invocation, State
 from runs.models.access import ANSWERERS, PEOPLE
 from runs.models.invocations import note_working_members
 from runs.models.search import Facet
+from runs.models.uploads import Upload
 from runs.protocol.errors import Invalid
 from runs.protocol.strict_json import Json, storable
 from runs.search import filters
 from runs.search.hits import find_hits
 from runs.starting import start_agent, startable
+from runs.views.confirmation import ask_first
 from runs.views.form_base import Form, RawText, cleaned
 from runs.views.pages import PageRequest, open_page, page
 
@@ -109,3 +115,29 @@ def start(request: PageRequest) -> HttpResponse:
     variables = {name.strip(): value.strip() for name, _, value in lines}
     run = start_agent(form["agent"], by=request.caller, input=text or None, vars=variables)
     return open_page(request, run.get_absolute_url())
+
+
+class UploadForm(Form):
+    format = RawText()
+
+
+@page(PEOPLE, methods=("GET", "POST"))
+def uploads(request: PageRequest) -> HttpResponse:
+    if request.method == "POST":
+        named = cleaned(UploadForm(request.POST))["format"]
+        files = sorted(request.FILES.getlist("files"), key=lambda file: reading_order(file.name or ""))
+        store_upload(files, format_named(named).name if named else "", by=request.caller)
+        return redirect(request.path)
+    latest = request.caller.project.uploads.order_by("-created_at")[:10]
+    context = {"uploads": latest, "formats": sorted(formats())}
+    return render(request, "find/upload_list.html" if request.htmx else "find/import.html", context)
+
+
+@page(PEOPLE, model=Upload, methods=("POST",))
+def stop_import(request: PageRequest, upload: Upload) -> HttpResponse:
+    effects = ["The rest of its files are not read.", "The runs imported so far are kept."]
+    ask_first(
+        request, f"Stop importing {upload}?", effects, button="Stop the import", back=reverse("uploads")
+    )
+    stop_upload(upload, by=request.caller)
+    return redirect("uploads")

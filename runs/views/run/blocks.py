@@ -1,19 +1,20 @@
-"""One block in full: the content of its fold, a page for longer text, and its image."""
+"""One block in full: its fold, a page for longer text, its image, and a call's traceback and sign-in link."""
 
 import base64
 from itertools import pairwise
 from typing import Any
 
-from django.http import HttpResponse
+from django.http import HttpResponse, HttpResponseRedirect
 from django.shortcuts import render
 from django.urls import is_valid_path
 
 from runs.conversation.values import content_of, first_of, image_of, value_text
-from runs.models import Block, Driver, Invocation
-from runs.models.access import PEOPLE
+from runs.models import Block, Driver, Invocation, Status
+from runs.models.access import ADMINS, ANSWERERS, PEOPLE
 from runs.models.blocks import with_data
+from runs.models.calls import Callback, ToolCall
 from runs.protocol import strict_json
-from runs.protocol.errors import NotFound
+from runs.protocol.errors import Conflict, NotFound
 from runs.protocol.strict_json import Json
 from runs.run_page.calls import arguments_of
 from runs.run_page.replay import rewind
@@ -132,3 +133,19 @@ def image(request: PageRequest, run: Invocation) -> HttpResponse:
         raise NotFound("This block holds no image.")
     # An SVG may hold script, which must not run if it is opened by itself.
     return HttpResponse(body, kind, headers={"Content-Security-Policy": "sandbox; default-src 'none'"})
+
+
+@page(ADMINS, model=ToolCall)
+def traceback(request: PageRequest, call: ToolCall) -> HttpResponse:
+    if not call.traceback:
+        raise NotFound("This call raised no exception.")
+    template = "calls/_traceback.html" if request.htmx else "calls/traceback.html"
+    return render(request, template, {"call": call})
+
+
+@page(ANSWERERS, model=ToolCall)
+def authorize(request: PageRequest, call: ToolCall) -> HttpResponse:
+    waiting = Callback.objects.filter(request__checkpoint__call=call, request__status=Status.PENDING)
+    if callback := waiting.exclude(auth_url="").first():
+        return HttpResponseRedirect(callback.auth_url)
+    raise Conflict("The tool is no longer waiting for this sign-in.")
