@@ -1,14 +1,15 @@
-// A socket that has closed cannot say why. This asks, so that nobody waits for a connection that will not come.
+// When the socket closes, checks whether the user was signed out or removed, and shows that.
 "use strict";
 
 (() => {
-  const { on, make, notify, headers } = sayso;
-  const connection = document.getElementById("connection");
-  const badge = document.getElementById("access");
+  const { byId, on, make, notify, send, signInUrl } = sayso;
+  const connection = byId("connection");
+  const badge = byId("access");
   if (!connection) return;
+  const homeUrl = badge.getAttribute("href");
 
   async function check() {
-    const response = await fetch("/access/", { headers: { ...headers(), "HX-Request": "true" } }).catch(() => null);
+    const response = await send(badge.dataset.checkUrl).catch(() => null);
     const isSignedOut = response?.status === 401;
     const isRemoved = [403, 404].includes(response?.status);
     if (!(isSignedOut || isRemoved || response?.ok)) return;
@@ -16,9 +17,9 @@
     badge.hidden = response.ok;
     connection.hidden = !response.ok;
     badge.textContent = isSignedOut ? "Signed out" : "No access";
-    badge.href = isSignedOut ? `/login/?next=${encodeURIComponent(location.pathname + location.search)}` : "/";
+    badge.href = isSignedOut ? signInUrl() : homeUrl;
     if (!isRemoved || wasShown) return;
-    const link = make("a", { href: "/", textContent: "Go to the start page" });
+    const link = make("a", { href: homeUrl, textContent: "Go to the start page" });
     notify(`You are no longer a member of ${document.body.dataset.project}.`).append(" ", link);
   }
 

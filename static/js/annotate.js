@@ -2,7 +2,7 @@
 "use strict";
 
 (() => {
-  const { all, on, notify } = sayso;
+  const { all, on, notify, send } = sayso;
   const one = (selector, root = document) => root.querySelector(selector);
   const sheet = one("[data-rater]");
   const { rater, base, query = "" } = sheet.dataset;
@@ -16,13 +16,12 @@
   const waiting = () => Object.keys(localStorage).filter((key) => key.startsWith(prefix)).sort();
   const unsent = () => waiting().map((key) => JSON.parse(localStorage[key])).filter((save) => save.page === here);
   const places = all("[data-name]");
-  let stamp = 0, timer, isSending, trouble, refusal;
+  let stamp = 0, timer, isSending, retryCause, refusal;
 
   function post(url, body, more = {}, keepalive = false) {
-    const headers = { ...sayso.headers(), "HX-Request": "true" };
     const fields = new URLSearchParams(body);
     Object.entries({ ...more, rater }).forEach(([name, value]) => fields.set(name, value));
-    return fetch(url, { method: "POST", headers, body: fields, keepalive, signal: AbortSignal.timeout(20000) });
+    return send(url, { method: "POST", body: fields, keepalive, signal: AbortSignal.timeout(20000) });
   }
 
   // The server applies a save once, and can undo it, by the id that this gives it.
@@ -47,11 +46,11 @@
         const text = await response.text();
         if (response.status >= 500 || [401, 403, 429].includes(response.status)) throw response.status;
         localStorage.removeItem(key);
-        trouble = null;
+        retryCause = null;
         answered(save, text[0] === "{" ? JSON.parse(text) : { error: text });
       }
     } catch (cause) {
-      trouble = cause === 401 ? "sign in again, in another tab" : "retrying";
+      retryCause = cause === 401 ? "sign in again, in another tab" : "retrying";
       timer = setTimeout(flush, 2000);
     }
     isSending = false;
@@ -102,8 +101,8 @@
     place.toggleAttribute("data-unsaved", isUnsaved);
   }
 
-  function stateInWords(count) {
-    if (count && trouble) return `${count} not saved yet: ${trouble}`;
+  function statusText(count) {
+    if (count && retryCause) return `${count} not saved yet: ${retryCause}`;
     if (one("[data-unsaved]")) return "Not saved: fix the marked field";
     if (count) return "Saving";
     if (refusal) return "Your last change was refused";
@@ -114,8 +113,8 @@
     const count = waiting().length;
     const status = one("#saved");
     const done = steps.filter((step) => step.dataset.label).length;
-    status.textContent = stateInWords(count) + (steps.length ? ` · ${done} of ${steps.length} steps labelled` : "");
-    status.classList.toggle("error", Boolean((count && trouble) || one("[data-unsaved]") || refusal));
+    status.textContent = statusText(count) + (steps.length ? ` · ${done} of ${steps.length} steps labelled` : "");
+    status.classList.toggle("error", Boolean((count && retryCause) || one("[data-unsaved]") || refusal));
   }
 
   function change(fields, more, delay) {
@@ -123,7 +122,7 @@
     return enqueue({ url: `${base}save/${query}`, body: { change: JSON.stringify(fields) }, fields, ...more }, delay);
   }
 
-  // Drawing
+  // Rendering
 
   function paint({ message_index: index, label, first_mistake: isFirst, scores, batch_id: batch, ...whole }) {
     const step = stepAt(index);
@@ -332,7 +331,7 @@
     if (!unsent().some((save) => save.typed === typed)) saveCorrection(step, { body: `${typed}&action=save`, typed });
   });
 
-  // Start: what the server knows, then what it has yet to hear.
+  // Start: render the stored state, then the unsent saves.
 
   for (const step of steps) {
     step.storedCorrection = one(".annotate-correction", step).innerHTML;

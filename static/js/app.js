@@ -3,12 +3,13 @@
 
 const sayso = (() => {
   const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+  const byId = (id) => document.getElementById(id);
   const on = (name, handler) => document.addEventListener(name, handler);
   const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
 
   // Notices
 
-  const notices = document.getElementById("notices");
+  const notices = byId("notices");
 
   function notify(text, tone = "bad") {
     const notice = make("p", { className: `notice ${tone}`, textContent: text });
@@ -27,6 +28,9 @@ const sayso = (() => {
     "X-CSRFToken": document.cookie.match(/(?:^|; )csrftoken=([^;]*)/)?.[1] ?? "",
     "X-Sayso-Project": document.body.dataset.project,
   });
+  // With HX-Request, a signed-out user gets 401 and not the sign-in page.
+  const send = (url, options = {}) => fetch(url, { ...options, headers: { ...headers(), ...options.headers, "HX-Request": "true" } });
+  const signInUrl = () => `${document.body.dataset.loginUrl}?next=${encodeURIComponent(location.pathname + location.search)}`;
   const isRead = (ctx) => ctx.request.method.toUpperCase() === "GET";
   const isRefresh = (ctx) => ctx.sourceEvent?.type === "live";
 
@@ -41,10 +45,10 @@ const sayso = (() => {
     if (!form.elements._project) form.append(make("input", { type: "hidden", name: "_project", value: document.body.dataset.project }));
   });
 
-  // Tells whoever sent the request. True unless they show the failure themselves.
+  // Tells the element that sent the request. Returns false if a listener shows the failure itself.
   const fail = (ctx, detail) => ctx.sourceElement.dispatchEvent(new CustomEvent("sayso:failed", { bubbles: true, cancelable: true, detail }));
   const UNKNOWN = "so this may or may not be saved. What you typed is kept.";
-  let unreachable; // The notice that lasts until the server is heard from again.
+  let unreachable; // The notice that lasts until the server replies again.
 
   // A refusal comes as plain text. It becomes a notice and swaps nothing, so that drafts stay.
   on("htmx:after:request", (event) => {
@@ -61,8 +65,7 @@ const sayso = (() => {
     if (!fail(ctx, { status, isUnknown }) || (isRefresh(ctx) && status !== 401)) return;
     const fallback = `The server answered ${status}${isUnknown ? `, ${UNKNOWN}` : ". Try again."}`;
     const notice = notify(isPlain && ctx.text ? ctx.text : fallback);
-    const signIn = `/login/?next=${encodeURIComponent(location.pathname + location.search)}`;
-    if (status === 401) notice.append(" ", make("a", { href: signIn, textContent: "Sign in again" }));
+    if (status === 401) notice.append(" ", make("a", { href: signInUrl(), textContent: "Sign in again" }));
   });
 
   on("htmx:error", ({ detail: { ctx } }) => {
@@ -85,9 +88,9 @@ const sayso = (() => {
 
   // Live regions: an element with data-live="requests" gets a `live` event when requests change.
 
-  const connection = document.getElementById("connection");
+  const connection = byId("connection");
   const lost = new Set();
-  let heardAt = Date.now();
+  let lastMessageAt = Date.now();
 
   function showConnection(source, isUp) {
     if (isUp && lost.has(source)) unreachable?.remove();
@@ -111,13 +114,12 @@ const sayso = (() => {
 
   connection?.addEventListener("htmx:ws:after:message:incoming", async (event) => {
     const { about, waiting } = await event.detail.message.json();
-    heardAt = Date.now();
+    lastMessageAt = Date.now();
     showConnection("silence", true);
     if (about.length) refresh(about.map((name) => `[data-live~="${name}"]`).join());
     document.title = (waiting ? `(${waiting}) ` : "") + document.title.replace(/^\(\d+\) /, "");
-    const badge = document.getElementById("waiting");
+    const badge = byId("waiting");
     if (badge) Object.assign(badge, { textContent: waiting, hidden: !waiting });
-    document.dispatchEvent(new CustomEvent("sayso:heard", { detail: { about, waiting } }));
   });
 
   // Times
@@ -143,7 +145,7 @@ const sayso = (() => {
   on("htmx:after:swap", showTimes);
   setInterval(() => {
     showTimes();
-    if (connection && Date.now() - heardAt > 12000) showConnection("silence", false);
+    if (connection && Date.now() - lastMessageAt > 12000) showConnection("silence", false);
   }, 5000);
 
   // Keys: data-key="a" clicks its element, or focuses it if it is a field. data-key-repeat lets a held key repeat.
@@ -178,13 +180,13 @@ const sayso = (() => {
     else target.click();
   });
 
-  document.getElementById("show-keys")?.addEventListener("click", () => {
-    const dialog = document.getElementById("keys");
+  byId("show-keys")?.addEventListener("click", () => {
+    const dialog = byId("keys");
     const labels = new Map();
     for (const element of all("[data-key]").filter(isUsable)) {
-      const words = element.cloneNode(true);
-      all("kbd", words).forEach((kbd) => kbd.remove());
-      if (!labels.has(element.dataset.key)) labels.set(element.dataset.key, element.dataset.keyLabel ?? words.textContent.trim());
+      const copy = element.cloneNode(true);
+      all("kbd", copy).forEach((kbd) => kbd.remove());
+      if (!labels.has(element.dataset.key)) labels.set(element.dataset.key, element.dataset.keyLabel ?? copy.textContent.trim());
     }
     dialog.querySelector("dl").replaceChildren(...[...labels].flatMap(([keys, label]) => {
       const term = make("dt");
@@ -196,5 +198,5 @@ const sayso = (() => {
 
   on("click", ({ target }) => all("details.menu[open]").forEach((menu) => menu.contains(target) || menu.removeAttribute("open")));
 
-  return { all, on, make, notify, headers, keyTarget, isTyping };
+  return { all, byId, on, make, notify, send, signInUrl, refresh, keyTarget, isTyping };
 })();

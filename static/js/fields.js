@@ -21,10 +21,10 @@ sayso.fields = (() => {
     if (!("was" in input.dataset)) return;
     child(input.parentNode, ".fields-change")?.remove();
     if (input.value === input.dataset.was) return;
-    const words = (value) => input.options?.[value]?.text ?? value;
+    const labelOf = (value) => input.options?.[value]?.text ?? value;
     const change = make("span", { className: "fields-change mono" });
     if (input.matches("textarea")) change.append(make("ins", { textContent: "changed" }));
-    else change.append(make("del", { textContent: words(input.dataset.was) }), " → ", make("ins", { textContent: words(input.value) }));
+    else change.append(make("del", { textContent: labelOf(input.dataset.was) }), " → ", make("ins", { textContent: labelOf(input.value) }));
     input.after(change);
   }
 

@@ -2,16 +2,14 @@
 "use strict";
 
 (() => {
-  const { all, on, notify, headers } = sayso;
-  const byId = (id) => document.getElementById(id);
+  const { all, byId, on, notify, send, refresh } = sayso;
   const pane = byId("detail");
   const tab = { "X-Sayso-Tab": pane.dataset.tab };
   const shown = () => pane.querySelector("[data-request]")?.dataset.request;
-  const refresh = () => all("[data-live~=claims]").forEach((region) => region.dispatchEvent(new Event("live")));
   const picked = () => all("[name=id]:checked", byId("list"));
   const isWatched = () => !document.hidden && pane.checkVisibility(); // A phone shows the list or the request.
   const rowIds = () => all(".inbox-row").map((row) => row.id.slice(4));
-  let heading = null; // The row that is being opened.
+  let opening = null; // The row that is being opened.
   let order = []; // The rows as they were when the open request was last among them.
   let isPointing = false;
 
@@ -30,7 +28,7 @@
   function setPointing(value) {
     if (isPointing && !value) {
       isPointing = false;
-      byId("list").dispatchEvent(new Event("live"));
+      refresh("#list");
     }
     isPointing = value;
   }
@@ -42,7 +40,7 @@
   // Moving
 
   function mark() {
-    const current = `row-${heading ?? shown()}`;
+    const current = `row-${opening ?? shown()}`;
     if (byId(current)) order = rowIds();
     all(".inbox-row").forEach((row) => row.querySelector("a").setAttribute("aria-current", row.id === current));
     byId("bulk").hidden = !picked().length;
@@ -50,7 +48,7 @@
   }
 
   // The row that `j` or `k` has reached, which opens once the keys pause, or else the open one.
-  const currentId = () => sayso.typing.waitingFor()?.closest(".inbox-row")?.id.slice(4) ?? heading ?? shown();
+  const currentId = () => sayso.typing.waitingFor()?.closest(".inbox-row")?.id.slice(4) ?? opening ?? shown();
 
   function move(step) {
     const current = currentId();
@@ -76,7 +74,7 @@
     if (ctx.target !== pane || ctx.sourceEvent?.type === "live") return;
     if (!isLeaving && pane.latest !== ctx) return;
     pane.latest = ctx;
-    heading = isLeaving ? ctx.sourceElement.closest(".inbox-row")?.id.slice(4) : null;
+    opening = isLeaving ? ctx.sourceElement.closest(".inbox-row")?.id.slice(4) : null;
     pane.querySelector("form")?.toggleAttribute("data-leaving", isLeaving);
     document.dispatchEvent(new Event("sayso:leaving"));
     mark();
@@ -87,12 +85,12 @@
 
   on("htmx:after:swap", ({ detail: { ctx } }) => {
     if (ctx.target === pane) {
-      heading = null;
+      opening = null;
       if (ctx.sourceEvent?.type !== "live") focusPane();
-      if (ctx.request.method === "POST") byId("list").dispatchEvent(new Event("live"));
+      if (ctx.request.method === "POST") refresh("#list");
       if (ctx.request.action.includes("/bulk/") && ctx.request.method === "POST") picked().forEach((box) => (box.checked = false));
-      const said = pane.querySelector("[data-notice]");
-      if (said && (said.dataset.notice || !byId("list").checkVisibility())) notify(said.textContent, "good");
+      const notice = pane.querySelector("[data-notice]");
+      if (notice && (notice.dataset.notice || !byId("list").checkVisibility())) notify(notice.textContent, "good");
     } else if (ctx.target.id === "list") pane.querySelector(".empty")?.dispatchEvent(new Event("live"));
     mark();
     announce();
@@ -103,12 +101,12 @@
 
   // The claim is renewed only while someone can see the request.
 
-  const post = (url) => fetch(url, { method: "POST", keepalive: true, headers: { ...headers(), ...tab, "HX-Request": "true" } }).catch(() => {});
+  const post = (url) => send(url, { method: "POST", keepalive: true, headers: tab }).catch(() => {});
 
   async function renew() {
     if (document.hidden) return;
-    if (shown() && !heading && isWatched()) await post(`/inbox/${shown()}/claim/`);
-    refresh();
+    if (shown() && !opening && isWatched()) await post(`/inbox/${shown()}/claim/`);
+    refresh("[data-live~=claims]");
   }
 
   setInterval(renew, 20000);

@@ -2,13 +2,13 @@
 "use strict";
 
 (() => {
-  const byId = (id) => document.getElementById(id);
+  const { all, byId, notify } = sayso;
   const socket = byId("run-socket");
   const TRY_AGAIN = 4000;
   const SILENCE_MS = 15000;
   let from = socket.dataset.from;
   let cursor = Object.fromEntries(socket.dataset.cursor.split(",").map((each) => each.split(".")).map(([run, ...at]) => [run, at]));
-  let connection, heardAt, isLeaving, pieces;
+  let connection, lastMessageAt, isLeaving, pieces;
 
   const swap = (target, style, text) => htmx.swap({ sourceElement: socket, target, swap: style, text });
 
@@ -17,7 +17,7 @@
     ({ connection } = detail);
     const seen = Object.entries(cursor).slice(0, 200).map(([run, at]) => [run, ...at].join("."));
     connection.url = `${connection.url.split("?")[0]}?from=${from}&cursor=${seen}`;
-    heardAt = Date.now();
+    lastMessageAt = Date.now();
     isLeaving = false;
     pieces = "";
   });
@@ -32,7 +32,7 @@
     reconnect();
   }
 
-  // Returns false on a gap: the page lacks something that the frame takes for granted.
+  // Returns false on a gap: the frame refers to a part that the page lacks.
   function place({ id, in: inside, after, digest, html, transient }) {
     const container = byId(inside);
     if (!container) return transient || inside.startsWith("slot-"); // Not every role has every slot.
@@ -55,8 +55,8 @@
   }
 
   function apply(frame) {
-    if (frame.deleted) return sayso.notify("This run has been deleted.");
-    if (frame.newest !== undefined && runPage.isFollowing() && !sayso.all("#run-scroll form").length) {
+    if (frame.deleted) return notify("This run has been deleted.");
+    if (frame.newest !== undefined && runPage.isFollowing() && !all("#run-scroll form").length) {
       from = frame.newest;
       history.replaceState(null, "", location.pathname);
       return refetch();
@@ -64,7 +64,7 @@
     const parts = frame.parts ?? [];
     if (!parts.every(place)) return refetch();
     const kept = new Set(parts.map(({ id }) => id));
-    const gone = frame.whole ? sayso.all("[data-digest]").filter(({ id }) => !kept.has(id)) : (frame.gone ?? []).map(byId);
+    const gone = frame.whole ? all("[data-digest]").filter(({ id }) => !kept.has(id)) : (frame.gone ?? []).map(byId);
     gone.forEach((part) => part && swap(part, "delete", ""));
     Object.assign(cursor, frame.cursor);
     if (parts.length) showPanels();
@@ -72,7 +72,7 @@
 
   socket.addEventListener("htmx:ws:after:message:incoming", ({ detail }) => {
     if (isLeaving) return;
-    heardAt = Date.now();
+    lastMessageAt = Date.now();
     const message = JSON.parse(detail.message.data);
     if (message.piece === undefined) return apply(message);
     pieces += message.piece;
@@ -83,11 +83,11 @@
   });
 
   // Heartbeats come every few seconds, so a silent socket is a dead one.
-  setInterval(() => connection?.socket?.readyState === WebSocket.OPEN && Date.now() - heardAt > SILENCE_MS && reconnect(), 5000);
+  setInterval(() => connection?.socket?.readyState === WebSocket.OPEN && Date.now() - lastMessageAt > SILENCE_MS && reconnect(), 5000);
 
   // A frame is the same for everyone, so each page fetches its own form for a pending request.
   function showPanels() {
-    sayso.all(".run-may-answer .run-panel:empty").forEach((panel) => panel.dispatchEvent(new Event("show")));
+    all(".run-may-answer .run-panel:empty").forEach((panel) => panel.dispatchEvent(new Event("show")));
   }
 
   // htmx would get to the page only after this script, and so miss the two events below.

@@ -2,14 +2,13 @@
 "use strict";
 
 const runPage = (() => {
-  const { all, on } = sayso;
-  const byId = (id) => document.getElementById(id);
+  const { all, byId, on } = sayso;
   const scroller = byId("run-scroll");
   const followButton = byId("run-follow");
   let follows = "follows" in scroller.dataset;
   let current = null;
 
-  htmx.config.morphIgnore.push("open", "aria-current"); // They are the reader's, not the server's.
+  htmx.config.morphIgnore.push("open", "aria-current"); // The user sets these, so an update must keep them.
 
   // Folds load when opened, and again, at most twice a second, when their block changes.
 

@@ -139,7 +139,7 @@ sayso.typing = (() => {
     else keyOutsideFields(event, previous, earlier);
   }, true);
 
-  // Some browsers press a button when the space bar comes up, whatever became of its way down.
+  // Some browsers press a button when the space bar comes up, even if its keydown was cancelled.
   on("keyup", (event) => event.key === " " && (lockNotice || waiting) && event.target.matches("button") && event.preventDefault());
   on("pointerdown", reset);
   on("htmx:before:request", ({ target }) => {
