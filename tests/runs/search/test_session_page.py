@@ -16,7 +16,7 @@ def follow_up(admin, reviewer, session, text):
 def test_runs_read_as_one_conversation(admin, reviewer, outsider):
     session = imported(reviewer, chat()).session
     follow_up(admin, reviewer, session, "Open <b>it</b>.")
-    page = reviewer.pages.get(f"/sessions/{session.pk}/").text
+    page = " ".join(reviewer.pages.get(f"/sessions/{session.pk}/").text.split())
     said = [QUESTION, "look_up(", ANSWER, "Open &lt;b&gt;it", "unlock(", "Denied by reviewer", "<strong>shut"]
     assert sorted(said, key=page.index) == said
     assert page.count(ANSWER) == 1
