@@ -4,10 +4,11 @@ from typing import Any
 
 from django.contrib import admin
 from django.db.models import QuerySet
+from django.urls import reverse
 
-from reviews.labelling.blindness import may_see
+from reviews.labelling.visibility import may_see
 from reviews.models.annotations import Annotation
-from reviews.models.teams import Group, Queue, Vote
+from reviews.models.groups import Group, Queue, Vote
 from runs.admin.base import ReadOnlyAdmin, link
 from runs.admin.site import site
 from runs.models import Caller
@@ -20,7 +21,7 @@ class RoutingAdmin(ReadOnlyAdmin):
 
     @admin.display(description="In Sayso")
     def in_sayso(self, row: Group | Queue) -> str:
-        return link(f"/settings/queues/?project={row.project.slug}", "Change")
+        return link(f"{reverse('queues')}?project={row.project.slug}", "Change")
 
 
 @admin.register(Vote, site=site)
@@ -32,7 +33,7 @@ class VoteAdmin(ReadOnlyAdmin):
 
     @admin.display(description="In Sayso")
     def in_sayso(self, vote: Vote) -> str:
-        return link(f"/inbox/{vote.request_id}/", "Open")
+        return link(reverse("request", args=[vote.request_id]), "Open")
 
 
 @admin.register(Annotation, site=site)
@@ -51,4 +52,4 @@ class AnnotationAdmin(ReadOnlyAdmin):
 
     @admin.display(description="In Sayso")
     def in_sayso(self, annotation: Annotation) -> str:
-        return link(f"/annotate/runs/{annotation.invocation_id}/", "Open")
+        return link(reverse("annotate_run", args=[annotation.invocation_id]), "Open")

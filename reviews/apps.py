@@ -19,7 +19,7 @@ class ReviewsConfig(AppConfig):
         from reviews.datasets.snapshots import delete_abandoned_snapshots
         from reviews.datasets.trajectory_import import FORMAT
         from reviews.hooks import request_escalated, request_reminded, request_reopened
-        from reviews.labelling.labelled_runs import KEPT_BY, LABEL_FILTERS
+        from reviews.labelling.visibility import KEPT_BY, LABEL_FILTERS
         from reviews.models.notifications import NotificationEvent
         from reviews.notifications.deliveries import notify_of_request, notify_of_run, wake_senders
         from runs.actions.retention import ANNOTATED_BY

@@ -1,4 +1,4 @@
-"""What `reviews` tells its own parts. Each is called inside the transaction that makes the change."""
+"""This app's own hooks. Each is called inside the transaction that makes the change."""
 
 from runs.hooks import Hook
 from runs.models import HitlRequest

@@ -7,18 +7,7 @@ from reviews.api import answers as answers_api
 from reviews.api import batches as batches_api
 from reviews.api import exports as exports_api
 from reviews.api import rules as rules_api
-from reviews.views import (
-    answering,
-    audit,
-    bulk,
-    datasets,
-    inbox,
-    insights,
-    memory,
-    notifications,
-    queues,
-    rules,
-)
+from reviews.views import answering, bulk, datasets, inbox, memory, notifications, queues, reports, rules
 from reviews.views.annotate import batches, saving, sheets
 
 urlpatterns = [
@@ -44,9 +33,9 @@ urlpatterns = [
     path("inbox/<uuid:id>/withdraw/", answering.withdraw, name="request_withdraw"),
     path("inbox/<uuid:id>/comments/", answering.comments, name="request_comments"),
     path("inbox/<uuid:id>/assign/", answering.assign, name="request_assign"),
-    path("audit/", audit.audit_page, name="audit"),
-    path("audit/<int:id>/", audit.entry_detail, name="audit_entry"),
-    re_path(r"^audit/export\.(?P<format>csv|jsonl)$", audit.export, name="audit_export"),
+    path("audit/", reports.audit_page, name="audit"),
+    path("audit/<int:id>/", reports.entry_detail, name="audit_entry"),
+    re_path(r"^audit/export\.(?P<format>csv|jsonl)$", reports.export, name="audit_export"),
     path("inbox/bulk/", bulk.bulk, name="inbox_bulk"),
     path("datasets/", datasets.datasets, name="datasets"),
     path("datasets/download/", datasets.export, name="datasets_download"),
@@ -59,7 +48,7 @@ urlpatterns = [
     path("inbox/<uuid:id>/", inbox.detail, name="request"),
     path("inbox/<uuid:id>/skip/", inbox.skip, name="request_skip"),
     path("inbox/<uuid:id>/claim/", inbox.claim, name="request_claim"),
-    path("insights/", insights.insights_page, name="insights"),
+    path("insights/", reports.insights_page, name="insights"),
     path("settings/memory/", memory.listing, name="memory"),
     path("settings/memory/<int:id>/", memory.change, name="change_memory"),
     path("settings/memory/lesson/<uuid:id>/", memory.lesson, name="lesson"),

@@ -1,4 +1,4 @@
-"""Claims. Each write stands alone and takes no run's lock, so a claim can never hold up an answer."""
+"""Claims and comments. Neither takes the run's lock, so neither can delay an answer."""
 
 from collections.abc import Iterable
 from datetime import timedelta
@@ -9,13 +9,15 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from reviews.models.inbox import Claim
+from reviews.models.inbox import Claim, Comment
 from runs.actions.audit import audit
 from runs.actions.locks import announce
 from runs.models import Caller, HitlRequest, Project, fast_sql
 from runs.models.access import ANSWERERS
+from runs.protocol.errors import Invalid
 
 LEASE = timedelta(seconds=60)  # inbox.js renews every 20.
+COMMENT_LENGTH = 5_000
 
 
 def live_claims() -> QuerySet[Claim]:
@@ -27,24 +29,24 @@ def holders(request_ids: Iterable[UUID]) -> dict[UUID, str]:
 
 
 def claim(hitl_request: HitlRequest, tab: str, *, by: Caller) -> bool:
-    """Let go of the tab's last claim, and take this one. False if it is not to be had."""
+    """Release the tab's previous claim and take this one. False if the request is resolved or taken."""
     release(tab, by=by, keep=hitl_request)
     return renew(hitl_request, tab, by=by)
 
 
 def renew(hitl_request: HitlRequest, tab: str, *, by: Caller) -> bool:
-    """It lets go of nothing: a renewal may arrive after its tab has moved on to another request."""
+    """Take or extend a claim. It releases none, since a renewal may arrive after its tab has moved on."""
     by.require(ANSWERERS, "claim a request")
     if not hitl_request.is_pending:
         return False
     now = timezone.now()
-    held = {"user": by.user, "tab": tab, "until": now + LEASE}
-    this = Claim.objects.filter(request=hitl_request)
-    if this.filter(user=by.user, until__gt=now).update(**held):
+    values = {"user": by.user, "tab": tab, "until": now + LEASE}
+    existing = Claim.objects.filter(request=hitl_request)
+    if existing.filter(user=by.user, until__gt=now).update(**values):
         return True
-    # The condition and the primary key each let only one of two people through.
-    is_mine = bool(this.filter(until__lte=now).update(**held))
-    is_mine = is_mine or Claim.objects.get_or_create(request=hitl_request, defaults=held)[0].user == by.user
+    # The condition and the primary key ensure that only one of two reviewers wins.
+    is_mine = bool(existing.filter(until__lte=now).update(**values))
+    is_mine = is_mine or Claim.objects.get_or_create(request=hitl_request, defaults=values)[0].user == by.user
     if is_mine:
         announce(hitl_request.project_id, "claims")
     return is_mine
@@ -63,20 +65,33 @@ def take_over(hitl_request: HitlRequest, tab: str, *, by: Caller) -> None:
 
 
 def release(tab: str, *, by: Caller, keep: HitlRequest | None = None) -> None:
-    _drop(Q(user=by.user, tab=tab) & ~Q(request=keep), by.project.pk)
+    _delete_claims(Q(user=by.user, tab=tab) & ~Q(request=keep), by.project.pk)
 
 
 def release_request(hitl_request: HitlRequest) -> None:
     if fast_sql.exists(Claim, request=hitl_request.id):
-        _drop(Q(request=hitl_request), hitl_request.project_id)
+        _delete_claims(Q(request=hitl_request), hitl_request.project_id)
 
 
 def release_reviewers_claims(project: Project, user: User) -> None:
-    _drop(Q(user=user, request__project=project), project.pk)
+    _delete_claims(Q(user=user, request__project=project), project.pk)
 
 
-def _drop(which: Q, project_id: int) -> None:
+def _delete_claims(which: Q, project_id: int) -> None:
     claims = Claim.objects.filter(which)
-    if claims.exists():  # Mostly there is none, and on SQLite even an empty write waits its turn.
+    if claims.exists():  # Usually there is none, and on SQLite even an empty write waits for the lock.
         claims.delete()
         announce(project_id, "claims")
+
+
+@transaction.atomic
+def add_comment(hitl_request: HitlRequest, text: str, *, by: Caller) -> Comment:
+    by.require(ANSWERERS, "comment on a request")
+    text = text.strip()
+    if not text:
+        raise Invalid("cannot be blank", field="comment")
+    if len(text) > COMMENT_LENGTH:
+        raise Invalid(f"is longer than {COMMENT_LENGTH:,} characters", field="comment")
+    audit("request.commented", hitl_request.hitl_id, by=by, run=hitl_request.invocation_id, text=text)
+    announce(hitl_request.project_id, "comments")
+    return Comment.objects.create(request=hitl_request, author=by.name, text=text)

@@ -1,4 +1,4 @@
-"""Setting up groups and queues."""
+"""Managing groups of reviewers and queues. Each change by an admin takes the project's lock."""
 
 import re
 
@@ -8,7 +8,7 @@ from django.db.models import Q
 
 from reviews.actions.quorum import answerers, recount
 from reviews.actions.staffing import Staff, new_gaps
-from reviews.models.teams import Assignment, Group, Queue
+from reviews.models.groups import Assignment, Group, Queue
 from runs.actions.audit import audit
 from runs.actions.locks import announce, lock_request, save_request
 from runs.models import Caller, Project, Status
@@ -22,12 +22,12 @@ _GROUP_NAME = re.compile(r"\w(?:[\w .-]{0,58}\w)?")
 
 @transaction.atomic
 def set_group(name: str, usernames: list[str], *, by: Caller, must_be_new: bool = False) -> Group:
-    _take_turn(by, "manage groups")
+    _lock_project_as_admin(by, "manage groups")
     if not _GROUP_NAME.fullmatch(name):
         raise Invalid("use up to 60 letters and digits, with spaces, dots or hyphens between", field="name")
     people = {user.username: user for user in answerers(by.project.pk)}
-    if strangers := [username for username in usernames if username not in people]:
-        raise Invalid(f"'{strangers[0][:150]}' is no reviewer or admin of this project", field="members")
+    if unknown := [username for username in usernames if username not in people]:
+        raise Invalid(f"'{unknown[0][:150]}' is no reviewer or admin of this project", field="members")
     group = by.project.groups.filter(name__iexact=name).first()
     if group and (must_be_new or group.name != name):
         raise Invalid(f"the group '{group}' exists", field="name")
@@ -62,7 +62,7 @@ def check_unused(group: Group) -> None:
 
 @transaction.atomic
 def delete_group(group: Group, *, by: Caller) -> None:
-    _take_turn(by, "manage groups")
+    _lock_project_as_admin(by, "manage groups")
     check_unused(group)
     audit("group.deleted", group, by=by, members=sorted(group.members.values_list("username", flat=True)))
     group.delete()
@@ -72,7 +72,7 @@ def delete_group(group: Group, *, by: Caller) -> None:
 @transaction.atomic
 def save_queue(queue: Queue, *, by: Caller) -> Queue:
     """Store a new or changed queue. It applies to requests that open from now on."""
-    _take_turn(by, "manage queues")
+    _lock_project_as_admin(by, "manage queues")
     queues = {each.pk: each for each in by.project.queues.all()}
     before = queues.pop(queue.pk, None)
     if queue.name in {each.name for each in queues.values()}:
@@ -82,15 +82,15 @@ def save_queue(queue: Queue, *, by: Caller) -> Queue:
     queue.position = before.position if before else max((q.position for q in queues.values()), default=0) + 1
     queue.save()
     if before:
-        audit("queue.changed", queue, by=by, before=_facts(before), after=_facts(queue))
+        audit("queue.changed", queue, by=by, before=_audit_detail(before), after=_audit_detail(queue))
     else:
-        audit("queue.created", queue, by=by, **_facts(queue))
+        audit("queue.created", queue, by=by, **_audit_detail(queue))
     return queue
 
 
 @transaction.atomic
 def move_queue_up(queue: Queue, *, by: Caller) -> None:
-    _take_turn(by, "manage queues")
+    _lock_project_as_admin(by, "manage queues")
     queues = list(by.project.queues.all())
     if queue in queues[1:]:
         place = queues.index(queue)
@@ -103,8 +103,8 @@ def move_queue_up(queue: Queue, *, by: Caller) -> None:
 
 @transaction.atomic
 def delete_queue(queue: Queue, *, by: Caller) -> None:
-    _take_turn(by, "manage queues")
-    audit("queue.deleted", queue, by=by, **_facts(queue))
+    _lock_project_as_admin(by, "manage queues")
+    audit("queue.deleted", queue, by=by, **_audit_detail(queue))
     queue.delete()
     announce(by.project.pk, "requests")
 
@@ -128,7 +128,7 @@ def describe_leaving(project: Project, user: User, effects: list[str]) -> None:
 
 
 def _recount_votes_of(users: list[User], project: Project) -> None:
-    """Strike the votes that these users may no longer give, so that no page counts them."""
+    """Stop counting the votes that these users may no longer give. Takes each run's lock."""
     voted = project.requests.filter(status=Status.PENDING, approvals_given__gt=0, votes__user__in=users)
     for hitl_request in voted.distinct().order_by("created_at"):
         hitl_request = lock_request(hitl_request)
@@ -137,7 +137,7 @@ def _recount_votes_of(users: list[User], project: Project) -> None:
             save_request(hitl_request)
 
 
-def _take_turn(by: Caller, to: str) -> None:
+def _lock_project_as_admin(by: Caller, to: str) -> None:
     by.require(ADMINS, to)
     # Locked, so that two admins cannot take one name or one position at once.
     Project.objects.select_for_update(no_key=True).get(pk=by.project.pk)
@@ -158,7 +158,7 @@ def _check_deadlines(queue: Queue) -> None:
             last, last_step = seconds, step
 
 
-def _facts(queue: Queue) -> Json:
+def _audit_detail(queue: Queue) -> Json:
     plain = ("name", "agent", "tool", "min_risk", "remind_after", "escalate_after", "expire_after")
     facts = {name: getattr(queue, name) for name in plain}
     facts |= {name: str(getattr(queue, name) or "") for name in ("group", "escalate_to")}

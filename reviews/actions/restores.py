@@ -1,4 +1,4 @@
-"""Making a restored database safe to go on from."""
+"""Making a restored database safe to resume."""
 
 from dataclasses import dataclass
 
@@ -14,6 +14,7 @@ from runs.models import Caller, Driver, HitlRequest, Invocation, State
 from runs.models.invocations import UNFINISHED
 
 _MAY_HAVE_BEEN_SENT = "Sayso was restored from a backup, and may have sent this after the backup was made."
+_RETRIED_DRIVERS = (Driver.HOSTED, Driver.AGUI)
 
 
 @dataclass(frozen=True)
@@ -24,25 +25,21 @@ class Held:
 
 @transaction.atomic
 def hold_unfinished(*, may_have_run: bool) -> Held:
-    """Pause every unfinished run. If the old server ran on, ask about all that it may have done."""
+    """Pause every unfinished run. With `may_have_run`, ask about what the old server may have done."""
     unfinished = Invocation.objects.filter(state__in=UNFINISHED).select_related("project")
-    paused = [pause(run, by=_restore(run)) for run in list(unfinished.filter(parent=None))]
+    paused = [pause(run, by=_restore_caller(run)) for run in list(unfinished.filter(parent=None))]
     for run in Invocation.objects.filter(state=State.RUNNING):
-        release(run)  # No worker will bring it to a boundary.
-    # A failed run may have been retried since.
-    failed = Invocation.objects.filter(
-        state=State.FAILED, parent=None, driver__in=(Driver.HOSTED, Driver.AGUI)
-    )
-    ids = (
-        [*unfinished.values_list("pk", flat=True), *failed.values_list("pk", flat=True)]
-        if may_have_run
-        else []
-    )
-    return Held(len(paused), sum(_doubt(lock_by_id(each)) for each in ids))
+        release(run)  # No worker has it, so none would pause it.
+    if not may_have_run:
+        return Held(len(paused), 0)
+    # A failed run may have been retried after the backup.
+    failed = Invocation.objects.filter(state=State.FAILED, parent=None, driver__in=_RETRIED_DRIVERS)
+    ids = [*unfinished.values_list("pk", flat=True), *failed.values_list("pk", flat=True)]
+    return Held(len(paused), sum(_mark_uncertain(lock_by_id(each)) for each in ids))
 
 
-def _doubt(run: Invocation) -> int:
-    requests = mark_run_unknown(run, by=_restore(run))
+def _mark_uncertain(run: Invocation) -> int:
+    requests = mark_run_unknown(run, by=_restore_caller(run))
     for hitl_request in requests:
         _keep_votes(hitl_request)
         request_reopened(hitl_request)
@@ -52,11 +49,11 @@ def _doubt(run: Invocation) -> int:
 
 
 def _keep_votes(hitl_request: HitlRequest) -> None:
-    """A quorum under way still lacks a last approval, and whoever gives that one is warned."""
+    """Carry earlier approvals over to the new revision. The last approver still sees the warning."""
     if hitl_request.approvals_given:
         standing = hitl_request.votes.filter(revision=hitl_request.revision - REVISION_JUMP)
         standing.update(revision=hitl_request.revision)
 
 
-def _restore(run: Invocation) -> Caller:
+def _restore_caller(run: Invocation) -> Caller:
     return Caller.system(run.project, "restore")

@@ -1,4 +1,4 @@
-"""Whose work a request is, and what happens while nobody answers."""
+"""Assigning requests to groups and people, with reminders and escalation."""
 
 from datetime import datetime, timedelta
 
@@ -10,7 +10,7 @@ from django.utils import timezone
 from reviews import hooks
 from reviews.actions.quorum import answerers
 from reviews.actions.staffing import Staff
-from reviews.models.teams import Assignment, Group, Queue
+from reviews.models.groups import Assignment, Group, Queue
 from runs.actions.due_rows import for_each_due
 from runs.actions.locks import lock_request, save_request
 from runs.actions.requests import audit_request, describe_resolution
@@ -22,6 +22,7 @@ from runs.worker.sweep import BATCH
 
 
 def route(hitl_request: HitlRequest) -> None:
+    """Assign a new request by the first queue that it fits. The caller holds the run's lock."""
     agents = [run.agent for run in lineage(hitl_request.invocation)]
     queues = Queue.objects.filter(project_id=hitl_request.project_id)
     if queue := next((each for each in queues if each.fits(hitl_request, agents)), None):
@@ -40,7 +41,7 @@ def route(hitl_request: HitlRequest) -> None:
 
 
 def route_to_approvers(hitl_request: HitlRequest) -> None:
-    """A request that only a group may approve is that group's work."""
+    """If only a group may approve the request, assign it to that group. Hold the run's lock."""
     named = Group.objects.filter(project_id=hitl_request.project_id, name__in=hitl_request.approver_groups)
     if hitl_request.approver_groups and (group := named.first()):
         _assign(hitl_request, group, None)
@@ -56,7 +57,7 @@ def assigned_to(user: User) -> Q:
 def reassign(
     hitl_request: HitlRequest, *, by: Caller, group: Group | None = None, user: User | None = None
 ) -> HitlRequest:
-    """Give a pending request to a group or a person; with neither, to anyone."""
+    """Assign a pending request to a group, a person or, with neither, anyone. Takes the run's lock."""
     by.require(ANSWERERS, "reassign a request")
     if hitl_request.project_id != by.project.pk:
         raise NotFound("There is no such request.")
@@ -68,9 +69,8 @@ def reassign(
     if not hitl_request.is_pending:
         raise Conflict(describe_resolution(hitl_request), code=f"already_{hitl_request.status}")
     before = str(getattr(hitl_request, "assignment", "anyone"))
-    audit_request(
-        "request.reassigned", hitl_request, by, was=before, to=str(_assign(hitl_request, group, user))
-    )
+    after = str(_assign(hitl_request, group, user))
+    audit_request("request.reassigned", hitl_request, by, was=before, to=after)
     save_request(hitl_request)
     return hitl_request
 
@@ -93,7 +93,7 @@ def remind_and_escalate() -> None:
 
 def _follow_up(hitl_request: HitlRequest, assignment: Assignment, now: datetime) -> None:
     if not hitl_request.is_pending or hitl_request.is_overdue:
-        # Cleared here and not on answering, which has no time to spare.
+        # Cleared here rather than on answering, to keep answers fast.
         Assignment.objects.filter(pk=assignment.pk).update(remind_at=None, escalate_at=None, escalate_to=None)
         return
     by = Caller.system(hitl_request.project)
@@ -110,7 +110,7 @@ def _follow_up(hitl_request: HitlRequest, assignment: Assignment, now: datetime)
 
 
 def _escalate(hitl_request: HitlRequest, assignment: Assignment, group: Group, now: datetime) -> None:
-    """Hand the request to the group, unless that would take it away from all who may approve it."""
+    """Assign the request to the group, unless none of its members may approve it."""
     by = Caller.system(hitl_request.project)
     if Staff.of(hitl_request.project_id).in_all([group.name, *hitl_request.approver_groups]):
         audit_request("request.escalated", hitl_request, by, was=str(assignment), to=group.name)

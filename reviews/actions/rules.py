@@ -1,4 +1,4 @@
-"""Creating, changing and deleting rules. They are here because they name groups."""
+"""Creating, changing and deleting rules, also by approving “for this session” or “always”."""
 
 from typing import Any, Literal
 from uuid import UUID
@@ -6,20 +6,22 @@ from uuid import UUID
 from django.db import transaction
 from pydantic import BaseModel, ConfigDict, Field
 
-from reviews.models.teams import Group
+from reviews.models.groups import Group
 from runs.actions.audit import audit
 from runs.actions.locks import announce
+from runs.actions.rules import lineage
 from runs.models import Caller, HitlRequest, Rule, Session
 from runs.models.access import ADMINS, ANSWERERS
 from runs.protocol import strict_json
-from runs.protocol.conditions import Op, check_condition, check_together
-from runs.protocol.errors import Invalid, NotFound
-from runs.protocol.rules import check_name_glob
+from runs.protocol.answers import RequestType
+from runs.protocol.conditions import ALL_ARGUMENTS, Op, check_condition, check_together
+from runs.protocol.errors import Forbidden, Invalid, NotFound, Refused
+from runs.protocol.rules import check_name_glob, literal_glob
 from runs.protocol.strict_json import Json
 
-LONGEST_WAIT = 366 * 86_400
-MOST_CONDITIONS = 50
-ONLY_FOR = {
+MAX_WAIT_SECONDS = 366 * 86_400
+MAX_CONDITIONS = 50
+FIELDS_BY_EFFECT = {
     "ask": ("approvals", "approvers", "bar_starter", "expires_in"),
     "allow": ("spot_check",),
     "deny": ("reason",),
@@ -40,29 +42,28 @@ class RuleDraft(BaseModel):
     tool: str = Field(description="A glob.")
     agent: str | None = Field(None, description="A glob. By default, every agent.")
     token: str | None = Field(None, description="A glob on the name of the agent token that started the run.")
-    when: list[Condition] | None = Field(None, max_length=MOST_CONDITIONS, description="All must hold.")
+    when: list[Condition] | None = Field(None, max_length=MAX_CONDITIONS, description="All must hold.")
     effect: Literal["allow", "ask", "deny"]
     name: str | None = None
     session_id: UUID | None = Field(None, description="Limits the rule to one conversation.")
     approvals: int = Field(1, ge=1, le=20, strict=True, description="`ask`: how many people must approve.")
     approvers: str | None = Field(None, description="`ask`: the group that alone may approve.")
     bar_starter: bool = Field(False, strict=True, description="`ask`: the run's starter may not approve.")
-    expires_in: float | None = Field(None, gt=0, le=LONGEST_WAIT, strict=True, description="`ask`: seconds.")
+    expires_in: float | None = Field(
+        None, gt=0, le=MAX_WAIT_SECONDS, strict=True, description="`ask`: seconds."
+    )
     spot_check: float = Field(0, ge=0, le=1, strict=True, description="`allow`: the share that asks anyway.")
     reason: str | None = Field(None, max_length=2000, description="`deny`: what the agent reads.")
 
 
 def build_rule(draft: RuleDraft, by: Caller) -> Rule:
     """The draft as an unsaved rule, or `Invalid` at the field that is wrong."""
-    for effect, fields in ONLY_FOR.items():
+    for effect, fields in FIELDS_BY_EFFECT.items():
         for field in fields if effect != draft.effect else ():
             if getattr(draft, field) != RuleDraft.model_fields[field].default:
                 raise Invalid(f"goes only with the effect '{effect}'", field=field)
-    rule = Rule(
-        **draft.model_dump(exclude_none=True, exclude={"when"}),
-        when=[dict(condition) for condition in draft.when or []],
-        project=by.project,
-    )
+    when = [dict(condition) for condition in draft.when or []]
+    rule = Rule(**draft.model_dump(exclude_none=True, exclude={"when"}), when=when, project=by.project)
     for field in ("tool", "agent", "token"):
         if getattr(draft, field) is not None:
             check_name_glob(getattr(draft, field), field)
@@ -95,10 +96,10 @@ def create_rule(draft: RuleDraft, *, by: Caller) -> Rule:
 
 
 def store_rule(rule: Rule, *, by: Caller) -> Rule:
-    """Save a new rule that `by` has been found entitled to."""
+    """Save a new rule. The caller has checked that `by` may create it."""
     rule.created_by_name = by.name
     rule.save()
-    _record("rule.created", rule, by, **_facts(rule))
+    _audit_and_announce("rule.created", rule, by, **_audit_detail(rule))
     return rule
 
 
@@ -109,12 +110,12 @@ def change_rule(rule: Rule, draft: RuleDraft, *, by: Caller) -> Rule:
     new.pk, new.created_at, new.created_by_name = old.pk, old.created_at, old.created_by_name
     new.schema = new.schema or old.schema
     new.save()
-    _record("rule.changed", new, by, before=_facts(old), after=_facts(new))
+    _audit_and_announce("rule.changed", new, by, before=_audit_detail(old), after=_audit_detail(new))
     return new
 
 
 def may_delete(rule: Rule, by: Caller) -> bool:
-    """A reviewer can allow a call for a session, and so can take that back."""
+    """Admins may delete any rule. Reviewers may delete the allow rules of sessions, which they create."""
     return by.is_admin or (by.may_answer and rule.session_id is not None and rule.effect == "allow")
 
 
@@ -122,7 +123,7 @@ def may_delete(rule: Rule, by: Caller) -> bool:
 def delete_rule(rule: Rule, *, by: Caller) -> None:
     by.require(ANSWERERS if may_delete(rule, by) else ADMINS, "delete this rule")
     rule = _lock(rule, by)
-    _record("rule.deleted", rule, by, **_facts(rule))
+    _audit_and_announce("rule.deleted", rule, by, **_audit_detail(rule))
     rule.delete()
 
 
@@ -132,13 +133,42 @@ def _lock(rule: Rule, by: Caller) -> Rule:
     raise NotFound("There is no such rule in this project.")
 
 
-def _facts(rule: Rule) -> Json:
-    names = ("name", "effect", "tool", "agent", "token", *ONLY_FOR[rule.effect])
+def _audit_detail(rule: Rule) -> Json:
+    names = ("name", "effect", "tool", "agent", "token", *FIELDS_BY_EFFECT[rule.effect])
     facts = {name: getattr(rule, name) for name in names}
     facts |= {"when": rule.masked_when, "session_id": str(rule.session_id or "")}
     return {name: value for name, value in facts.items() if value}
 
 
-def _record(action: str, rule: Rule, by: Caller, /, **detail: Any) -> None:
+def _audit_and_announce(action: str, rule: Rule, by: Caller, /, **detail: Any) -> None:
     audit(action, rule, by=by, rule_id=rule.pk, **detail)
     announce(by.project.pk, "rules")
+
+
+def scope_refusal(hitl_request: HitlRequest, scope: str, by: Caller) -> Refused | None:
+    """Why this person cannot approve with this scope, if they cannot."""
+    if scope == "once":
+        return None
+    if hitl_request.hitl_type != RequestType.PERMISSION or not hitl_request.tool_name:
+        return Invalid("only a tool call can be allowed from now on", field="scope")
+    if scope == "always" and not by.is_admin:
+        return Forbidden("only admins create rules that always hold", field="scope")
+    if hitl_request.asked_by_rule:
+        return Invalid(f"the rule “{hitl_request.rule_name}” asks about each such call", field="scope")
+    return None
+
+
+def rule_for_scope(hitl_request: HitlRequest, scope: str, *, any_arguments: bool = False) -> Rule:
+    """An unsaved rule for this agent, token and tool, and by default for exactly these arguments."""
+    literal = hitl_request.arguments or {}
+    return Rule(
+        project_id=hitl_request.project_id,
+        session_id=lineage(hitl_request.invocation)[-1].session_id if scope == "session" else None,
+        effect="allow",
+        tool=literal_glob(hitl_request.tool_name),
+        agent=literal_glob(hitl_request.agent),
+        # An external agent states its own name, so only the token tells it from another.
+        token=literal_glob(hitl_request.invocation.token_name),
+        when=[] if any_arguments else [{"path": ALL_ARGUMENTS, "op": "eq", "value": literal}],
+        schema=hitl_request.schema,
+    )

@@ -1,4 +1,4 @@
-"""Finding work that nobody is left to do. Nothing here writes."""
+"""Finding rules, queues and requests that have too few reviewers. Nothing here writes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from django.contrib.auth.models import User
 from django.template.defaultfilters import pluralize
 
 from reviews.actions.quorum import answerers
-from reviews.models.teams import Group, Queue
+from reviews.models.groups import Group, Queue
 from runs.models import Project, Rule, Status
 
 
@@ -59,10 +59,10 @@ def new_gaps(project: Project, before: Staff, after: Staff) -> list[str]:
 
 
 def _shortage(staff: Staff, needed: int, groups: list[str]) -> str:
-    if (able := len(staff.in_all(groups))) >= needed:
+    if (eligible := len(staff.in_all(groups))) >= needed:
         return ""
     source = f" from {' and '.join(f'“{name}”' for name in groups)}" if groups else ""
-    who = f"only {able} {pluralize(able, 'person,people')}" if able else "nobody"
+    who = f"only {eligible} {pluralize(eligible, 'person,people')}" if eligible else "nobody"
     return f"{needed} approval{pluralize(needed)}{source}, and {who} can give one"
 
 

@@ -8,7 +8,7 @@ from ninja import Field, Query, Router, Schema, Status
 from pydantic import ConfigDict
 
 from reviews.labelling import annotations as actions
-from reviews.labelling.blindness import visible_to
+from reviews.labelling.visibility import visible_to
 from reviews.models.annotations import SETTLED, Annotation, AnnotationChange, Comparison
 from runs.api.base import ApiRequest, Page, Paging, find_invocation, paginate
 from runs.models.access import PEOPLE
@@ -68,23 +68,11 @@ class OfRun(Paging):
 
 
 def show_annotation(row: Annotation) -> Json:
-    same = (
-        "id",
-        "invocation_id",
-        "message_index",
-        *Annotation.CONTENT,
-        "batch_scores",
-        "created_at",
-        "updated_at",
-    )
-    return {name: getattr(row, name) for name in same} | {
-        "label": row.label or None,
-        "by": row.author,
-        "settled": row.is_settled,
-        "history": [
-            {"by": each.author, "at": each.at, "changed": each.changed} for each in row.history.all()
-        ],
-    }
+    keys = ("id", "invocation_id", "message_index")
+    same = (*keys, *Annotation.CONTENT, "batch_scores", "created_at", "updated_at")
+    history = [{"by": each.author, "at": each.at, "changed": each.changed} for each in row.history.all()]
+    derived = {"label": row.label or None, "by": row.author, "settled": row.is_settled, "history": history}
+    return {name: getattr(row, name) for name in same} | derived
 
 
 def show_comparison(row: Comparison) -> Json:

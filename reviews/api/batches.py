@@ -5,7 +5,7 @@ from uuid import UUID
 from ninja import Field, Query, Router, Schema, Status
 
 from reviews.labelling import batches as actions
-from reviews.labelling.progress import standings
+from reviews.labelling.batches import progress_of
 from reviews.labelling.quality import Quality
 from reviews.models.batches import Batch, BatchTask
 from runs.api.base import ApiRequest, Page, Paging, paginate
@@ -54,7 +54,7 @@ def show_batches(batches: list[Batch], caller: Caller) -> list[Json]:
     names = ("id", "key", "name", "kind", "guidelines", "rubric", "raters", "closed_at")
     return [
         {name: getattr(each.batch, name) for name in names} | {"size": each.items, "done": each.done}
-        for each in standings(batches, caller.name)
+        for each in progress_of(batches, caller.name)
     ]
 
 

@@ -7,7 +7,7 @@ from ninja import Field, Query, Router, Schema, Status
 from reviews.datasets import snapshots as actions
 from reviews.datasets.export import Export
 from reviews.datasets.options import Options
-from reviews.views.downloads import download
+from reviews.views.downloads import download, download_export
 from runs.api.base import ApiRequest, Page, Paging, paginate
 from runs.api.idempotency import before_write, checks_first
 from runs.models.access import ADMINS
@@ -16,11 +16,8 @@ from runs.protocol.strict_json import Json
 
 router = Router(tags=["Datasets"])
 
-_FILE = {
-    "responses": {
-        200: {"description": "The file.", "content": {"application/x-ndjson": {}, "text/markdown": {}}}
-    }
-}
+_FILE_TYPES: Json = {"application/x-ndjson": {}, "text/markdown": {}}
+_FILE = {"responses": {200: {"description": "The file.", "content": _FILE_TYPES}}}
 
 
 class ReportOut(Schema):
@@ -50,20 +47,14 @@ def export(request: ApiRequest, format: str, options: Query[Options]) -> Streami
     """Streams JSON Lines in one of the formats `sft`, `dpo`, `kto`, `reward`, `steps`, `openai-sft`,
     `openai-dpo` and `trajectories`. Admins only."""
     _check_project(request)
-    return download(
-        request,
-        actions.start_export(format, options, by=request.auth).chunks(),
-        f"{format}.jsonl",
-        actions.JSON_LINES,
-    )
+    return download_export(request, format, options, by=request.auth)
 
 
 @router.get("/exports/{format}/origins", summary="Trace an export's rows", openapi_extra=_FILE)
 def origins(request: ApiRequest, format: str, options: Query[Options]) -> StreamingHttpResponse:
     """For each row of the export: its SHA-256, its run, and its judges' reasons. Admins only."""
     _check_project(request)
-    started = actions.start_export(format, options, by=request.auth)
-    return download(request, started.origin_chunks(), f"{format}-origins.jsonl", actions.JSON_LINES)
+    return download_export(request, format, options, by=request.auth, origins=True)
 
 
 @router.get("/exports/{format}/report", response=ReportOut, summary="Report on an export")
@@ -100,6 +91,5 @@ def list_snapshots(request: ApiRequest, query: Query[Paging]) -> Json:
 def read_snapshot(request: ApiRequest, name: str, file: str) -> StreamingHttpResponse:
     """`train.jsonl`, `test.jsonl` or the dataset card, `README.md`. Always the same bytes. Admins only."""
     snapshot = actions.find_snapshot(name, by=request.auth)
-    return download(
-        request, actions.read_snapshot(snapshot, file, by=request.auth), file, actions.SNAPSHOT_FILES[file]
-    )
+    chunks = actions.read_snapshot(snapshot, file, by=request.auth)
+    return download(request, chunks, file, actions.SNAPSHOT_FILES[file])

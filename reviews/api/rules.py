@@ -6,10 +6,9 @@ from uuid import UUID
 from ninja import Query, Router, Schema, Status
 from pydantic import BaseModel, ConfigDict
 
-from reviews.actions import groups as teams
-from reviews.actions import rules
+from reviews.actions import groups, rules
 from reviews.actions.rules import Condition, RuleDraft
-from reviews.models.teams import Group
+from reviews.models.groups import Group
 from runs.api.base import ApiRequest, Page, Paging, paginate
 from runs.models import Caller, Rule
 from runs.models.access import ADMINS, ANSWERERS
@@ -79,14 +78,14 @@ def delete_rule(request: ApiRequest, rule_id: int) -> Status[None]:
 def list_groups(request: ApiRequest, paging: Query[Paging]) -> Json:
     """For admins and reviewers."""
     request.auth.require(ANSWERERS, "read the groups")
-    groups = request.auth.project.groups.prefetch_related("members")
-    return paginate(groups, paging, ("id",), lambda page: [*map(_show_group, page)])
+    found = request.auth.project.groups.prefetch_related("members")
+    return paginate(found, paging, ("id",), lambda page: [*map(_show_group, page)])
 
 
 @router.put("/groups/{name}", response=GroupOut, summary="Create a group, or set its members")
 def put_group(request: ApiRequest, name: str, body: GroupMembers) -> Json:
     """For admins. `members` are the user names of reviewers or admins."""
-    return _show_group(teams.set_group(name, body.members, by=request.auth))
+    return _show_group(groups.set_group(name, body.members, by=request.auth))
 
 
 @router.delete("/groups/{name}", response={204: None}, summary="Delete a group")
@@ -95,7 +94,7 @@ def delete_group(request: ApiRequest, name: str) -> Status[None]:
     request.auth.require(ADMINS, "manage groups")
     if (group := request.auth.project.groups.filter(name=name).first()) is None:
         raise NotFound("There is no such group in this project.")
-    teams.delete_group(group, by=request.auth)
+    groups.delete_group(group, by=request.auth)
     return Status(204, None)
 
 

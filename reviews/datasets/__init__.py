@@ -1,1 +1,1 @@
-"""From decisions and labels to rows: runs, verdicts, examples, then a format. Nothing here writes."""
+"""From decisions and labels to rows: runs, verdicts, examples, then a format. Also snapshots."""

@@ -1,13 +1,12 @@
-"""Judged turns and pairs, filtered and redacted, but in no format yet."""
+"""Judged turns and pairs, filtered and redacted but in no format yet, and their summary for raters."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from reviews.datasets.options import Options
-from reviews.datasets.record import AS_EXPORTED
 from reviews.datasets.redaction import Redactor
-from reviews.datasets.report import Report
+from reviews.datasets.report import Report, counted
 from reviews.datasets.selection import JudgedRun, load_judged
 from reviews.datasets.verdicts import verdicts_on
 from reviews.labelling import chat
@@ -17,13 +16,16 @@ from reviews.labelling.row_rule import BAD, GOOD, NEUTRAL, UNJUDGED, Verdict
 from reviews.labelling.transcripts import Step, Transcript, is_about_calls
 from reviews.models.annotations import SETTLED, Comparison, Preference
 from runs.models import Driver, Invocation
+from runs.protocol import state_keys
 from runs.protocol.errors import Invalid
 from runs.protocol.strict_json import Json
+
+_ROW_KINDS = ("good turn", "bad turn", "pair")
 
 
 @dataclass(frozen=True)
 class Origin:
-    """What leads from a row back to its run, and to why it was judged so."""
+    """The run that a row comes from, and the reasons for its label."""
 
     source: str
     run: Invocation
@@ -62,7 +64,7 @@ class Pair:
 def why_no_prompt(transcript: Transcript, step: Step, options: Options) -> str:
     """Why no row can hold what the model was given at this step, or blank if one can."""
     run = transcript.run
-    driver = run.driver_state.get(AS_EXPORTED, {}).get("run", {}).get("driver", run.driver)
+    driver = run.driver_state.get(state_keys.AS_EXPORTED, {}).get("run", {}).get("driver", run.driver)
     if not transcript.is_whole(step):
         return "steps whose prompt drew on a run that was deleted"
     if driver == Driver.AGUI and step.model_call is None and "incomplete" not in options.include:
@@ -71,7 +73,7 @@ def why_no_prompt(transcript: Transcript, step: Step, options: Options) -> str:
 
 
 class Examples:
-    """What one run has to teach. What it passes over, it counts in the report."""
+    """The training examples of one run. Whatever is left out is counted in the report."""
 
     def __init__(self, judged: JudgedRun, options: Options, report: Report) -> None:
         self.judged, self.options, self.report = judged, options, report
@@ -104,19 +106,18 @@ class Examples:
 
     def pairs(self) -> Iterator[Pair]:
         for step, verdict in self._judged_steps():
-            if not verdict.pairs:
-                is_bad = verdict.label == BAD
-                self.leave_out(
-                    "bad steps with no correction" if is_bad else "steps with nothing to prefer them to"
-                )
+            if not verdict.pairs and verdict.label == BAD:
+                self.leave_out("bad steps with no correction")
+            elif not verdict.pairs:
+                self.leave_out("steps with nothing to prefer them to")
             for chosen, rejected in verdict.pairs:
                 turn = self._turn(step, verdict, chosen, GOOD)
                 worse = self.redactor.message(rejected)
                 yield Pair(turn.prompt, [turn.message], [worse], turn.tools, turn.origin)
-        ballots: dict[tuple[object, str], list[Comparison]] = {}
+        by_pair: dict[tuple[object, str], list[Comparison]] = {}
         for comparison in self.judged.comparisons:
-            ballots.setdefault((comparison.a_id, comparison.unit), []).append(comparison)
-        for comparisons in ballots.values():
+            by_pair.setdefault((comparison.a_id, comparison.unit), []).append(comparison)
+        for comparisons in by_pair.values():
             yield from self._compared(comparisons)
 
     def _judged_steps(self, *, trust_first_mistake: bool = False) -> Iterator[tuple[Step, Verdict]]:
@@ -128,7 +129,7 @@ class Examples:
             if trust_first_mistake and index < first_mistake and verdict.source == UNJUDGED:
                 judges = verdicts[first_mistake].judges
                 verdict = replace(verdict, label=NEUTRAL, source="annotators' labels", judges=judges)
-            if not self._is_asked_for([step], verdict.judges, verdict.better):
+            if not self._matches_filters([step], verdict.judges, verdict.better):
                 continue
             self.report.left_out.update(verdict.overruled)
             if not verdict.label:
@@ -139,32 +140,31 @@ class Examples:
                 yield step, verdict
 
     def _turn(self, step: Step, verdict: Verdict, message: Json, label: str) -> Turn:
-        clean = self.redactor
+        redactor = self.redactor
         key = step.model_call.prompt_id if step.model_call else None
         if key not in self._tools:
-            self._tools[key] = clean.value(self.transcript.tools(step))
-        origin = Origin(
-            verdict.source, self.judged.run, (step.index,), tuple(map(clean.value, verdict.reasons))
-        )
-        prompt = clean.messages(self.transcript.given(step))
-        return Turn(prompt, clean.message(message), self._tools[key], label, origin)
+            self._tools[key] = redactor.value(self.transcript.tools(step))
+        reasons = tuple(map(redactor.value, verdict.reasons))
+        origin = Origin(verdict.source, self.judged.run, (step.index,), reasons)
+        prompt = redactor.messages(self.transcript.given(step))
+        return Turn(prompt, redactor.message(message), self._tools[key], label, origin)
 
     def _count_decisions_without_steps(self) -> None:
         steps = self.transcript.steps.values()
-        placed = {request.id for step in steps for request in step.requests}
-        for request in self.transcript.requests:
-            if request.id in placed or request.is_pending:
+        placed = {hitl_request.id for step in steps for hitl_request in step.requests}
+        for hitl_request in self.transcript.requests:
+            if hitl_request.id in placed or hitl_request.is_pending:
                 continue
-            if not is_about_calls(request):
+            if not is_about_calls(hitl_request):
                 self.leave_out("answers to confirmations, questions and plans, which judge no turn")
-            elif request.id in self.transcript.asked_again:
+            elif hitl_request.id in self.transcript.asked_again:
                 self.leave_out("decisions on a call that was asked about again")
             elif self.transcript.messages:
                 self.leave_out("decisions whose turn was not recorded")
             else:
                 self.leave_out("decisions in runs that record no messages")
 
-    def _is_asked_for(self, steps: list[Step], judges: frozenset[str], better: Sequence[Json]) -> bool:
+    def _matches_filters(self, steps: list[Step], judges: frozenset[str], better: Sequence[Json]) -> bool:
         calls = [call for step in steps for call in step.asked_calls]
         calls += [call for message in better for call in chat.calls_in(message)]
         return (
@@ -174,24 +174,24 @@ class Examples:
         )
 
     def _compared(self, comparisons: list[Comparison]) -> Iterator[Pair]:
-        rulings = [each for each in comparisons if each.rater == SETTLED]
-        choice = majority(each.choice for each in rulings or comparisons)
+        settled = [each for each in comparisons if each.rater == SETTLED]
+        choice = majority(each.choice for each in settled or comparisons)
         [other] = load_judged([comparisons[0].a])
         try:
             a, b = sides_of(other.transcript, self.transcript, comparisons[0].unit)
         except Invalid:
             self.leave_out("comparisons of runs that no longer differ")
             return
-        if not self._is_asked_for(b.steps + a.steps, frozenset(each.author for each in comparisons), []):
+        if not self._matches_filters(b.steps + a.steps, frozenset(each.author for each in comparisons), []):
             return
         winner, chosen, rejected = (other, a, b) if choice == Preference.A else (self.judged, b, a)
-        clean = Redactor([self.judged, other], self.options.redact)
-        verdicts = verdicts_on(winner, self.options, clean.message)
+        redactor = Redactor([self.judged, other], self.options.redact)
+        verdicts = verdicts_on(winner, self.options, redactor.message)
         if reason := self._why_not_a_pair(choice, chosen, rejected, verdicts):
             self.leave_out(reason)
             return
-        prompt, better, worse = map(clean.messages, (chosen.prompt, chosen.messages, rejected.messages))
-        tools = clean.value(winner.transcript.tools(chosen.steps[0]))
+        prompt, better, worse = map(redactor.messages, (chosen.prompt, chosen.messages, rejected.messages))
+        tools = redactor.value(winner.transcript.tools(chosen.steps[0]))
         indexes = tuple(step.index for step in chosen.steps)
         origin = Origin("comparisons", winner.run, indexes, other_run=rejected.transcript.run)
         yield Pair(prompt, better, worse, tools, origin)
@@ -211,3 +211,23 @@ class Examples:
             if reason := why_no_prompt(side.transcript, side.steps[0], self.options):
                 return f"comparisons with {reason}"
         return ""
+
+
+def step_outcomes(judged: JudgedRun, rater: str) -> dict[int, str]:
+    """What a default export makes of each step, by message index. A rater sees only their own labels."""
+    if rater != SETTLED:
+        judged = replace(judged, annotations=[each for each in judged.annotations if each.rater == rater])
+    transcript, options = judged.transcript, Options.model_validate({})
+    verdicts = verdicts_on(judged, options, Redactor([judged], []).message)
+    return {
+        index: _describe_verdict(verdict, why_no_prompt(transcript, transcript.steps[index], options))
+        for index, verdict in verdicts.items()
+    }
+
+
+def _describe_verdict(verdict: Verdict, no_prompt: str) -> str:
+    if no_prompt or (not verdict.label and verdict.source != UNJUDGED):
+        return f"Exports leave out {no_prompt or verdict.source}."
+    counts = (len(verdict.good_turns), len(verdict.bad_turns), len(verdict.pairs))
+    rows = [counted(count, kind) for kind, count in zip(_ROW_KINDS, counts, strict=True) if count]
+    return f"For training: {', '.join(rows) or 'no turn and no pair'}." if verdict.label else ""

@@ -1,4 +1,4 @@
-"""An export: rows made as they are read, and a report that is whole once they all have been."""
+"""An export. Rows are made as they are read, and the report is complete after the last one."""
 
 import hashlib
 import json
@@ -18,6 +18,7 @@ from reviews.datasets.report import Report, Unusable
 from reviews.datasets.selection import in_chunks, judged_runs, load_judged, matching_runs
 from runs.models import HitlRequest, Invocation, Message, Project, Status
 from runs.protocol import strict_json
+from runs.protocol.answers import RequestType
 
 CHUNK_BYTES = 256 * 2**10
 RECENT_DECISIONS = 5_000
@@ -64,9 +65,8 @@ class Export:
     ) -> None:
         self.project, self.format, self.options = project, find_format(format), options
         self.max_runs, self.admit = max_runs, admit
-        hint = (
-            " Or widen the filters." if options.as_json().keys() - {"include", "redact", "min_rating"} else ""
-        )
+        is_filtered = options.as_json().keys() - {"include", "redact", "min_rating"}
+        hint = " Or widen the filters." if is_filtered else ""
         self.report = Report(format, self.format.advice + hint)
 
     def __iter__(self) -> Iterator[Row]:
@@ -106,9 +106,8 @@ class Export:
         assert self.format.drafts
         for chunk in self._runs():
             real = [run for run in chunk if not run.is_sample or "samples" in self.options.include]
-            self.report.left_out["runs that are the demo's samples (include: samples)"] += len(chunk) - len(
-                real
-            )
+            samples = len(chunk) - len(real)
+            self.report.left_out["runs that are the demo's samples (include: samples)"] += samples
             for judged in load_judged(real):
                 for draft in self.format.drafts(Examples(judged, self.options, self.report)):
                     try:
@@ -128,7 +127,7 @@ def _as_text(value: object) -> str:
 
 
 def joined(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """Fewer, larger pieces: each costs a hop between threads, or a row in the database."""
+    """Join small pieces into chunks, since each chunk costs a thread switch or a database row."""
     waiting = bytearray()
     for piece in pieces:
         waiting += piece
@@ -141,7 +140,7 @@ def joined(pieces: Iterable[bytes]) -> Iterator[bytes]:
 
 def agents_without_messages(project: Project) -> dict[str, int]:
     """The agents with recent decisions that yield no rows, and how many each has."""
-    answered = project.requests.filter(hitl_type="permission", status=Status.ANSWERED)
+    answered = project.requests.filter(hitl_type=RequestType.PERMISSION, status=Status.ANSWERED)
     recent = answered.order_by("-resolved_at").values("pk")[:RECENT_DECISIONS]
     has_turns = Exists(Message.objects.filter(invocation=OuterRef("invocation"), role="assistant"))
     silent = HitlRequest.objects.filter(~has_turns, pk__in=recent).values_list("agent")

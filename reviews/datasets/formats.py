@@ -9,7 +9,7 @@ from reviews.datasets.record import Record
 from reviews.datasets.report import Unusable
 from reviews.datasets.wire import Writer, as_text, tools_as_text
 from reviews.labelling import chat
-from reviews.labelling.pairs import part_at_a_turn
+from reviews.labelling.pairs import diverge_at_a_turn
 from reviews.labelling.row_rule import ONLY_MASKED
 from reviews.models.annotations import Label
 from runs.protocol import strict_json
@@ -18,7 +18,7 @@ from runs.protocol.strict_json import Json
 
 
 @dataclass(frozen=True)
-class Draft:
+class RowDraft:
     write: Callable[[], Json]  # Gives the row, or raises `Unusable`.
     origin: Origin
 
@@ -29,14 +29,14 @@ def _completion(turn: Turn, **more: bool) -> Json:
     return {"prompt": prompt, "completion": completion, **more, "tools": strict_json.dumps(turn.tools)}
 
 
-def _sft(examples: Examples) -> Iterator[Draft]:
+def _sft(examples: Examples) -> Iterator[RowDraft]:
     for turn in examples.targets(with_bad=False):
-        yield Draft(partial(_completion, turn), turn.origin)
+        yield RowDraft(partial(_completion, turn), turn.origin)
 
 
-def _kto(examples: Examples) -> Iterator[Draft]:
+def _kto(examples: Examples) -> Iterator[RowDraft]:
     for turn in examples.targets(with_bad=True):
-        yield Draft(partial(_completion, turn, label=turn.label == Label.GOOD), turn.origin)
+        yield RowDraft(partial(_completion, turn, label=turn.label == Label.GOOD), turn.origin)
 
 
 def _both_sides(pair: Pair, *, for_openai: bool) -> tuple[list[Json], list[Json], list[Json]]:
@@ -57,7 +57,7 @@ def _reward_row(pair: Pair) -> Json:
 
 
 def _dpo_row(pair: Pair) -> Json:
-    if not part_at_a_turn(pair.chosen, pair.rejected):
+    if not diverge_at_a_turn(pair.chosen, pair.rejected):
         raise Unusable("comparisons of runs that part before the model speaks (the reward format takes them)")
     return _reward_row(pair)
 
@@ -70,9 +70,9 @@ def _openai_dpo_row(pair: Pair) -> Json:
     return {"input": given, "preferred_output": chosen, "non_preferred_output": rejected}
 
 
-def _pairs(write: Callable[[Pair], Json], examples: Examples) -> Iterator[Draft]:
+def _pairs(write: Callable[[Pair], Json], examples: Examples) -> Iterator[RowDraft]:
     for pair in examples.pairs():
-        yield Draft(partial(write, pair), pair.origin)
+        yield RowDraft(partial(write, pair), pair.origin)
 
 
 def _continues(earlier: Turn, later: Turn) -> bool:
@@ -109,10 +109,10 @@ def _openai_sft_row(chain: list[Turn]) -> Json:
     return {"messages": messages, "tools": last.tools}
 
 
-def _openai_sft(examples: Examples) -> Iterator[Draft]:
-    """Good turns share a row for as long as each was given all that went before it."""
+def _openai_sft(examples: Examples) -> Iterator[RowDraft]:
+    """Consecutive good turns share a row while each one's prompt continues the previous turn."""
     for chain in _chains(examples.targets(with_bad=False), _continues):
-        yield Draft(partial(_openai_sft_row, chain), _origin_of(chain))
+        yield RowDraft(partial(_openai_sft_row, chain), _origin_of(chain))
 
 
 def _is_next_step(earlier: Turn, later: Turn) -> bool:
@@ -132,9 +132,9 @@ def _steps_row(chain: list[Turn]) -> Json:
     }
 
 
-def _steps(examples: Examples) -> Iterator[Draft]:
+def _steps(examples: Examples) -> Iterator[RowDraft]:
     for chain in _chains(examples.labelled_steps(), _is_next_step):
-        yield Draft(partial(_steps_row, chain), _origin_of(chain))
+        yield RowDraft(partial(_steps_row, chain), _origin_of(chain))
 
 
 @dataclass(frozen=True)
@@ -142,31 +142,22 @@ class Format:
     purpose: str
     columns: str
     advice: str
-    drafts: Callable[[Examples], Iterator[Draft]] | None = None  # None for whole runs.
+    drafts: Callable[[Examples], Iterator[RowDraft]] | None = None  # None for whole runs.
     has_origin: bool = True  # As a column. Hosted fine-tuning services may refuse keys that they do not know.
 
 
+_PAIR_COLUMNS = "prompt, chosen, rejected, tools, origin"
 _GOOD = "Approve or edit a tool call in the inbox, or label a step good or correct it under Annotate."
 _PAIRS = "Edit a tool call in the inbox, or correct a step or compare two runs under Annotate."
 _ANY = "Approve, edit or deny a tool call in the inbox, or label a step good or bad under Annotate."
 
 FORMATS = {
     "sft": Format("Good turns, for TRL's SFTTrainer", "prompt, completion, tools, origin", _GOOD, _sft),
-    "dpo": Format(
-        "Pairs, for TRL's DPOTrainer",
-        "prompt, chosen, rejected, tools, origin",
-        _PAIRS,
-        partial(_pairs, _dpo_row),
-    ),
+    "dpo": Format("Pairs, for TRL's DPOTrainer", _PAIR_COLUMNS, _PAIRS, partial(_pairs, _dpo_row)),
     "kto": Format(
         "Good and bad turns, for TRL's KTOTrainer", "prompt, completion, label, tools, origin", _ANY, _kto
     ),
-    "reward": Format(
-        "Pairs, for TRL's RewardTrainer",
-        "prompt, chosen, rejected, tools, origin",
-        _PAIRS,
-        partial(_pairs, _reward_row),
-    ),
+    "reward": Format("Pairs, for TRL's RewardTrainer", _PAIR_COLUMNS, _PAIRS, partial(_pairs, _reward_row)),
     "steps": Format(
         "Step labels, for a process reward model", "prompt, completions, labels, origin", _ANY, _steps
     ),

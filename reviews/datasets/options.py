@@ -1,4 +1,4 @@
-"""What an export is asked for. The command, the route and the page all parse into `Options`."""
+"""An export's options. The command, the API and the page all parse into `Options`."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime, time
@@ -42,7 +42,7 @@ class Options(BaseModel):
 
     @field_validator("since", "until", mode="before")
     @classmethod
-    def _as_moment(cls, given: Any, info: ValidationInfo) -> Any:
+    def _parse_time(cls, given: Any, info: ValidationInfo) -> Any:
         if not isinstance(given, str):
             return given
         if day := parse_date(given):
@@ -72,10 +72,10 @@ class Options(BaseModel):
     def _compiles(cls, patterns: list[str]) -> list[str]:
         for pattern in patterns:
             try:
-                matches_nothing = regex.match(pattern, "")
+                matches_empty = regex.match(pattern, "")
             except (regex.error, RecursionError) as error:
                 raise ValueError(f"'{pattern}' is not a regular expression: {error}") from None
-            if matches_nothing:
+            if matches_empty:
                 raise ValueError(f"'{pattern}' matches the empty text, and so everywhere")
         return patterns
 
@@ -85,9 +85,8 @@ class Options(BaseModel):
 
 def parse(model: type[M], given: Mapping[str, Any]) -> M:
     """From a form or a command line, where blank means unset."""
-    return validate(
-        model, {name: given[name] for name in model.model_fields if given.get(name) not in (None, "")}
-    )
+    values = {name: given[name] for name in model.model_fields if given.get(name) not in (None, "")}
+    return validate(model, values)
 
 
 def validate(model: type[M], values: Any) -> M:

@@ -9,8 +9,6 @@ from runs.models import Driver, State, Status
 from runs.protocol import limits
 
 MARK = "sayso-trajectory"
-# The key of `Invocation.driver_state` for what the record said but an imported run cannot be.
-AS_EXPORTED = "as_exported"
 
 
 def _is_storable(moment: Any) -> Any:
@@ -23,7 +21,7 @@ Name = Annotated[str, Field(max_length=limits.NAME_LENGTH)]
 Small = Annotated[int, Field(ge=0, lt=2**15)]
 Index = Annotated[int, Field(ge=0, lt=2**31)]
 Tokens = Annotated[int, Field(ge=0, lt=2**63)]
-Moment = Annotated[AwareDatetime, AfterValidator(_is_storable)]
+Timestamp = Annotated[AwareDatetime, AfterValidator(_is_storable)]
 Object = dict[Any, Any]
 
 
@@ -48,15 +46,15 @@ class RunRecord(BaseModel):
     source_digest: Name
     is_sample: bool
     started_by_name: Name
-    created_at: Moment
-    ended_at: Moment | None
+    created_at: Timestamp
+    ended_at: Timestamp | None
 
 
 class MessageRecord(BaseModel):
     body: Object
     block_id: Name
     is_context: bool
-    created_at: Moment
+    created_at: Timestamp
 
 
 class Span(BaseModel):
@@ -72,8 +70,8 @@ class ModelCallRecord(BaseModel):
     input_tokens: Tokens | None
     output_tokens: Tokens | None
     cost: float | None
-    started_at: Moment
-    ended_at: Moment | None
+    started_at: Timestamp
+    ended_at: Timestamp | None
     prompt: Index = Field(description="A position in `prompts`.")
     given: list[Span | Index] = Field(description="Spans of `messages`, and positions in `history`.")
     reply_index: Index | None
@@ -96,8 +94,8 @@ class BlockRecord(BaseModel):
 class GuidanceRecord(BaseModel):
     text: str
     author: Name
-    created_at: Moment
-    delivered_at: Moment | None
+    created_at: Timestamp
+    delivered_at: Timestamp | None
 
 
 class VoteRecord(BaseModel):
@@ -110,7 +108,7 @@ class VoteRecord(BaseModel):
     scope: Name
     via: Literal["person", "bulk", "rule", "callback"]
     counts: bool
-    created_at: Moment
+    created_at: Timestamp
 
 
 class RequestRecord(BaseModel):
@@ -142,12 +140,12 @@ class RequestRecord(BaseModel):
     resolved_by_name: Name
     result: Any
     result_is_error: bool
-    created_at: Moment
-    expires_at: Moment | None
-    resolved_at: Moment | None
-    delivered_at: Moment | None
-    started_at: Moment | None
-    finished_at: Moment | None
+    created_at: Timestamp
+    expires_at: Timestamp | None
+    resolved_at: Timestamp | None
+    delivered_at: Timestamp | None
+    started_at: Timestamp | None
+    finished_at: Timestamp | None
     message_index: Index | None
     blocks_before: Index
     votes: list[VoteRecord]
@@ -156,7 +154,7 @@ class RequestRecord(BaseModel):
 class ChangeRecord(BaseModel):
     author: Name
     changed: Object
-    at: Moment
+    at: Timestamp
 
 
 class AnnotationRecord(BaseModel):
@@ -169,8 +167,8 @@ class AnnotationRecord(BaseModel):
     scores: dict[str, bool | int | float | str]
     note: str
     correction: Object | None
-    created_at: Moment
-    updated_at: Moment
+    created_at: Timestamp
+    updated_at: Timestamp
     history: list[ChangeRecord]
     # Written only where they are set. Files of the first release have neither.
     batch_scores: dict[Name, dict[str, bool | int | float | str]] = {}

@@ -1,4 +1,4 @@
-"""Masking what must not leave in an export."""
+"""Masking secrets and chosen patterns in an export."""
 
 from typing import Any
 
@@ -39,16 +39,18 @@ class Redactor:
         self._cleaned: dict[int, tuple[Json, Json]] = {}
 
     def value(self, value: Any) -> Any:
-        return self._chosen(self.masker.value(value))
+        return self._mask_patterns(self.masker.value(value))
 
     def arguments(self, tool: Any, arguments: Any) -> Any:
-        return self._chosen_in_arguments(self.masker.arguments(tool, arguments))
+        return self._mask_patterns_in_arguments(self.masker.arguments(tool, arguments))
 
     def message(self, message: Json) -> Json:
         # Every later prompt of a run repeats the message. The entry keeps it alive, and so its id unique.
         if id(message) not in self._cleaned:
             masked = self.masker.message(message)
-            cleaned = {key: each if key in _STRUCTURE else self._chosen(each) for key, each in masked.items()}
+            cleaned = {
+                key: each if key in _STRUCTURE else self._mask_patterns(each) for key, each in masked.items()
+            }
             if chat.calls_in(masked):
                 cleaned["tool_calls"] = [self._call(call) for call in chat.objects_in(masked["tool_calls"])]
             self._cleaned[id(message)] = (message, cleaned)
@@ -62,24 +64,24 @@ class Redactor:
             return call | {"function": self._call(call["function"])}
         if "arguments" not in call:
             return call
-        return call | {"arguments": self._chosen_in_arguments(call["arguments"])}
+        return call | {"arguments": self._mask_patterns_in_arguments(call["arguments"])}
 
-    def _chosen_in_arguments(self, arguments: Any) -> Any:
-        """JSON in a string stays JSON, and keeps its spelling unless something in it is masked."""
+    def _mask_patterns_in_arguments(self, arguments: Any) -> Any:
+        """JSON in a string stays JSON, and keeps its formatting unless something in it is masked."""
         parsed = chat.parse_object(arguments) if self.patterns and isinstance(arguments, str) else None
         if parsed is None:
-            return self._chosen(arguments)
-        masked = self._chosen(parsed)
+            return self._mask_patterns(arguments)
+        masked = self._mask_patterns(parsed)
         return arguments if masked == parsed else strict_json.dumps(masked)
 
-    def _chosen(self, value: Any) -> Any:
-        """`value` with the patterns masked that were chosen for this export."""
+    def _mask_patterns(self, value: Any) -> Any:
+        """`value` with this export's patterns masked."""
         if not self.patterns:
             return value
         if isinstance(value, dict):
-            return {key: self._chosen(item) for key, item in value.items()}
+            return {key: self._mask_patterns(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [self._chosen(item) for item in value]
+            return [self._mask_patterns(item) for item in value]
         for pattern in self.patterns if isinstance(value, str) else ():
             try:
                 value = pattern.sub(MASK, value, timeout=limits.SCHEMA_SECONDS * 10)

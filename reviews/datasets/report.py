@@ -66,9 +66,8 @@ class Report:
 
 def describe(report: Json) -> list[str]:
     """`Report.as_json` in lines, for a terminal or a dataset card."""
-    lines = [
-        f"{report['format']}: {counted(report['rows'], 'row')} from {counted(report['runs'], 'run')} read."
-    ]
+    rows, runs = counted(report["rows"], "row"), counted(report["runs"], "run")
+    lines = [f"{report['format']}: {rows} from {runs} read."]
     if report["advice"]:
         lines.append(f"The export is empty. {report['advice']}")
     else:

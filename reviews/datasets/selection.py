@@ -1,4 +1,4 @@
-"""The runs of an export, a few at a time, with all that was said of them."""
+"""Selecting an export's runs, and loading them in chunks with their labels and votes."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +13,7 @@ from reviews.datasets.options import Options
 from reviews.labelling.transcripts import Transcript, load_transcripts
 from reviews.models.annotations import Annotation, Comparison
 from reviews.models.batches import BatchItem
-from reviews.models.teams import Vote
+from reviews.models.groups import Vote
 from runs.masking.sessions import SecretFinder
 from runs.models import Driver, HitlRequest, Invocation, ModelCall, Project
 from runs.protocol.masker import Masker
@@ -25,7 +25,7 @@ RUNS_AT_A_TIME = 25
 class JudgedRun:
     transcript: Transcript
     annotations: list[Annotation]
-    comparisons: list[Comparison]  # Those in which it is the newer run, so that each is met once.
+    comparisons: list[Comparison]  # Those in which it is the newer run, so that each is read once.
     votes: dict[UUID, list[Vote]]  # By request.
     masker: Callable[[], Masker]  # For its session and those that it was forked from.
 
@@ -39,7 +39,7 @@ def _has(rows: QuerySet[Any], column: str = "invocation") -> Q:
 
 
 def matching_runs(project: Project, options: Options) -> QuerySet[Invocation]:
-    """Narrowed by all that can be told without reading messages."""
+    """The runs that pass every filter that can be checked without reading messages."""
     columns = {"created_at__gte": options.since, "created_at__lte": options.until, "agent": options.agent}
     runs = project.invocations.filter(**{name: value for name, value in columns.items() if value})
     if options.model:
@@ -57,9 +57,8 @@ def matching_runs(project: Project, options: Options) -> QuerySet[Invocation]:
 
 
 def judged_runs(project: Project, options: Options) -> QuerySet[Invocation]:
-    judged = (
-        _has(Annotation.objects.all()) | _has(Comparison.objects.all(), "b") | _has(HitlRequest.objects.all())
-    )
+    labelled = _has(Annotation.objects.all()) | _has(Comparison.objects.all(), "b")
+    judged = labelled | _has(HitlRequest.objects.all())
     if "rewards" in options.include:
         judged |= Q(driver=Driver.IMPORTED)
     return matching_runs(project, options).filter(judged)
@@ -72,9 +71,8 @@ def in_chunks(runs: QuerySet[Invocation]) -> Iterator[list[Invocation]]:
     while chunk:
         yield chunk
         last = chunk[-1]
-        later = runs.filter(created_at__gte=last.created_at).exclude(
-            created_at=last.created_at, id__lte=last.id
-        )
+        later = runs.filter(created_at__gte=last.created_at)
+        later = later.exclude(created_at=last.created_at, id__lte=last.id)
         chunk = list(later[:RUNS_AT_A_TIME])
 
 
@@ -89,27 +87,21 @@ def load_judged(runs: Sequence[Invocation]) -> list[JudgedRun]:
     annotations = grouped(Annotation.objects.filter(invocation__in=runs).order_by("id"), "invocation_id")
     comparisons = grouped(Comparison.objects.filter(b__in=runs).order_by("id"), "b_id")
     votes = grouped(Vote.objects.filter(request__invocation__in=runs), "request_id")
-    lineages = {run.id: [each.id for each in lineage(run)] for run in runs}
+    lineages = {run.id: [each.id for each in fork_chain(run)] for run in runs}
     secrets = SecretFinder()
 
     def masker_of(run_id: UUID) -> Masker:
-        """Pages that show labels never ask, and so read nothing."""
+        """Read the secrets only on first use, since most pages that show labels need none."""
         secrets.read({each for ids in lineages.values() for each in ids})
         return Masker.joining(secrets.masker_of(each) or secrets.plain for each in lineages[run_id])
 
     return [
-        JudgedRun(
-            transcript,
-            annotations[run.id],
-            comparisons[run.id],
-            votes,
-            partial(masker_of, run.id),
-        )
+        JudgedRun(transcript, annotations[run.id], comparisons[run.id], votes, partial(masker_of, run.id))
         for run, transcript in zip(runs, load_transcripts(runs), strict=True)
     ]
 
 
-def lineage(run: Invocation) -> list[Invocation]:
+def fork_chain(run: Invocation) -> list[Invocation]:
     """The run, and those that it was forked from, nearest first."""
     line = [run]
     while (origin := line[-1].forked_from) and origin not in line:

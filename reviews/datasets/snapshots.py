@@ -1,26 +1,29 @@
-"""Data leaving Sayso, which is always audited, and snapshots of it."""
+"""Starting audited exports, and storing them as snapshots with a train and a test split."""
 
 import hashlib
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from datetime import timedelta
+from functools import lru_cache
 from tempfile import TemporaryFile
 from typing import IO
+from uuid import UUID
 
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 from pydantic import Field
 
 from reviews.datasets.card import write_card
-from reviews.datasets.export import CHUNK_BYTES, Export
+from reviews.datasets.export import CHUNK_BYTES, Export, Row
 from reviews.datasets.options import Options
-from reviews.datasets.splits import SPLITS, Splitter
+from reviews.datasets.report import Unusable
+from reviews.datasets.selection import fork_chain
 from reviews.models.snapshots import Snapshot, SnapshotPart
 from runs.actions.audit import audit
 from runs.actions.due_rows import for_each_due
 from runs.actions.replies import BeforeWrite, nothing
-from runs.models import Caller
+from runs.models import Caller, Invocation
 from runs.models.access import ADMINS
 from runs.protocol.errors import Conflict, Invalid, NotFound
 
@@ -32,6 +35,7 @@ SNAPSHOT_FILES = {
     "test.jsonl": JSON_LINES,
     "README.md": "text/markdown; charset=utf-8",
 }
+SPLITS = ("train", "test")
 
 
 class Recipe(Options):
@@ -149,3 +153,36 @@ def delete_snapshot(snapshot: Snapshot, *, by: Caller) -> None:
     by.require(ADMINS, "delete a snapshot")
     audit("snapshot.deleted", snapshot.name, by=by)
     _abandon(snapshot)
+
+
+class Splitter:
+    """A seeded split that keeps each conversation on one side."""
+
+    def __init__(self, seed: int, test_share: float) -> None:
+        self.seed, self.test_share = seed, test_share
+        self._side_of = lru_cache(1024)(self._side_of_session)
+
+    def side(self, row: Row) -> str:
+        sides = {self._side_of(run.session_id) for run in (row.origin.run, row.origin.other_run) if run}
+        if len(sides) > 1:
+            raise Unusable("comparisons whose runs fall on both sides of the split")
+        return sides.pop()
+
+    def _side_of_session(self, session_id: UUID) -> str:
+        digest = hashlib.sha256(f"{self.seed}:{_split_key(session_id)}".encode()).digest()
+        return "test" if int.from_bytes(digest[:6]) < self.test_share * 2**48 else "train"
+
+
+def _split_key(session_id: UUID) -> str:
+    """A fork goes with the session it came from, and trials of one task go together."""
+    visited = []
+    while session_id not in visited:
+        visited.append(session_id)
+        first = Invocation.objects.filter(session_id=session_id).order_by("created_at", "id").first()
+        if first is None:
+            break
+        origin = fork_chain(first)[-1]
+        if origin is first and first.task_key:
+            return first.task_key
+        session_id = origin.session_id
+    return str(session_id)

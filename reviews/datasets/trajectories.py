@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
@@ -17,7 +18,7 @@ from reviews.labelling import chat
 from reviews.models.annotations import Annotation
 from runs.models import Block, Guidance, HitlRequest, Invocation
 from runs.models.blocks import with_data
-from runs.protocol import strict_json
+from runs.protocol import state_keys, strict_json
 from runs.protocol.secrets import mask
 from runs.protocol.strict_json import Json
 
@@ -27,9 +28,8 @@ _FREE_TEXT |= {"reason", "result", "note", "scores", "batch_scores"}
 
 
 def records(runs: list[Invocation], options: Options) -> Iterator[tuple[Invocation, Json]]:
-    blocks = grouped(
-        with_data(Block.objects.filter(invocation__in=runs).order_by("first_seq")), "invocation_id"
-    )
+    in_order = Block.objects.filter(invocation__in=runs).order_by("first_seq")
+    blocks = grouped(with_data(in_order), "invocation_id")
     guidance = grouped(Guidance.objects.filter(invocation__in=runs).order_by("pk"), "invocation_id")
     judged_runs = load_judged(runs)
     prefetch_related_objects([each for judged in judged_runs for each in judged.annotations], "history")
@@ -44,7 +44,7 @@ class _Recorder:
     def __init__(self, judged: JudgedRun, blocks: list[Block], options: Options) -> None:
         self.judged, self.transcript, self.blocks = judged, judged.transcript, blocks
         self.clean = Redactor([judged], options.redact)
-        self.as_exported = judged.run.driver_state.get(shapes.AS_EXPORTED, {})
+        self.as_exported = judged.run.driver_state.get(state_keys.AS_EXPORTED, {})
         self.indexes: dict[Any, int] = {message.pk: message.index for message in self.transcript.messages}
         self.history: list[Json] = []
         self.prompts: list[Json] = []
@@ -57,7 +57,7 @@ class _Recorder:
                 shapes.ModelCallRecord,
                 call,
                 prompt=self._position(self._columns(shapes.PromptRecord, call.prompt), self.prompts),
-                given=[part for item in call.context for part in self._given(item)],
+                given=[part for item in call.context for part in self._context_parts(item)],
                 reply_index=self.indexes.get(call.reply_id),
             )
             for call in transcript.model_calls
@@ -75,9 +75,7 @@ class _Recorder:
             "history": self.history,
             "prompts": self.prompts,
             "model_calls": calls,
-            "blocks": [
-                self._columns(shapes.BlockRecord, each, data=self._shown(each)) for each in self.blocks
-            ],
+            "blocks": [self._block(each) for each in self.blocks],
             "guidance": [self._columns(shapes.GuidanceRecord, each) for each in guidance],
             "requests": [self._request(each) for each in transcript.requests],
             "annotations": [self._annotation(each) for each in judged.annotations],
@@ -102,28 +100,28 @@ class _Recorder:
             pool.append(value)
         return position
 
-    def _given(self, item: Json) -> list[Any]:
+    def _context_parts(self, item: Json) -> list[Any]:
         """Other runs' messages are copied in, so that a record is whole whatever the filters left out."""
         if str(item.get("invocation")) == str(self.judged.run.id):
             return [{"start": item["start"], "stop": item["stop"]}]
         messages = [item["message"]] if "message" in item else self.transcript.span(item)
         return [self._position(self.clean.message(message), self.history) for message in messages]
 
-    def _shown(self, block: Block) -> Json:
+    def _block(self, block: Block) -> Json:
         tool = block.data.get("name") or block.data.get("tool_name")
-        return {
+        data = {
             key: self.clean.arguments(tool, value) if "arg" in key else self.clean.value(value)
             for key, value in block.data.items()
         }
+        return self._columns(shapes.BlockRecord, block, data=data)
 
     def _request(self, hitl_request: HitlRequest) -> Json:
         def arguments(given: Json | None) -> Any:
             return given and self.clean.arguments(hitl_request.tool_name, given)
 
         def value(given: Any) -> Any:
-            return self.clean.value(
-                mask(given, hitl_request.schema) if hitl_request.arguments is None else given
-            )
+            is_reply = hitl_request.arguments is None
+            return self.clean.value(mask(given, hitl_request.schema) if is_reply else given)
 
         votes = self.judged.votes[hitl_request.id]
         columns = self._columns(
@@ -133,9 +131,7 @@ class _Recorder:
             arguments=arguments(hitl_request.arguments),
             value=value(hitl_request.value),
             message_index=self.indexes.get(hitl_request.message_id),
-            blocks_before=bisect_right(
-                self.blocks, hitl_request.after_seq, key=lambda block: block.first_seq
-            ),
+            blocks_before=bisect_right(self.blocks, hitl_request.after_seq, key=attrgetter("first_seq")),
             votes=[
                 self._columns(shapes.VoteRecord, v, edit=arguments(v.edit), value=value(v.value))
                 for v in votes

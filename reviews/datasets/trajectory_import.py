@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from reviews.datasets import record as shapes
 from reviews.datasets.options import validate
-from reviews.models.annotations import Annotation, AnnotationChange, Comparison
-from reviews.models.teams import Vote
+from reviews.models.annotations import AnnotationChange, Comparison
+from reviews.models.groups import Vote
 from runs.actions.events import emit
 from runs.actions.locks import announce
 from runs.actions.messages import store_prompt
@@ -17,7 +17,7 @@ from runs.importers.format import Format
 from runs.models import Caller, Driver, Invocation, Message, Project, Session, State, Status
 from runs.models.access import ADMINS
 from runs.models.invocations import ENDED
-from runs.protocol import strict_json
+from runs.protocol import state_keys, strict_json
 from runs.protocol.chat import check_message
 from runs.protocol.errors import Invalid
 from runs.protocol.events import BlockEvent
@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 
 def restore_run(given: Json, origin: Json, by: Caller) -> Invocation | None:
-    """None if the project has the run already. Only admins may: a record speaks in others' names."""
+    """None if the project has the run already. Admins only, since a record holds others' decisions."""
     by.require(ADMINS, "import decisions and labels")
     strict_json.check_json(given, "")
     record = validate(shapes.Record, given)
@@ -43,7 +43,7 @@ def restore_run(given: Json, origin: Json, by: Caller) -> Invocation | None:
                 Message(invocation=run, index=index, role=each.body["role"], **dict(each))
                 for index, each in enumerate(record.messages)
             )
-            emit(run, [_as_event(block) for block in record.blocks])
+            emit(run, [BlockEvent(op="apply", **dict(block)) for block in record.blocks])
             for each in record.guidance:
                 run.guidance.create(**dict(each))
             _store_model_calls(record, run, messages)
@@ -91,42 +91,34 @@ def _without(record: BaseModel, *names: str) -> Json:
 
 
 def _store_run(record: shapes.Record, given: Json, run_id: UUID, project: Project) -> Invocation:
-    said = record.run
-    session_id = _local_id(Session, said.session_id, project)
+    fields = record.run
+    session_id = _local_id(Session, fields.session_id, project)
     session, _ = Session.objects.get_or_create(id=session_id, project=project)
-    parent, origin = _find_run(said.parent_id, project), _find_run(said.forked_from_id, project)
-    # What cannot be so here: an import is history, and may have come without the runs that it names.
+    parent, origin = _find_run(fields.parent_id, project), _find_run(fields.forked_from_id, project)
+    # Values to replace: an imported run has ended, and the runs that it refers to may be missing.
     replaced: Json = {"driver": Driver.IMPORTED}
-    if said.state not in ENDED:
+    if fields.state not in ENDED:
         replaced["state"] = State.ABORTED
     if parent is None:
         replaced["parent_id"] = None
     if origin is None:
         replaced["forked_from_id"] = None
-    if project.invocations.exclude(source_digest="").filter(source_digest=said.source_digest).exists():
+    if project.invocations.exclude(source_digest="").filter(source_digest=fields.source_digest).exists():
         replaced["source_digest"] = ""
-    local = {
-        "session_id": session.id,
-        "parent_id": parent and parent.id,
-        "forked_from_id": origin and origin.id,
-    }
+    local = {"parent_id": parent and parent.id, "forked_from_id": origin and origin.id}
     return Invocation.objects.create(
-        **dict(said) | local | replaced,
+        **dict(fields) | {"session_id": session.id} | local | replaced,
         id=run_id,
         project=project,
         root_id=parent.tree_id if parent else None,
-        driver_state={shapes.AS_EXPORTED: {"run": {name: given[name] for name in replaced}}},
+        driver_state={state_keys.AS_EXPORTED: {"run": {name: given[name] for name in replaced}}},
     )
-
-
-def _as_event(block: shapes.BlockRecord) -> BlockEvent:
-    return BlockEvent(op="apply", **dict(block))
 
 
 def _store_model_calls(record: shapes.Record, run: Invocation, messages: list[Message]) -> None:
     prompts = [store_prompt(run.project_id, each.system, each.tools) for each in record.prompts]
     for number, call in enumerate(record.model_calls):
-        where = f"model_calls[{number}]"
+        where, index = f"model_calls[{number}]", call.reply_index
         context = [
             {"message": _at(record.history, item, f"{where}.given")}
             if isinstance(item, int)
@@ -137,47 +129,42 @@ def _store_model_calls(record: shapes.Record, run: Invocation, messages: list[Me
             **_without(call, "prompt", "given", "reply_index"),
             prompt=_at(prompts, call.prompt, f"{where}.prompt"),
             context=context,
-            reply=None
-            if call.reply_index is None
-            else _at(messages, call.reply_index, f"{where}.reply_index"),
+            reply=None if index is None else _at(messages, index, f"{where}.reply_index"),
         )
 
 
 def _store_requests(record: shapes.Record, run: Invocation, messages: list[Message]) -> None:
-    as_exported: dict[str, Any] = run.driver_state[shapes.AS_EXPORTED].setdefault("requests", {})
-    for number, said in enumerate(record.requests):
-        replaced: Json = {"status": Status.CANCELLED} if said.status == Status.PENDING else {}
-        if run.project.requests.filter(hitl_id=said.hitl_id).exists():
-            replaced["hitl_id"] = f"{said.hitl_id[:160]}~{run.id}"
-        index = said.message_index
+    as_exported: dict[str, Any] = run.driver_state[state_keys.AS_EXPORTED].setdefault("requests", {})
+    for number, fields in enumerate(record.requests):
+        replaced: Json = {"status": Status.CANCELLED} if fields.status == Status.PENDING else {}
+        if run.project.requests.filter(hitl_id=fields.hitl_id).exists():
+            replaced["hitl_id"] = f"{fields.hitl_id[:160]}~{run.id}"
+        index = fields.message_index
         hitl_request = run.requests.create(
-            **_without(said, "json_schema", "message_index", "blocks_before", "votes") | replaced,
+            **_without(fields, "json_schema", "message_index", "blocks_before", "votes") | replaced,
             project=run.project,
             agent=run.agent,
-            schema=said.json_schema,
-            after_seq=said.blocks_before,
+            schema=fields.json_schema,
+            after_seq=fields.blocks_before,
             message=None if index is None else _at(messages, index, f"requests[{number}].message_index"),
         )
-        Vote.objects.bulk_create(Vote(request=hitl_request, **dict(vote)) for vote in said.votes)
+        Vote.objects.bulk_create(Vote(request=hitl_request, **dict(vote)) for vote in fields.votes)
         if replaced:
-            as_exported[hitl_request.hitl_id] = {name: getattr(said, name) for name in replaced}
+            as_exported[hitl_request.hitl_id] = {name: getattr(fields, name) for name in replaced}
 
 
 def _store_judgements(record: shapes.Record, given_comparisons: list[Json], run: Invocation) -> None:
-    for number, said in enumerate(record.annotations):
-        if said.message_index is not None:
-            _at(record.messages, said.message_index, f"annotations[{number}].message_index")
-        annotation = Annotation.objects.create(
-            project=run.project, invocation=run, **_without(said, "history")
-        )
-        AnnotationChange.objects.bulk_create(
-            AnnotationChange(annotation=annotation, **dict(change)) for change in said.history
-        )
+    for number, fields in enumerate(record.annotations):
+        if fields.message_index is not None:
+            _at(record.messages, fields.message_index, f"annotations[{number}].message_index")
+        annotation = run.annotations.create(project=run.project, **_without(fields, "history"))
+        changes = [AnnotationChange(annotation=annotation, **dict(change)) for change in fields.history]
+        AnnotationChange.objects.bulk_create(changes)
     for comparison, given in zip(record.comparisons, given_comparisons, strict=True):
         if other := _find_run(comparison.a_id, run.project):
             Comparison.objects.create(project=run.project, a=other, b=run, **_without(comparison, "a_id"))
         else:
-            run.driver_state[shapes.AS_EXPORTED].setdefault("comparisons", []).append(given)
+            run.driver_state[state_keys.AS_EXPORTED].setdefault("comparisons", []).append(given)
 
 
 FORMAT = Format("trajectories", lambda record: record.get("format") == shapes.MARK, restore_run)

@@ -6,7 +6,7 @@ from statistics import fmean
 from reviews.datasets.options import Options
 from reviews.datasets.selection import JudgedRun, grouped
 from reviews.labelling import chat
-from reviews.labelling.row_rule import GOOD, Decision, Mark, Opinion, Verdict, judge_step
+from reviews.labelling.row_rule import GOOD, Opinion, RequestOutcome, StepLabel, Verdict, judge_step
 from reviews.models.annotations import Annotation
 from runs.models import Driver, HitlRequest
 from runs.protocol.strict_json import Json
@@ -31,16 +31,18 @@ def verdicts_on(judged: JudgedRun, options: Options, mask: Callable[[Json], Json
     }
 
 
-def _decision(hitl_request: HitlRequest, judged: JudgedRun) -> Decision:
+def _decision(hitl_request: HitlRequest, judged: JudgedRun) -> RequestOutcome:
     names = {hitl_request.resolved_by_name, *(vote.name for vote in judged.votes[hitl_request.id])}
     reply = hitl_request.value if isinstance(hitl_request.value, str) else ""
-    return Decision(hitl_request.outcome, hitl_request.via, hitl_request.reason, reply, frozenset(names))
+    return RequestOutcome(
+        hitl_request.outcome, hitl_request.via, hitl_request.reason, reply, frozenset(names)
+    )
 
 
 def _opinion(annotation: Annotation) -> Opinion:
     # A correction starts from the turn as it was shown, which may have held a server's own call.
     correction = annotation.correction and next(iter(chat.as_model_saw([annotation.correction])), None)
-    mark = Mark(annotation.label, annotation.first_mistake, correction)
+    mark = StepLabel(annotation.label, annotation.first_mistake, correction)
     return Opinion(mark, annotation.author, annotation.is_settled, annotation.note)
 
 

@@ -1,4 +1,4 @@
-"""Messages as trainers want them: no nulls, no stray fields, and each call id used once."""
+"""Messages in the form that trainers need: no nulls, no extra fields, and unique call ids."""
 
 from copy import copy
 
@@ -33,7 +33,7 @@ class Writer:
             raise Unusable("rows with an image or other media")
         written = {
             "role": "system" if role == "developer" and not self.for_openai else role,
-            "content": message["content"] if has_media else chat.text_of(message),
+            "content": message["content"] if has_media else chat.message_text(message),
         }
         reasoning = message.get("reasoning_content")
         if reasoning and isinstance(reasoning, str) and not self.for_openai:
@@ -42,7 +42,7 @@ class Writer:
             self.unanswered = []
             written["tool_calls"] = [self._call(call) for call in calls]
         if role == "tool":
-            written["tool_call_id"] = self._answer(str(message.get("tool_call_id") or ""))
+            written["tool_call_id"] = self._result_id(str(message.get("tool_call_id") or ""))
         return written
 
     def _call(self, call: chat.Call) -> Json:
@@ -57,13 +57,10 @@ class Writer:
             # Both sides of a pair are spelt alike, or a trainer would learn to prefer an edit's spacing.
             arguments = call.arguments if self.is_branch else call.raw_arguments
             return chat.Call(call_id, call.name, arguments).as_json()
-        return {
-            "id": call_id,
-            "type": "function",
-            "function": {"name": call.name, "arguments": call.arguments},
-        }
+        function = {"name": call.name, "arguments": call.arguments}
+        return {"id": call_id, "type": "function", "function": function}
 
-    def _answer(self, stored_id: str) -> str:
+    def _result_id(self, stored_id: str) -> str:
         for position, (stored, _) in enumerate(self.unanswered):
             if stored_id in (stored, ""):
                 return self.unanswered.pop(position)[1]
@@ -76,12 +73,12 @@ def as_text(messages: list[Json]) -> str:
     """For `steps`, whose columns are plain text."""
     if any(map(chat.has_media, messages)):
         raise Unusable("rows with an image or other media")
-    return "\n\n".join(f"{message['role']}: {_said(message)}" for message in messages)
+    return "\n\n".join(f"{message['role']}: {_text_with_calls(message)}" for message in messages)
 
 
-def _said(message: Json) -> str:
+def _text_with_calls(message: Json) -> str:
     calls = [f"{call.name}({call.as_json()['function']['arguments']})" for call in chat.calls_in(message)]
-    return "\n".join(filter(None, [chat.text_of(message), *calls]))
+    return "\n".join(filter(None, [chat.message_text(message), *calls]))
 
 
 def tools_as_text(tools: list[Json]) -> str:

@@ -1,3 +1,5 @@
+"""The forms for groups, queues and assignments."""
+
 from typing import Any
 
 from django import forms
@@ -5,7 +7,7 @@ from django.contrib.auth.models import User
 
 from reviews.actions.quorum import answerers
 from reviews.forms.base import Duration, suggesting
-from reviews.models.teams import Group
+from reviews.models.groups import Group
 from runs.models import Project
 from runs.models.requests import Risk
 from runs.views.form_base import Form
@@ -54,3 +56,17 @@ class QueueForm(Form):
         for field in self.fields.values():
             if isinstance(field, forms.ModelChoiceField):
                 field.queryset = project.groups.all()
+
+
+class AssignForm(Form):
+    """`to` becomes the keyword arguments of `reassign`: a group, a user or neither."""
+
+    def __init__(self, project: Project, *args: Any) -> None:
+        super().__init__(*args)
+        self.known: dict[str, Any] = {f"group:{each.pk}": {"group": each} for each in project.groups.all()}
+        self.known |= {f"user:{each.pk}": {"user": each} for each in answerers(project.pk)}
+
+        self.fields["to"] = forms.ChoiceField(choices=[(key, key) for key in self.known], required=False)
+
+    def clean_to(self) -> Any:
+        return self.known.get(self.cleaned_data["to"], {})

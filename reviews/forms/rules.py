@@ -1,4 +1,4 @@
-"""The rule editor: what is typed becomes a `RuleDraft`, and a rule becomes what would be typed."""
+"""The rule editor's form, which converts between typed text and a `RuleDraft`."""
 
 import json
 import re
@@ -11,8 +11,8 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
-from reviews.actions.rules import MOST_CONDITIONS, ONLY_FOR, RuleDraft, build_rule
-from reviews.forms.base import Duration, spell_duration, suggesting
+from reviews.actions.rules import FIELDS_BY_EFFECT, MAX_CONDITIONS, RuleDraft, build_rule
+from reviews.forms.base import Duration, format_duration, suggesting
 from reviews.reports.history import known_names
 from runs.models import Caller, Rule
 from runs.protocol import strict_json
@@ -102,10 +102,8 @@ class RuleForm(Form):
         self.by, self.session_id = by, existing and existing.session_id
         approvers = self.fields["approvers"]
         assert isinstance(approvers, forms.ChoiceField)
-        approvers.choices = [
-            ("", "Any reviewer"),
-            *((each.name, each.name) for each in by.project.groups.all()),
-        ]
+        names = by.project.groups.values_list("name", flat=True)
+        approvers.choices = [("", "Any reviewer"), *((name, name) for name in names)]
         self.rows = _read_rows(typed)
         self.draft: RuleDraft | None = None
         self.rule: Rule | None = None
@@ -128,12 +126,12 @@ class RuleForm(Form):
         """Sets `draft` and `rule`, unless something is wrong."""
         effect = self.cleaned_data.get("effect", "")
         # The fields of the other effects are hidden and not saved, so what they hold does not matter.
-        for name in (name for other, names in ONLY_FOR.items() if other != effect for name in names):
+        for name in (name for other, names in FIELDS_BY_EFFECT.items() if other != effect for name in names):
             self.errors.pop(name, None)
         if self.errors:
             return
         when = self._conditions(effect)
-        names = ("effect", "tool", "agent", "token", "name", *ONLY_FOR[effect])
+        names = ("effect", "tool", "agent", "token", "name", *FIELDS_BY_EFFECT[effect])
         fields = {name: self.cleaned_data[name] for name in names}
         fields |= {"session_id": self.session_id, "when": [condition for condition, _, _ in when]}
         if fields.get("spot_check"):
@@ -160,8 +158,8 @@ class RuleForm(Form):
             except Invalid as error:
                 raise self._mark(number, "value", error) from None
             when += [(condition, number, field) for condition, field in made]
-        if len(when) > MOST_CONDITIONS:
-            raise forms.ValidationError(f"A rule takes at most {MOST_CONDITIONS} conditions.")
+        if len(when) > MAX_CONDITIONS:
+            raise forms.ValidationError(f"A rule takes at most {MAX_CONDITIONS} conditions.")
         return when
 
     def _mark(self, number: int, field: str, error: Invalid) -> forms.ValidationError:
@@ -185,7 +183,7 @@ def _read_rows(typed: QueryDict) -> list[ConditionRow]:
 def as_typed(rule: Rule) -> QueryDict:
     typed = QueryDict(mutable=True)
     fields = {name: getattr(rule, name) for name in RuleForm.base_fields}
-    fields["expires_in"] = rule.expires_in and spell_duration(rule.expires_in)
+    fields["expires_in"] = rule.expires_in and format_duration(rule.expires_in)
     fields["spot_check"] = rule.spot_check and f"{rule.spot_check * 100:g}"
     typed.update({name: str(value) for name, value in fields.items() if value})
     for condition in rule.when:

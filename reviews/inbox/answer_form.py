@@ -1,4 +1,4 @@
-"""The form that answers a request, and the answer that a POST of it means."""
+"""The form that answers a request, and the parsing of its POST into an `Answer`."""
 
 import json
 from functools import cached_property
@@ -6,16 +6,18 @@ from typing import Any
 
 from django.http import QueryDict
 
-from reviews.inbox.extensions import PLAN_EDITOR
-from reviews.inbox.request_text import Wording
+from reviews.inbox.plan_editor import read_plan
+from reviews.inbox.request_text import RequestText
 from runs.actions.requests import describe_resolution
+from runs.hosted.teams.planning import is_team_plan
 from runs.models import Driver, HitlRequest
-from runs.protocol.answers import NOT_ALLOWED_HERE, Answer
+from runs.protocol.answers import NOT_ALLOWED_HERE, Answer, Decision, RequestType
 from runs.protocol.errors import Conflict, Invalid, Refused
 from runs.protocol.strict_json import Json
 from runs.schema_forms import TypedForm
 
 QUICK_REASONS = ["wrong arguments", "wrong tool", "not needed", "ask the user first", NOT_ALLOWED_HERE]
+_REPLY_REQUESTS = (RequestType.ASK_USER, RequestType.WORKFLOW_HUMAN)
 REPLY_TYPES = {"text": "Text", "number": "A number", "json": "JSON"}
 
 # The part of the form that each button belongs to, which is shown again after an error.
@@ -30,8 +32,7 @@ class AnswerForm:
     def __init__(self, hitl_request: HitlRequest, posted: QueryDict | None = None) -> None:
         self.request, self.posted = hitl_request, posted
         self.action, _, self.pick = self.text("do").partition(":")
-        editor = PLAN_EDITOR
-        self.editor = editor if editor and editor.applies(hitl_request) else None
+        self.is_plan = is_team_plan(hitl_request)
         self.error = ""
 
     def text(self, name: str) -> str:
@@ -48,38 +49,34 @@ class AnswerForm:
 
     @property
     def is_question(self) -> bool:
-        return "respond" in self.request.decisions and "approve" not in self.request.decisions
+        return Decision.RESPOND in self.request.decisions and Decision.APPROVE not in self.request.decisions
 
     @property
     def awaits_text(self) -> bool:
         """Whether the reviewer's next step is to type, so that the first field should have the focus."""
-        return self.is_question and not Wording(self.request).options
+        return self.is_question and not RequestText(self.request).options
 
     @property
     def reply_types(self) -> dict[str, str]:
-        """A remote graph's code reads the reply, and with no schema only its question says in what type."""
-        hitl_request = self.request
-        is_open = hitl_request.hitl_type in ("ask_user", "workflow_human") and not hitl_request.schema
-        return REPLY_TYPES if is_open and hitl_request.invocation.driver == Driver.AGUI else {}
+        """The types to choose from when a remote agent's code reads the reply, and it gave no schema."""
+        is_free_form = self.request.hitl_type in _REPLY_REQUESTS and not self.request.schema
+        return REPLY_TYPES if is_free_form and self.request.invocation.driver == Driver.AGUI else {}
 
     @property
     def can_edit(self) -> bool:
-        return self.request.editable and "approve" in self.request.decisions
+        return self.request.editable and Decision.APPROVE in self.request.decisions
 
     @cached_property
     def arguments(self) -> TypedForm:
-        return self._typed("edit", self.request.arguments)
+        return self._typed_form("edit", self.request.arguments)
 
     @cached_property
     def fields(self) -> TypedForm | None:
         """The form that the agent asked to have filled in."""
-        hitl_request = self.request
-        is_form = (
-            hitl_request.schema and hitl_request.arguments is None and "respond" in hitl_request.decisions
-        )
-        return self._typed("form") if is_form else None
+        is_reply = self.request.arguments is None and Decision.RESPOND in self.request.decisions
+        return self._typed_form("form") if is_reply and self.request.schema else None
 
-    def _typed(self, action: str, *value: Any) -> TypedForm:
+    def _typed_form(self, action: str, *value: Any) -> TypedForm:
         data = self.posted if self.action == action else None
         prefix = f"{action}-{self.request.id.hex[:8]}"  # A run's page may show several requests.
         return TypedForm(self.request.schema, *value, prefix=prefix, data=data, label="answer")
@@ -89,27 +86,27 @@ class AnswerForm:
         if revision != self.request.revision:  # Its fields would be read against other arguments.
             edited = "Someone edited this request after you opened it. Read the new version first."
             raise Conflict(edited if self.request.is_pending else describe_resolution(self.request))
-        return Answer.model_validate(
-            {"reason": self.text("note") or None, "revision": revision} | self._decision()
-        )
+        shared = {"reason": self.text("note") or None, "revision": revision}
+        return Answer.model_validate(shared | self._decision())
 
     def _decision(self) -> Json:
         match self.action:
             case "approve":
-                return {"decision": "approve"}
+                return {"decision": Decision.APPROVE}
             case "session" | "always":
-                return {"decision": "approve", "scope": self.action}
+                return {"decision": Decision.APPROVE, "scope": self.action}
             case "edit" if self.can_edit:
-                return {"decision": "approve", "arguments": self._edit()}
+                return {"decision": Decision.APPROVE, "arguments": self._edit()}
             case "deny":
-                said = (read_denial(self.pick, self.text("denial")), self.text("note"))
-                return {"decision": "deny", "reason": "\n".join(dict.fromkeys(filter(None, said))) or None}
+                reasons = (read_denial(self.pick, self.text("denial")), self.text("note"))
+                reason = "\n".join(dict.fromkeys(filter(None, reasons)))
+                return {"decision": Decision.DENY, "reason": reason or None}
             case "reply":
-                return {"decision": "respond", "value": self._reply()}
+                return {"decision": Decision.RESPOND, "value": self._reply()}
             case "form" if self.fields:
-                return {"decision": "respond", "value": _valid(self.fields)}
-            case "option" if option := _numbered(Wording(self.request).options).get(self.pick):
-                return {"decision": "respond", "value": option.value}
+                return {"decision": Decision.RESPOND, "value": _valid(self.fields)}
+            case "option" if option := _numbered(RequestText(self.request).options).get(self.pick):
+                return {"decision": Decision.RESPOND, "value": option.value}
         raise Invalid("That is not one of the answers that this request takes.")
 
     def _reply(self) -> Any:
@@ -129,8 +126,8 @@ class AnswerForm:
         return value
 
     def _edit(self) -> Json | None:
-        if self.editor and self.posted:
-            return self.editor.read(self.request, self.posted)
+        if self.is_plan and self.posted:
+            return read_plan(self.request, self.posted)
         form = self.arguments
         if not form.changed and not any(field.error for field in form.root.walk()):
             return None
@@ -138,10 +135,10 @@ class AnswerForm:
             raise Invalid("The arguments must be a JSON object.")
         return form.value
 
-    def refuse(self, error: Refused) -> None:
+    def show_error(self, error: Refused) -> None:
         """Show the cause in the action bar, and at its field too if it names one."""
         path = error.field.removeprefix("arguments.")
-        if path != error.field and self.action == "edit" and not self.editor:
+        if path != error.field and self.action == "edit" and not self.is_plan:
             self.arguments.add_error(path, error.cause)
         if error.field in ("value", "arguments", "scope"):
             self.error = f"{error.cause[:1].upper()}{error.cause[1:]}"
@@ -150,7 +147,7 @@ class AnswerForm:
 
 
 def read_denial(pick: str, typed: str) -> str:
-    """A quick reason is picked by its button, or by its number alone in the box."""
+    """The reason for a denial. A quick reason is picked by its button, or by typing only its number."""
     reasons = _numbered(QUICK_REASONS)
     if pick not in reasons:
         return reasons.get(typed, typed)
@@ -169,5 +166,5 @@ def _numbered(items: list[Any]) -> dict[str, Any]:
 
 def _valid(form: TypedForm) -> Any:
     if not form.is_valid():
-        raise Invalid("Correct the marked field." if len(form.errors) == 1 else "Correct the marked fields.")
+        raise Invalid("Fix the marked field." if len(form.errors) == 1 else "Fix the marked fields.")
     return form.value

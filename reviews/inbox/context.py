@@ -22,12 +22,12 @@ from runs.text import plain
 
 logger = logging.getLogger(__name__)
 
-STEPS = 4
-EARLIER = 200
+STEPS_SHOWN = 4
+DECISIONS_READ = 200
 
 
 @dataclass(frozen=True)
-class Step:
+class RecentStep:
     call: str
     status: str
     result: str
@@ -35,7 +35,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Earlier:
+class EarlierDecisions:
     counts: dict[str, int]
     common_edit: str
     last_denial: str
@@ -47,27 +47,27 @@ class Context:
 
     @cached_property
     def chain(self) -> list[Invocation]:
-        """The runs that delegated down to this one, from the first."""
+        """The root run, then each sub-agent's run down to this one."""
         return lineage(self.run)[::-1]
 
     @cached_property
     def _blocks(self) -> list[Block]:
         before = self.run.blocks.filter(first_seq__lte=self.request.after_seq).order_by("-first_seq")
-        return with_data(before.filter(kind__in=("text", "tool_use", "tool_result"))[: STEPS * 4])
+        return with_data(before.filter(kind__in=("text", "tool_use", "tool_result"))[: STEPS_SHOWN * 4])
 
     @cached_property
     def reason(self) -> str:
-        """Its stated purpose, or else what it said on the way to this call."""
+        """The agent's stated purpose, or else the text that it wrote before this call."""
         if purpose := self.request.data.get("purpose"):
             return plain(purpose)
         if self.request.message:
-            said = self.request.message.body.get("content")
-            return said if isinstance(said, str) else ""
+            content = self.request.message.body.get("content")
+            return content if isinstance(content, str) else ""
         last = next((block for block in self._blocks if block.kind != "tool_use"), None)
         return plain(last.data.get("content")) if last and last.kind == "text" else ""
 
     @cached_property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[RecentStep]:
         results = {}
         for block in self._blocks:
             if block.kind == "tool_result":
@@ -75,24 +75,23 @@ class Context:
         steps = []
         for block in self._blocks:
             call_id = plain(block.data.get("call_id")) or block.block_id
-            is_this = block.block_id == self.request.block_id or call_id == self.request.tool_call_id
-            if block.kind == "tool_use" and not is_this:
+            is_requested = block.block_id == self.request.block_id or call_id == self.request.tool_call_id
+            if block.kind == "tool_use" and not is_requested:
                 steps.append(_step(block.data, results.get(call_id) or results.get(block.block_id) or {}))
-        return steps[:STEPS][::-1] or self._steps_in_messages()
+        return steps[:STEPS_SHOWN][::-1] or self._steps_in_messages()
 
-    def _steps_in_messages(self) -> list[Step]:
+    def _steps_in_messages(self) -> list[RecentStep]:
         """For an agent that reports its conversation, but no blocks."""
         hitl_request = self.request
         until = Q(created_at__lte=hitl_request.created_at)
-        if hitl_request.message:  # Some frameworks hand over a turn only after its calls were asked about.
+        if hitl_request.message:  # Some frameworks report a turn only after requesting its calls.
             until |= Q(index__lte=hitl_request.message.index)
-        latest = self.run.messages.filter(until, is_context=False).order_by("-index")[: STEPS * 4]
+        latest = self.run.messages.filter(until, is_context=False).order_by("-index")[: STEPS_SHOWN * 4]
         steps, results = [], {}
         for position, message in enumerate(latest):
             if message.role == "tool":
-                results[message.body.get("tool_call_id")] = {
-                    "content": content_text(message.body.get("content"))
-                }
+                content = content_text(message.body.get("content"))
+                results[message.body.get("tool_call_id")] = {"content": content}
             for call in reversed(message.body.get("tool_calls") or []):
                 name, result = call["function"]["name"], results.pop(call["id"], {})
                 is_unnamed_match = (
@@ -101,10 +100,10 @@ class Context:
                 if result or not (call["id"] == hitl_request.tool_call_id or is_unnamed_match):
                     step = _step({"name": name, "arguments": arguments_of(call)}, result)
                     steps.append(replace(step, status=""))  # A message does not say whether a call failed.
-        return steps[:STEPS][::-1]
+        return steps[:STEPS_SHOWN][::-1]
 
     @cached_property
-    def earlier(self) -> Earlier | None:
+    def earlier(self) -> EarlierDecisions | None:
         if not self.request.tool_name:
             return None
         answered = HitlRequest.objects.filter(
@@ -114,27 +113,26 @@ class Context:
             status=Status.ANSWERED,
             via__in=(Via.PERSON, Via.BULK),
         ).exclude(id=self.request.id)
-        recent = list(
-            answered.order_by("-created_at").only("status", "decision", "edited", "reason")[:EARLIER]
-        )
+        latest = answered.order_by("-created_at").only("status", "decision", "edited", "reason")
+        recent = list(latest[:DECISIONS_READ])
         if not recent:
             return None
-        edited = HitlRequest.objects.filter(
-            id__in=[each.id for each in recent if each.outcome == "edited"][:20]
-        )
+        edited_ids = [each.id for each in recent if each.outcome == "edited"][:20]
         with unmasked():  # Only the names of what changed are shown.
-            pairs = edited.values_list("original_arguments", "arguments")
+            pairs = HitlRequest.objects.filter(id__in=edited_ids).values_list(
+                "original_arguments", "arguments"
+            )
         edits = Counter(edit for before, after in pairs for edit in _edits(before, after))
         outcomes = Counter(each.outcome for each in recent)
-        return Earlier(
+        return EarlierDecisions(
             {name: outcomes[name] for name in ("approved", "edited", "denied", "replied") if outcomes[name]},
             edits.most_common(1)[0][0] if edits else "",
             next((each.reason for each in recent if each.outcome == "denied" and each.reason), ""),
         )
 
     @cached_property
-    def tools_own_view(self) -> str:
-        """Only a hosted tool is the operator's own code, so no other agent may name a template."""
+    def tool_template_html(self) -> str:
+        """Render the tool's own template. Only hosted tools may name one: they are the operator's code."""
         name = self.request.data.get("template")
         if self.run.driver != Driver.HOSTED or not isinstance(name, str):
             return ""
@@ -146,14 +144,14 @@ class Context:
             return format_html(notice, plain(name), type(error).__name__)
 
 
-def _step(call: Json, result: Json) -> Step:
+def _step(call: Json, result: Json) -> RecentStep:
     name = plain(call.get("name"))[:200] or "tool"
     milliseconds = call.get("duration_ms")
     status = plain(call.get("status"))
     if result and status not in ("denied", "skipped", "unknown"):
         status = "failed" if result.get("is_error") else "done"
     is_timed = isinstance(milliseconds, int | float) and 0 <= milliseconds < 1e12
-    return Step(
+    return RecentStep(
         summarize_call(name, call.get("arguments", call.get("args")), width=60),
         status[:20],
         plain(result.get("content") or call.get("error"))[:200],

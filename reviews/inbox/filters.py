@@ -1,4 +1,4 @@
-"""Which requests a view of the inbox holds. All of it is in the URL."""
+"""The inbox's filters, which are all stored in the URL."""
 
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
@@ -10,24 +10,25 @@ from django.http import QueryDict
 
 from reviews.actions.claims import live_claims
 from reviews.actions.routing import assigned_to
-from reviews.models.teams import Vote
+from reviews.models.groups import Vote
 from runs.models import Caller, HitlRequest, Status
 from runs.models.requests import MOST_URGENT_FIRST, UNRESOLVED, Risk
+from runs.protocol.answers import Decision
 from runs.protocol.errors import Invalid
 
 TYPES = {"permission": "Permission", "confirm": "Confirm", "ask_user": "Questions"}
 RISKS = ["low", "medium", "high", "critical"]
-# As a bound it leads SQLite to the index that is in order, which `IS NOT NULL` does not.
-_EVER = datetime(1970, 1, 1, tzinfo=UTC)
+# With this lower bound SQLite uses the sorted index. With `IS NOT NULL` it does not.
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 OUTCOMES = {
-    "approved": Q(status=Status.ANSWERED, decision="approve", edited=False),
-    "edited": Q(status=Status.ANSWERED, decision="approve", edited=True),
-    "denied": Q(status=Status.ANSWERED, decision="deny"),
-    "replied": Q(status=Status.ANSWERED, decision="respond"),
+    "approved": Q(status=Status.ANSWERED, decision=Decision.APPROVE, edited=False),
+    "edited": Q(status=Status.ANSWERED, decision=Decision.APPROVE, edited=True),
+    "denied": Q(status=Status.ANSWERED, decision=Decision.DENY),
+    "replied": Q(status=Status.ANSWERED, decision=Decision.RESPOND),
     "expired": Q(status=Status.EXPIRED),
     "cancelled": Q(status=Status.CANCELLED),
 }
-_ALLOWED = {"view": ["history"], "mine": ["1"], "risk": RISKS, "outcome": list(OUTCOMES)}
+_CHOICES = {"view": ["history"], "mine": ["1"], "risk": RISKS, "outcome": list(OUTCOMES)}
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Filters:
     @classmethod
     def read(cls, params: QueryDict) -> "Filters":
         given = {name: str(params.get(name, "")).strip() for name in cls.__dataclass_fields__}
-        for name, allowed in _ALLOWED.items():
+        for name, allowed in _CHOICES.items():
             if given[name] not in ("", *allowed):
                 raise Invalid(f"must be one of: {', '.join(allowed)}", field=name)
         for name in ("queue", "page"):
@@ -54,6 +55,7 @@ class Filters:
         return cls(**given)
 
     def but(self, **changes: Any) -> "Filters":
+        """A copy with these changes, on the first page."""
         return replace(self, **{"page": "", **changes})
 
     @property
@@ -76,7 +78,7 @@ class Filters:
         if self.risk:
             requests = requests.filter(risk__gte=Risk[self.risk.upper()])
         if self.view:
-            requests = requests.filter(OUTCOMES.get(self.outcome, Q()), resolved_at__gt=_EVER)
+            requests = requests.filter(OUTCOMES.get(self.outcome, Q()), resolved_at__gt=_EPOCH)
             if self.mine:
                 voted = Vote.objects.filter(request=OuterRef("pk"), user=caller.user)
                 requests = requests.filter(Q(resolved_by=caller.user) | Exists(voted))

@@ -10,17 +10,20 @@ from django.db.models import Count
 from reviews.actions.claims import holders
 from reviews.inbox.filters import TYPES, Filters
 from reviews.inbox.receipts import Receipt, recent_receipts
-from reviews.inbox.request_text import Wording
+from reviews.inbox.request_text import RequestText
 from runs.models import Caller, HitlRequest
 
 PAGE = 50
 
 
 @dataclass(frozen=True)
-class Row:
+class ListedRequest:
     request: HitlRequest
-    words: Wording
-    holder: str
+    holder: str = ""
+
+    @property
+    def text(self) -> RequestText:
+        return RequestText(self.request)
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Tab:
 
 class Listing:
     def __init__(self, filters: Filters, caller: Caller, pinned: Sequence[UUID] = ()) -> None:
-        """`pinned` are rows that keep their places, even if answered. Any others follow them."""
+        """`pinned` requests keep their position, even once answered. The others are listed after them."""
         self.filters, self.caller, self.pinned = filters, caller, pinned
         self.number = max(int(filters.page or 1), 1)
 
@@ -44,13 +47,13 @@ class Listing:
         return list(self.filters.apply(self.caller).values_list("id", flat=True)[start : start + PAGE + 1])
 
     @cached_property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[ListedRequest]:
         requests = HitlRequest.objects.select_related("assignment__user", "assignment__group")
         ids = list(dict.fromkeys([*self.pinned, *self._ids[:PAGE]]))
         found = requests.defer("original_arguments", "result", "metadata", "value").in_bulk(ids)
-        found = {id: each for id, each in found.items() if each.project_id == self.caller.project.pk}
-        held = holders(found)
-        return [Row(found[id], Wording(found[id]), held.get(id, "")) for id in ids if id in found]
+        listed = [found[id] for id in ids if id in found and found[id].project_id == self.caller.project.pk]
+        holder_names = holders(each.id for each in listed)
+        return [ListedRequest(each, holder_names.get(each.id, "")) for each in listed]
 
     @property
     def earlier(self) -> Filters | None:
@@ -72,13 +75,11 @@ class Listing:
         return [*tabs, Tab("Mine", every.but(mine="1").query, bool(filters.mine))]
 
     @cached_property
-    def newest(self) -> Row | None:
-        """What a browser notification would announce."""
-        waiting = self.filters.but(view="").apply(self.caller)
-        hitl_request = HitlRequest.objects.filter(
-            id__in=waiting.order_by("-created_at").values("id")[:1]
-        ).first()
-        return Row(hitl_request, Wording(hitl_request), "") if hitl_request else None
+    def newest(self) -> ListedRequest | None:
+        """The request that a browser notification announces."""
+        waiting = self.filters.but(view="").apply(self.caller).order_by("-created_at")
+        hitl_request = HitlRequest.objects.filter(id__in=waiting.values("id")[:1]).first()
+        return ListedRequest(hitl_request) if hitl_request else None
 
     @cached_property
     def receipts(self) -> list[Receipt]:

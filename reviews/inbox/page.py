@@ -1,27 +1,35 @@
-"""The inbox's responses: the whole page, or for htmx the pane beside the list."""
+"""Rendering the inbox, whole or as an htmx pane, and choosing each reviewer's next request."""
 
 import secrets
+from collections.abc import Iterator
 from typing import Any
+from uuid import UUID
 
+from django.db.models import Q, QuerySet
 from django.http import HttpResponse
 from django.shortcuts import render
+from django.urls import reverse
+from django.utils import timezone
 
+from reviews.actions.claims import claim, live_claims, release
+from reviews.actions.quorum import approvable_by
+from reviews.actions.routing import assigned_to
 from reviews.inbox.answer_form import AnswerForm
 from reviews.inbox.context import Context
 from reviews.inbox.filters import OUTCOMES, RISKS, Filters
 from reviews.inbox.listing import Listing
-from reviews.inbox.next_request import deal
-from reviews.inbox.request_status import Standing
-from reviews.inbox.request_text import Wording
-from reviews.models.teams import Queue
-from runs.models import HitlRequest
+from reviews.inbox.request_status import RequestStatus
+from reviews.inbox.request_text import RequestText
+from reviews.models.groups import Queue
+from runs.models import Caller, HitlRequest
 from runs.protocol.strict_json import Json
 from runs.views.pages import PageRequest
 
 SKIPS_REMEMBERED = 200
+CANDIDATES = 25  # Several, since other reviewers may claim some of them at the same moment.
 
 
-class Screen:
+class InboxPage:
     def __init__(self, request: PageRequest) -> None:
         self.request, self.caller = request, request.caller
         self.is_panel = "panel" in request.GET
@@ -30,19 +38,15 @@ class Screen:
 
     def context(self, hitl_request: HitlRequest | None = None, **more: object) -> Json:
         query = "?panel=1" if self.is_panel else self.filters.query
-        context: Json = {
-            "filters": self.filters,
-            "query": query,
-            "is_panel": self.is_panel,
-            "asked": hitl_request,
-        }
+        context: Json = {"filters": self.filters, "query": query, "is_panel": self.is_panel}
         if hitl_request:
             context |= {
-                "words": Wording(hitl_request),
-                "about": Context(hitl_request),
+                "hitl_request": hitl_request,
+                "text": RequestText(hitl_request),
+                "context": Context(hitl_request),
                 "form": AnswerForm(hitl_request),
+                "request_status": RequestStatus(hitl_request, self.caller),
             }
-            context["standing"] = Standing(hitl_request, self.caller)
         return context | more
 
     def show(self, hitl_request: HitlRequest | None, *, status: int = 200, **more: object) -> HttpResponse:
@@ -62,14 +66,40 @@ class Screen:
 
     def next_request(self) -> HitlRequest | None:
         skipped = self.request.session.get("skipped", [])
-        return deal(self.filters.but(view=""), self.tab, skipped, by=self.caller)
+        return claim_next(self.filters.but(view=""), self.tab, skipped, by=self.caller)
 
     def show_next(self, **more: Any) -> HttpResponse:
-        asked = self.next_request()
-        response = self.show(asked, **more)
-        response["HX-Push-Url"] = f"{asked.get_absolute_url() if asked else '/inbox/'}{self.filters.query}"
+        hitl_request = self.next_request()
+        response = self.show(hitl_request, **more)
+        url = hitl_request.get_absolute_url() if hitl_request else reverse("inbox")
+        response["HX-Push-Url"] = url + self.filters.query
         return response
 
     def skip(self, hitl_request: HitlRequest) -> None:
         others = [each for each in self.request.session.get("skipped", []) if each != str(hitl_request.id)]
         self.request.session["skipped"] = [*others, str(hitl_request.id)][-SKIPS_REMEMBERED:]
+
+
+def claim_next(filters: Filters, tab: str, skipped: list[str], *, by: Caller) -> HitlRequest | None:
+    """Claim the most urgent request that nobody else has open and that this person could approve."""
+    for request_id in _candidates(filters.apply(by), skipped, by):
+        hitl_request = HitlRequest.objects.filter(id=request_id).first()
+        if hitl_request and claim(hitl_request, tab, by=by):
+            # Another reviewer may have answered it, and released its claim, since it was read.
+            hitl_request.refresh_from_db()
+            if hitl_request.is_pending:
+                return hitl_request
+    release(tab, by=by)
+    return None
+
+
+def _candidates(waiting: QuerySet[HitlRequest], skipped: list[str], by: Caller) -> Iterator[UUID]:
+    """The reviewer's own and unassigned requests, then other groups', then skipped ones, oldest first."""
+    assert by.user
+    free = waiting.filter(approvable_by(by)).exclude(expires_at__lte=timezone.now())
+    free = free.exclude(id__in=live_claims().exclude(user=by.user).values("request"))
+    unskipped, has_no_user = free.exclude(id__in=skipped), Q(assignment__user=None)
+    for assignment in (assigned_to(by.user) | has_no_user & Q(assignment__group=None), has_no_user):
+        yield from unskipped.filter(assignment).values_list("id", flat=True)[:CANDIDATES]
+    still_free = free.filter(id__in=skipped).values_list("id", flat=True)
+    yield from sorted(still_free, key=lambda each: skipped.index(str(each)))

@@ -1,48 +1,48 @@
-"""What followed an answer, in words."""
+"""Receipts, which tell a reviewer what happened after an answer."""
 
 from dataclasses import dataclass
 from datetime import timedelta
 
 from django.utils import timezone
 
-from reviews.actions.quorum import standing_votes
-from reviews.inbox.request_text import Wording
-from reviews.models.teams import Vote
+from reviews.actions.quorum import counted_votes
+from reviews.inbox.request_text import RequestText
+from reviews.models.groups import Vote
 from runs.actions.requests import can_withdraw
-from runs.external.reports import ENDING
 from runs.models import Caller, Driver, HitlRequest, State, Status
+from runs.protocol import state_keys
 
-# An external agent can vanish without a word. After this long a receipt says that it has not come back.
+# An external agent can stop without reporting it. After this long, the receipt warns of that.
 NOT_COLLECTED_AFTER = timedelta(seconds=60)
 
 
 @dataclass(frozen=True)
 class Receipt:
     request: HitlRequest
-    words: str
+    text: str
     tone: str = ""
-    is_standing_vote: bool = False  # The reader's approval counts, and the request needs more.
+    is_counted_vote: bool = False  # The reader's approval counts, and the request needs more.
 
     @property
-    def about(self) -> Wording:
-        return Wording(self.request)
+    def request_text(self) -> RequestText:
+        return RequestText(self.request)
 
     @property
     def can_withdraw(self) -> bool:
-        return self.is_standing_vote or (can_withdraw(self.request) and not self.request.invocation.has_ended)
+        return self.is_counted_vote or (can_withdraw(self.request) and not self.request.invocation.has_ended)
 
 
 def receipt_for(hitl_request: HitlRequest, caller: Caller) -> Receipt:
     if not hitl_request.is_pending:
         return Receipt(hitl_request, *_progress(hitl_request))
-    if not standing_votes(hitl_request).filter(user=caller.user).exists():
+    if not counted_votes(hitl_request).filter(user=caller.user).exists():
         return Receipt(hitl_request, "Your approval does not count now", "warn")
     tally = f"{hitl_request.approvals_given} of {hitl_request.approvals_needed} approvals"
-    return Receipt(hitl_request, f"Your approval is saved; {tally}", "info", is_standing_vote=True)
+    return Receipt(hitl_request, f"Your approval is saved; {tally}", "info", is_counted_vote=True)
 
 
 def recent_receipts(caller: Caller, count: int = 3) -> list[Receipt]:
-    """For what this person last resolved or voted on, latest first."""
+    """Receipts for the requests that this reviewer last resolved or voted on, latest first."""
     since = timezone.now() - timedelta(hours=1)
     requests = HitlRequest.objects.filter(project=caller.project)
     resolved = requests.filter(resolved_at__gte=since, resolved_by=caller.user).order_by("-resolved_at")
@@ -50,8 +50,8 @@ def recent_receipts(caller: Caller, count: int = 3) -> list[Receipt]:
     votes = Vote.objects.filter(user=caller.user).order_by("-pk").values_list("request", "created_at")
     acted_at = {request_id: at for request_id, at in reversed(list(votes[: count * 10])) if at >= since}
     acted_at |= dict(resolved.values_list("id", "resolved_at")[:count])
-    ours = requests.filter(id__in=acted_at).values_list("id", flat=True)
-    latest = sorted(ours, key=acted_at.__getitem__, reverse=True)[:count]
+    in_project = requests.filter(id__in=acted_at).values_list("id", flat=True)
+    latest = sorted(in_project, key=acted_at.__getitem__, reverse=True)[:count]
     found = HitlRequest.objects.select_related("invocation").in_bulk(latest)
     return [receipt_for(found[each], caller) for each in latest if each in found]
 
@@ -69,7 +69,9 @@ def _progress(hitl_request: HitlRequest) -> tuple[str, str]:
     if hitl_request.delivered_at:
         if not can_withdraw(hitl_request):
             return "Delivered to the agent", "good"
-        return ("Delivered, but the run ended without starting it", "warn") if run.has_ended else _DELIVERED
+        if run.has_ended:
+            return "Delivered, but the run ended without starting it", "warn"
+        return "Delivered; not started yet", "info"
     if run.has_ended and not _ended_with_this_answer(hitl_request):
         return "The run ended before the agent read it", "warn"
     if run.pause_requested:
@@ -79,13 +81,11 @@ def _progress(hitl_request: HitlRequest) -> tuple[str, str]:
     return "Saved; waiting for the agent", "info"
 
 
-_DELIVERED = ("Delivered; not started yet", "info")
-
-
 def _ended_with_this_answer(hitl_request: HitlRequest) -> bool:
-    """A run that lived on only for its requests ends with their answers, which its agent still collects."""
+    """A run that stayed open only for its requests ends once they are answered. Its agent still polls."""
     run = hitl_request.invocation
-    return run.driver == Driver.EXTERNAL and ENDING in run.driver_state and run.state != State.ABORTED
+    is_ending = run.driver == Driver.EXTERNAL and state_keys.ENDING in run.driver_state
+    return is_ending and run.state != State.ABORTED
 
 
 def _was_never_collected(hitl_request: HitlRequest) -> bool:

@@ -1,4 +1,4 @@
-"""Where a request stands for the person looking at it: claim, votes, rules and receipt."""
+"""A request's status for one reviewer: claim, votes, rules and receipt."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,15 +7,16 @@ from django.contrib.auth.models import User
 from django.db.models import QuerySet
 
 from reviews.actions.claims import holders
-from reviews.actions.quorum import answerers, standing_votes, why_not_approve
-from reviews.actions.scopes import rule_for_scope, scope_refusal
+from reviews.actions.quorum import answerers, counted_votes, why_not_approve
+from reviews.actions.rules import rule_for_scope, scope_refusal
 from reviews.inbox.receipts import Receipt, receipt_for
+from reviews.models.groups import Group, Vote
 from reviews.models.inbox import Comment
-from reviews.models.teams import Group, Vote
 from runs.actions.requests import describe_resolution
 from runs.models import Caller, HitlRequest, Status
+from runs.protocol.answers import Decision
 
-COMMENTS = 100
+COMMENTS_SHOWN = 100
 _SCOPES = {"session": "Allow for this session", "always": "Always allow"}
 
 
@@ -27,9 +28,10 @@ class Scope:
     wide_rule: str
 
 
-class Standing:
+class RequestStatus:
     def __init__(self, hitl_request: HitlRequest, caller: Caller, seen_revision: int | None = None) -> None:
         self.request, self.caller = hitl_request, caller
+        self.takes_approval = Decision.APPROVE in hitl_request.decisions
         self.seen_revision = hitl_request.revision if seen_revision is None else seen_revision
 
     @property
@@ -50,10 +52,9 @@ class Standing:
 
     @cached_property
     def own_vote(self) -> Vote | None:
-        """This person's latest answer. A page whose POST got no reply learns from it what was saved."""
-        hitl_request = self.request
-        has_votes = not hitl_request.is_pending or hitl_request.approvals_given or hitl_request.revision
-        return hitl_request.votes.filter(user=self.caller.user).last() if has_votes else None
+        """This reviewer's latest vote. It tells a page whose POST got no reply what was saved."""
+        has_votes = not self.request.is_pending or self.request.approvals_given or self.request.revision
+        return self.request.votes.filter(user=self.caller.user).last() if has_votes else None
 
     @cached_property
     def receipt(self) -> Receipt:
@@ -66,11 +67,11 @@ class Standing:
 
     @cached_property
     def cannot_approve(self) -> str:
-        return why_not_approve(self.request, self.caller) if "approve" in self.request.decisions else ""
+        return why_not_approve(self.request, self.caller) if self.takes_approval else ""
 
     @cached_property
     def votes(self) -> list[Vote]:
-        return list(standing_votes(self.request)) if self.request.approvals_needed > 1 else []
+        return list(counted_votes(self.request)) if self.request.approvals_needed > 1 else []
 
     @cached_property
     def last_edit(self) -> Vote | None:
@@ -78,7 +79,7 @@ class Standing:
 
     @cached_property
     def editor(self) -> str:
-        """Who made the edit that was approved, which in a quorum need not be who approved it last."""
+        """Who made the approved edit. With several approvals, this may not be the last approver."""
         vote = self.request.votes.filter(edit__isnull=False).last() if self.request.edited else None
         return vote.name if vote else self.request.resolved_by_name
 
@@ -94,14 +95,14 @@ class Standing:
     def scopes(self) -> list[Scope]:
         scopes = []
         for name, label in _SCOPES.items():
-            if "approve" in self.request.decisions and not scope_refusal(self.request, name, self.caller):
+            if self.takes_approval and not scope_refusal(self.request, name, self.caller):
                 rules = (rule_for_scope(self.request, name, any_arguments=wide) for wide in (False, True))
                 scopes.append(Scope(name, label, *(rule.sentence for rule in rules)))
         return scopes
 
     @cached_property
     def comments(self) -> list[Comment]:
-        return list(self.request.comments.order_by("-pk")[:COMMENTS])[::-1]
+        return list(self.request.comments.order_by("-pk")[:COMMENTS_SHOWN])[::-1]
 
     @property
     def groups(self) -> QuerySet[Group]:

@@ -1,4 +1,4 @@
-"""A request in words. An agent's `data` may hold anything, so nothing here trusts its shape."""
+"""The text shown for a request. An agent's `data` may hold anything, so its shape is always checked."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from runs.masking.readers import masked
 from runs.models import Driver, HitlRequest
 from runs.models.requests import Risk
+from runs.protocol.answers import Decision, RequestType
 from runs.protocol.strict_json import Json
 from runs.schema_forms.summary import shorten, summarize_call
 from runs.text import plain
@@ -14,7 +15,7 @@ from runs.text import plain
 KINDS = {"ask_user": "question", "external_auth": "sign-in", "workflow_human": "workflow step"}
 KINDS |= {"tool_outcome": "outcome unknown"}
 VERBS = {"approve": "Approve", "deny": "Deny", "respond": "Reply instead"}
-OWN_VERBS = {
+VERBS_BY_TYPE = {
     "ask_user": {"deny": "Decline"},
     "tool_outcome": {
         "approve": "Run it again",
@@ -22,7 +23,7 @@ OWN_VERBS = {
         "respond": "Tell the agent what happened",
     },
 }
-OPTIONS = 200
+MAX_OPTIONS = 200
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Option:
     description: str = ""
 
 
-class Wording:
+class RequestText:
     def __init__(self, hitl_request: HitlRequest) -> None:
         self.request, self.data = hitl_request, hitl_request.data
 
@@ -42,7 +43,7 @@ class Wording:
 
     @property
     def verbs(self) -> dict[str, str]:
-        return VERBS | OWN_VERBS.get(self.request.hitl_type, {})
+        return VERBS | VERBS_BY_TYPE.get(self.request.hitl_type, {})
 
     @property
     def risk(self) -> str:
@@ -50,7 +51,7 @@ class Wording:
 
     @property
     def is_call(self) -> bool:
-        return bool(self.request.tool_name) and self.request.hitl_type == "permission"
+        return bool(self.request.tool_name) and self.request.hitl_type == RequestType.PERMISSION
 
     @property
     def text(self) -> str:
@@ -59,23 +60,24 @@ class Wording:
 
     @property
     def _text_key(self) -> str:
-        keys = ("action", "message") if self.request.hitl_type == "confirm" else ("message", "question")
+        is_confirmation = self.request.hitl_type == RequestType.CONFIRM
+        keys = ("action", "message") if is_confirmation else ("message", "question")
         return next((key for key in keys if self.data.get(key)), "")
 
     @property
     def summary(self) -> str:
         """One line. It is masked for reviewers too, since lists and browser notifications show it."""
         with masked():
-            return Wording(self.request)._summary()
+            return RequestText(self.request)._summary()
 
     def _summary(self) -> str:
         hitl_request = self.request
-        if hitl_request.hitl_type == "tool_outcome" and hitl_request.tool_name:
+        if hitl_request.hitl_type == RequestType.TOOL_OUTCOME and hitl_request.tool_name:
             return f"Did {hitl_request.tool_name} take effect?"
         if self.is_call or (hitl_request.tool_name and not self.text):
             return summarize_call(hitl_request.tool_name, hitl_request.arguments)
         line = shorten(" ".join(self.text[:400].split()), 140)
-        if hitl_request.hitl_type == "confirm":
+        if hitl_request.hitl_type == RequestType.CONFIRM:
             return f"Confirm: {line}" if line else "Confirm"
         return line or self.kind.replace("_", " ").capitalize()
 
@@ -97,10 +99,9 @@ class Wording:
 
     @property
     def options(self) -> list[Option]:
-        listed = self.data.get("options")
-        if not isinstance(listed, list) or "respond" not in self.request.decisions or len(listed) > OPTIONS:
-            return []
-        return [_option(each) for each in listed]
+        listed: Any = self.data.get("options")
+        is_usable = isinstance(listed, list) and len(listed) <= MAX_OPTIONS
+        return list(map(_option, listed)) if is_usable and Decision.RESPOND in self.request.decisions else []
 
     @property
     def auth_url(self) -> str:
@@ -109,7 +110,7 @@ class Wording:
 
     @property
     def auth_host(self) -> str:
-        """Where the link leads. A hosted tool's passes through Sayso; no other agent is taken at its word."""
+        """The link's destination. Only a hosted tool may state it, since its link redirects through Sayso."""
         if self.auth_url and self.data.get("auth_host") and self.request.invocation.driver == Driver.HOSTED:
             return plain(self.data["auth_host"])
         try:
@@ -119,11 +120,9 @@ class Wording:
 
     @property
     def calls(self) -> list[Json]:
-        """The calls that one answer to a remote agent could reach, if there are several."""
-        is_shared = (
-            self.request.metadata.get("covers_calls") and self.request.invocation.driver == Driver.AGUI
-        )
-        return self.data["calls"] if is_shared else []
+        """The calls that one answer to a remote agent covers, if there are several."""
+        is_remote = self.request.invocation.driver == Driver.AGUI
+        return self.data["calls"] if is_remote and self.request.metadata.get("covers_calls") else []
 
     @property
     def warning(self) -> str:
@@ -138,21 +137,11 @@ class Wording:
     def other_data(self) -> Json:
         """Whatever no other part of the page shows."""
         shown = {self._text_key, "purpose", "template", "callback_id", *dict(self.background)}
-        shown |= {key for key, is_shown in self._shown_if_usable.items() if is_shown}
-        return {
-            key: item for key, item in self.data.items() if key not in shown and item not in (None, "", [])
-        }
-
-    @property
-    def _shown_if_usable(self) -> dict[str, object]:
-        return {
-            "options": self.options,
-            "calls": self.calls,
-            "warning": self.warning,
-            "auth_url": self.auth_host,
-            "auth_host": self.auth_host,
-            "risk_level": self.risk,
-        }
+        usable = {"options": self.options, "calls": self.calls, "warning": self.warning}
+        link_and_risk = {"auth_url": self.auth_host, "auth_host": self.auth_host, "risk_level": self.risk}
+        shown |= {key for key, is_shown in (usable | link_and_risk).items() if is_shown}
+        given = {key: item for key, item in self.data.items() if item not in (None, "", [])}
+        return {key: item for key, item in given.items() if key not in shown}
 
 
 def _option(given: Any) -> Option:

@@ -1,1 +1,1 @@
-"""Reading runs as steps, and measuring what raters said of them. Nothing here writes."""
+"""Labelling runs: their steps, annotations, batches, and agreement between raters."""

@@ -38,7 +38,7 @@ def _distance(level: Level, totals: Counter[Any]) -> Callable[[Any, Any], float]
 
 
 def kappa(pairs: Sequence[tuple[Any, Any]]) -> float | None:
-    """Cohen's kappa, unweighted. Each pair holds what two raters said of one unit."""
+    """Cohen's kappa, unweighted. Each pair holds two raters' values for one unit."""
     first, second = Counter(one for one, _ in pairs), Counter(other for _, other in pairs)
     if len(first | second) < 2:
         return None

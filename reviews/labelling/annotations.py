@@ -1,4 +1,4 @@
-"""Labels, ratings, corrections and comparisons. Each keeps its own history, so only rulings are audited."""
+"""Saving labels, ratings, corrections and comparisons. Each has a history, so only settling is audited."""
 
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from reviews.labelling.corrections import check_correction
 from reviews.labelling.pairs import in_order, sides_of
-from reviews.labelling.row_rule import Mark, changed_mark
+from reviews.labelling.row_rule import StepLabel, changed_label
 from reviews.labelling.rubric import questions_in
 from reviews.labelling.transcripts import load_transcript, load_transcripts
 from reviews.models.annotations import SETTLED, Annotation, AnnotationChange, Comparison, Preference
@@ -46,30 +46,27 @@ class Change(BaseModel):
     note: Annotated[str, Field(max_length=20_000)] | None = None
     scores: Json | None = Field(default=None, description="Answers to rubric questions, merged by name.")
     batch_id: Annotated[int, Field(ge=1, le=2**53, strict=True)] | None = Field(
-        default=None, description="Whose rubric `scores` answers. Needed only if that is in doubt."
+        default=None, description="Whose rubric `scores` answers. Needed only if several ask it."
     )
-    settled: bool = Field(default=False, description="An admin's ruling, which outranks the raters.")
+    settled: bool = Field(default=False, description="An admin's label, which overrides the raters'.")
 
 
 @transaction.atomic
 def annotate(run: Invocation, change: Change, *, by: Caller, save_key: str = "") -> Annotation:
-    """A save with a `save_key` is applied once, however often it is sent, and can be undone."""
+    """Save a change under the run's lock. With a `save_key`, it is applied once and can be undone."""
     rater = _rater(run, by, change.settled)
-    values = _checked(run, change, rater)
+    values = _validated_values(run, change, rater)
     lock(run)
-    annotation = run.annotations.filter(
-        rater=rater, message_index=change.message_index
-    ).first() or Annotation(
-        project=by.project, invocation=run, rater=rater, message_index=change.message_index
-    )
+    key = {"invocation": run, "rater": rater, "message_index": change.message_index}
+    annotation = Annotation.objects.filter(**key).first() or Annotation(project=by.project, **key)
     if changes_of_save(run, rater, save_key):
         return annotation
     if "scores" in values:
         values |= _merged_scores(annotation, change, by)
-    mark = Mark(
+    label = StepLabel(
         annotation.label, annotation.first_mistake, annotation.correction, annotation.label_before_correction
     )
-    values |= asdict(changed_mark(mark, values))
+    values |= asdict(changed_label(label, values))
     if change.first_mistake:
         for earlier in run.annotations.filter(rater=rater, first_mistake=True).exclude(pk=annotation.pk):
             _store(earlier, {"first_mistake": False}, by, save_key)
@@ -79,7 +76,7 @@ def annotate(run: Invocation, change: Change, *, by: Caller, save_key: str = "")
 
 @transaction.atomic
 def undo_save(run: Invocation, undone_key: str, *, by: Caller, settled: bool, save_key: str) -> None:
-    """Restores all that one save changed. A save that was refused has nothing to undo."""
+    """Restore all that one save changed, under the run's lock. A refused save has nothing to undo."""
     rater = _rater(run, by, settled)
     lock(run)
     if not changes_of_save(run, rater, save_key):
@@ -101,7 +98,7 @@ def _rater(run: Invocation, by: Caller, settled: bool) -> str:
     return SETTLED if settled else by.name
 
 
-def _checked(run: Invocation, change: Change, rater: str) -> Json:
+def _validated_values(run: Invocation, change: Change, rater: str) -> Json:
     """The values to store, with each null replaced by its field's blank."""
     sent = [name for name in Annotation.CONTENT if name in change.model_fields_set]
     if not sent:
@@ -160,10 +157,8 @@ def _merged_scores(annotation: Annotation, change: Change, by: Caller) -> Json:
             return {"scores": {}, "batch_scores": {}}
         sent = dict.fromkeys(annotation.answers_to(batches[0]))
 
-    scores, by_batch = (
-        dict(annotation.scores),
-        {key: dict(own) for key, own in annotation.batch_scores.items()},
-    )
+    scores = dict(annotation.scores)
+    by_batch = {key: dict(own) for key, own in annotation.batch_scores.items()}
     for name, value in sent.items():
         if batch := _batch_that_asks(name, value, batches, annotation.invocation, by):
             by_batch.setdefault(str(batch.key), {})[name] = value
@@ -184,13 +179,13 @@ def _without_nulls(scores: Json) -> Json:
 def _batch_that_asks(
     name: str, value: Any, batches: list[Batch], run: Invocation, by: Caller
 ) -> Batch | None:
-    """The only one, or else the one whose item the caller holds. The answer must fit its question."""
+    """The batch with this question or, of several, the one that the caller is rating. Checks the answer."""
     asking = {batch: each for batch in batches for each in questions_in(batch.rubric) if each.name == name}
     if len(asking) > 1:
-        held = BatchTask.objects.filter(item__invocation=run, rater=by.name, state=Progress.LEASED)
-        held_ids = set(held.values_list("item__batch", flat=True))
+        leased = BatchTask.objects.filter(item__invocation=run, rater=by.name, state=Progress.LEASED)
+        leased_ids = set(leased.values_list("item__batch", flat=True))
         ids = ", ".join(sorted(str(batch.pk) for batch in asking))
-        asking = {batch: each for batch, each in asking.items() if batch.pk in held_ids}
+        asking = {batch: each for batch, each in asking.items() if batch.pk in leased_ids}
         if len(asking) != 1:
             raise Invalid(f"the batches {ids} all ask this; send one as batch_id", field=f"scores.{name}")
     for batch, question in asking.items():
@@ -219,10 +214,8 @@ def _store(annotation: Annotation, values: dict[str, Any], by: Caller, save_key:
         before=before if save_key else None,
     )
     if annotation.is_settled:
-        step = annotation.message_index
-        audit(
-            "label.settled", "run" if step is None else f"message {step}", by=by, run=annotation.invocation_id
-        )
+        subject = "run" if annotation.message_index is None else f"message {annotation.message_index}"
+        audit("label.settled", subject, by=by, run=annotation.invocation_id)
         announce(by.project.pk, "batches")
 
 
@@ -230,6 +223,7 @@ def _store(annotation: Annotation, values: dict[str, Any], by: Caller, save_key:
 def compare(
     a: Invocation, b: Invocation, choice: str, *, unit: str, by: Caller, settled: bool = False
 ) -> Comparison:
+    """Save a choice between two runs, under the older run's lock."""
     rater = _rater(a, by, settled)
     _rater(b, by, settled)
     if choice not in Preference.values:

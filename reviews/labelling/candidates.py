@@ -10,15 +10,15 @@ from uuid import UUID
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.template.defaultfilters import pluralize
 
-from reviews.labelling.pairs import Side, limit_of, sides_of
+from reviews.labelling.pairs import Side, export_limitation, sides_of
 from reviews.labelling.transcripts import load_transcripts
 from reviews.models.batches import PAIR_UNITS, Kind
 from runs.models import HitlRequest, Invocation, Message, Status, Via
-from runs.protocol.answers import NOT_ALLOWED_HERE
+from runs.protocol.answers import NOT_ALLOWED_HERE, Decision, RequestType
 from runs.protocol.errors import Invalid
 
-MOST_ITEMS = 10_000
-MOST_PAIRS = 1_000  # Each pair is read, to see that its runs differ.
+MAX_ITEMS = 10_000
+MAX_PAIRS = 1_000  # Each pair is read, to see that its runs differ.
 COUNTED_RUNS = 10_000
 COUNTED_PAIRS = 100
 
@@ -27,9 +27,10 @@ Candidate = tuple[UUID, UUID | None]
 
 def refusals() -> QuerySet[HitlRequest]:
     """Calls that a person denied or replied to, so that a correction would make each a pair."""
-    about_calls = Q(hitl_type="permission") | Q(decision="deny", metadata__contains="covers_calls")
+    denied_together = Q(decision=Decision.DENY, metadata__contains="covers_calls")
+    about_calls = Q(hitl_type=RequestType.PERMISSION) | denied_together
     refused = HitlRequest.objects.filter(about_calls, status=Status.ANSWERED, via=Via.PERSON)
-    return refused.exclude(decision="approve").exclude(reason__istartswith=NOT_ALLOWED_HERE)
+    return refused.exclude(decision=Decision.APPROVE).exclude(reason__istartswith=NOT_ALLOWED_HERE)
 
 
 def eligible(runs: QuerySet[Invocation], kind: str) -> QuerySet[Invocation]:
@@ -46,11 +47,8 @@ def eligible(runs: QuerySet[Invocation], kind: str) -> QuerySet[Invocation]:
 def candidates(runs: QuerySet[Invocation], kind: str, sample: int | None) -> list[Candidate]:
     """Oldest first, or a random `sample` of them."""
     runs = eligible(runs, kind).order_by("created_at", "id")
-    found: list[Candidate]
-    found = (
-        _related(runs) if kind in PAIR_UNITS else [(each, None) for each in runs.values_list("id", flat=True)]
-    )
-    most = MOST_PAIRS if kind in PAIR_UNITS else MOST_ITEMS
+    found: list[Candidate] = _related(runs) if kind in PAIR_UNITS else _single(runs)
+    most = MAX_PAIRS if kind in PAIR_UNITS else MAX_ITEMS
     if min(len(found), sample or len(found)) > most:
         raise Invalid(f"{len(found):,} items match; take a sample of at most {most:,}", field="sample")
     if sample:
@@ -66,7 +64,7 @@ class Forecast:
 
     size: str
     pairs_read: int = 0
-    limits: dict[str, int] = field(default_factory=dict)  # Of the pairs read, by `pairs.limit_of`.
+    limits: dict[str, int] = field(default_factory=dict)  # Of the pairs read, by `export_limitation`.
 
 
 def forecast(runs: QuerySet[Invocation], kind: str) -> Forecast:
@@ -77,12 +75,12 @@ def forecast(runs: QuerySet[Invocation], kind: str) -> Forecast:
         which = "with a turn to correct" if kind == Kind.CORRECTIONS else "with steps"
         return Forecast(f"{size} run{pluralize(count)} {which}")
     related = _related(runs.order_by("created_at", "id"))
-    limits = [limit_of(*sides) for _, sides in _that_differ(related[:COUNTED_PAIRS], PAIR_UNITS[kind])]
+    differing = _that_differ(related[:COUNTED_PAIRS], PAIR_UNITS[kind])
+    limits = [export_limitation(*sides) for _, sides in differing]
     unread = len(related[COUNTED_PAIRS:])
     size = f"Between {len(limits):,} and {len(limits) + unread:,}" if unread else f"{len(limits):,}"
-    return Forecast(
-        f"{size} pair{pluralize(len(limits) + unread)}", len(limits), dict(Counter(filter(None, limits)))
-    )
+    counts = dict(Counter(filter(None, limits)))
+    return Forecast(f"{size} pair{pluralize(len(limits) + unread)}", len(limits), counts)
 
 
 def _related(runs: QuerySet[Invocation]) -> list[Candidate]:
@@ -105,3 +103,7 @@ def _that_differ(pairs: list[Candidate], unit: str) -> Iterator[tuple[Candidate,
         except Invalid:
             continue
         yield pair, sides
+
+
+def _single(runs: QuerySet[Invocation]) -> list[Candidate]:
+    return [(pk, None) for pk in runs.values_list("id", flat=True)]

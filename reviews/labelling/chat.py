@@ -1,4 +1,4 @@
-"""Reading chat messages, which agents and imported files fill loosely."""
+"""Reading chat messages, whose shape varies between agents and imported files."""
 
 import json
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from runs.protocol import strict_json
 from runs.protocol.chat import content_text
 from runs.protocol.errors import Invalid
 from runs.protocol.strict_json import Json
+
+INSTRUCTION_ROLES = ("system", "developer")
 
 
 @dataclass(frozen=True)
@@ -47,17 +49,13 @@ def _function(entry: Json) -> Json:
 
 
 def calls_in(message: Json) -> list[Call]:
-    return [
-        Call(
-            str(call.get("id") or ""), str(_function(call).get("name", "")), _function(call).get("arguments")
-        )
-        for call in objects_in(message.get("tool_calls"))
-    ]
+    calls = [(call.get("id") or "", _function(call)) for call in objects_in(message.get("tool_calls"))]
+    return [Call(str(id), str(function.get("name", "")), function.get("arguments")) for id, function in calls]
 
 
 def calls_in_text(message: Json) -> list[Call]:
     """The calls of a turn that is a JSON object, as react-agent-harness has its models write them."""
-    written = parse_object(text_of(message)) or {}
+    written = parse_object(message_text(message)) or {}
     actions = objects_in(written.get("actions")) or [written | {"tool": written.get("action")}]
     return [Call("", each["tool"], each.get("args")) for each in actions if isinstance(each.get("tool"), str)]
 
@@ -80,14 +78,14 @@ def as_model_saw(messages: list[Json]) -> list[Json]:
             added_ids = [call.get("id") for call in added]
         if added:
             message = message | {"tool_calls": [call for call in calls if call not in added]}
-            if not message["tool_calls"] and not text_of(message):
+            if not message["tool_calls"] and not message_text(message):
                 continue
         if message.get("role") != "tool" or message.get("tool_call_id") not in added_ids:
             kept.append(message)
     return kept
 
 
-def text_of(message: Json) -> str:
+def message_text(message: Json) -> str:
     return content_text(message.get("content") or message.get("refusal"))
 
 
@@ -109,18 +107,18 @@ def schemas_by_name(tools: Any) -> dict[str, Json]:
     }
 
 
-def say_the_same(one: Json, other: Json) -> bool:
-    """Equal but for call ids, reasoning and the spelling of arguments."""
+def same_message(one: Json, other: Json) -> bool:
+    """Whether two messages are equal, ignoring call ids, reasoning and the formatting of arguments."""
 
-    def gist(message: Json) -> list[Any]:
+    def comparable(message: Json) -> list[Any]:
         calls = [[call.name, call.arguments or call.raw_arguments or {}] for call in calls_in(message)]
         media = message["content"] if has_media(message) else None
-        return [message.get("role"), text_of(message).strip(), calls, media]
+        return [message.get("role"), message_text(message).strip(), calls, media]
 
-    return strict_json.same(gist(one), gist(other))
+    return strict_json.same(comparable(one), comparable(other))
 
 
 def shared_length(one: list[Json], other: list[Json]) -> int:
-    """How many messages two conversations open with in common."""
-    same = (say_the_same(*pair) for pair in zip(one, other, strict=False))
+    """The number of messages that two conversations share at their start."""
+    same = (same_message(*pair) for pair in zip(one, other, strict=False))
     return next((count for count, is_same in enumerate(same) if not is_same), min(len(one), len(other)))

@@ -8,7 +8,7 @@ from typing import Any
 from django.http import QueryDict
 
 from reviews.labelling import chat
-from reviews.labelling.corrections import usable
+from reviews.labelling.corrections import usable_schema
 from reviews.labelling.transcripts import Step, Transcript
 from runs.protocol import strict_json
 from runs.protocol.conditions import is_number
@@ -16,12 +16,12 @@ from runs.protocol.secrets import MASK
 from runs.protocol.strict_json import Json
 from runs.schema_forms import TypedForm
 
-MOST_CALLS = 100
+MAX_CALLS = 100
 LONGEST_QUOTE = 100
 
 
 @dataclass
-class Slot:
+class CallFields:
     number: int
     tool: str  # Blank for no call.
     fields: TypedForm | None = None
@@ -35,42 +35,36 @@ def first_draft(step: Step) -> Json:
 
 
 class CorrectionForm:
-    """It carries the message that it started from, so a save that is retried reads the same as the first."""
+    """The form includes the message that it started from, so a retried save is parsed the same way."""
 
     def __init__(self, transcript: Transcript, step: Step, start: Json, data: QueryDict | None) -> None:
         self.transcript, self.schemas, self.data = transcript, transcript.schemas(step), data
         self.step, self.names = step, list(self.schemas)
         start = (data and chat.parse_object(data.get("start"))) or start
         self.start, self.calls = strict_json.dumps(start), chat.calls_in(start)
-        self.first_text = chat.text_of(start)
+        self.first_text = chat.message_text(start)
         self.text = data.get("content", "").replace("\r\n", "\n") if data else self.first_text
-        tools = data.getlist("tool")[:MOST_CALLS] if data else [call.name for call in self.calls]
+        tools = data.getlist("tool")[:MAX_CALLS] if data else [call.name for call in self.calls]
         if self.schemas and (not tools or tools[-1]):
             tools.append("")
-        self.slots = [self._slot(number, tool) for number, tool in enumerate(tools)]
+        self.slots = [self._call_fields(number, tool) for number, tool in enumerate(tools)]
 
-    def _slot(self, number: int, tool: str) -> Slot:
+    def _call_fields(self, number: int, tool: str) -> CallFields:
         if not tool:
-            return Slot(number, tool)
+            return CallFields(number, tool)
         if tool not in self.schemas:
-            return Slot(number, tool, error="This run has no such tool. Choose another, or no call.")
-        schema = usable(self.schemas[tool])
+            return CallFields(number, tool, error="This run has no such tool. Choose another, or no call.")
+        schema = usable_schema(self.schemas[tool])
         # Without a schema, another call to the tool shows which fields it has.
-        models = self.calls[number : number + 1]
-        models += [] if schema else [call for body in self.transcript.own for call in chat.calls_in(body)]
-        value = next((call.arguments for call in models if call.name == tool and call.arguments), {})
-        is_as_shown = self.data and self.data.get(f"shown{number}") == tool
-        fields = TypedForm(
-            schema or None,
-            value,
-            prefix=f"step{self.step.index}-call{number}",
-            data=self.data if is_as_shown else None,
-        )
-        if MASK in strict_json.dumps(
-            value
-        ):  # No mask fits its schema. Saving checks what the mask stands for.
+        examples = self.calls[number : number + 1]
+        examples += [] if schema else [call for body in self.transcript.own for call in chat.calls_in(body)]
+        value = next((call.arguments for call in examples if call.name == tool and call.arguments), {})
+        data = self.data if self.data and self.data.get(f"shown{number}") == tool else None
+        fields = TypedForm(schema or None, value, prefix=f"step{self.step.index}-call{number}", data=data)
+        # A masked value would fail the schema. The real value is checked on saving.
+        if MASK in strict_json.dumps(value):
             fields.schema = None
-        return Slot(number, tool, fields)
+        return CallFields(number, tool, fields)
 
     def is_valid(self) -> bool:
         return all(slot.fields and slot.fields.is_valid() for slot in self.slots if slot.tool)

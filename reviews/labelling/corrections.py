@@ -1,4 +1,4 @@
-"""Checking the assistant message that should have stood in a step's place."""
+"""Validating a correction: the assistant message that a rater writes to replace a step."""
 
 from typing import Any
 
@@ -33,7 +33,7 @@ def check_correction(
 
     masker = Reader().masker_of(transcript.run.id)
     starts = [each for each in (earlier, step.as_edited(), step.body) if each]
-    texts = {masker.text(stored): stored for stored in map(chat.text_of, reversed(starts))}
+    texts = {masker.text(stored): stored for stored in map(chat.message_text, reversed(starts))}
     text = texts.get(text or "", text)
     known, calls = transcript.schemas(step), []
     for position, call in enumerate(chat.calls_in(correction)):
@@ -47,7 +47,7 @@ def check_correction(
         call_id = call.id or original_id or f"call_{step.index}_{position}"
         calls.append(chat.Call(call_id, call.name, call.raw_arguments))
     checked = chat.assistant_message(text or "", calls)
-    if chat.say_the_same(checked, step.body):
+    if chat.same_message(checked, step.body):
         raise Invalid("is the same as the turn that it corrects", field="correction")
     return checked
 
@@ -57,21 +57,20 @@ def _with_stored_values(call: chat.Call, starts: list[Json], masker: Masker) -> 
     if typed is None or MASK not in strict_json.dumps(typed):
         return call
     for start in starts:
-        stored = [
-            each.arguments for each in chat.calls_in(start) if each.name == call.name and each.arguments
-        ]
+        same_tool = [each for each in chat.calls_in(start) if each.name == call.name]
+        stored = [each.arguments for each in same_tool if each.arguments]
         shown = [masker.arguments(call.name, each) for each in stored]
-        likeness = [
+        similarity = [
             sum(key in each and strict_json.same(each[key], typed[key]) for key in typed) for each in shown
         ]
-        meanings = {
+        restored = {
             strict_json.dumps(restore(typed, each, original))
-            for each, original, alike in zip(shown, stored, likeness, strict=True)
-            if alike == max(likeness)
+            for each, original, score in zip(shown, stored, similarity, strict=True)
+            if score == max(similarity)
         }
-        # If two calls looked alike, there is no telling whose secret was meant, so the mask stays.
-        if meanings:
-            return chat.Call(call.id, call.name, meanings.pop()) if len(meanings) == 1 else call
+        # If two calls are equally similar, the secret is ambiguous, so the mask stays.
+        if restored:
+            return chat.Call(call.id, call.name, restored.pop()) if len(restored) == 1 else call
     return call
 
 
@@ -81,11 +80,11 @@ def _check_call(call: chat.Call, known: dict[str, Any], field: str) -> None:
         raise Invalid(f"there is no tool '{call.name[:100]}'; {offered}", field=f"{field}.name")
     if call.arguments is None:
         raise Invalid("must be a JSON object", field=f"{field}.arguments")
-    schemas.check_value(usable(known[call.name]), call.arguments, f"{field}.arguments")
+    schemas.check_value(usable_schema(known[call.name]), call.arguments, f"{field}.arguments")
 
 
-def usable(schema: Json) -> Json:
-    """Imported files declare tools with types such as "dict". What is no JSON Schema constrains nothing."""
+def usable_schema(schema: Json) -> Json:
+    """The schema, or `{}` if it is invalid. Imported files declare types such as "dict"."""
     try:
         schemas.check_schema(schema)
     except Invalid:

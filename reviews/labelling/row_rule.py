@@ -1,6 +1,6 @@
 """The rule that turns decisions, labels and corrections on one step into training rows.
 
-It is pure. Saving a label calls `changed_mark`; the labelling page and every export call `judge_step`.
+It is pure. Saving a label calls `changed_label`; the labelling page and every export call `judge_step`.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -18,8 +18,8 @@ ONLY_MASKED = "pairs that differ only in what was masked"
 
 
 @dataclass(frozen=True)
-class Mark:
-    """What one rater has left on a step. The correction counts only while the label is bad."""
+class StepLabel:
+    """One rater's label on a step. The correction counts only while the label is bad."""
 
     label: str = ""
     first_mistake: bool = False
@@ -27,7 +27,7 @@ class Mark:
     label_before_correction: str | None = None  # Set while only the correction makes the step bad.
 
 
-def changed_mark(mark: Mark, sent: Json) -> Mark:
+def changed_label(mark: StepLabel, sent: Json) -> StepLabel:
     """`mark` after a save of some of its fields."""
     label, before = mark.label, mark.label_before_correction
     if sent.get("first_mistake"):
@@ -39,20 +39,20 @@ def changed_mark(mark: Mark, sent: Json) -> Mark:
     elif "correction" in sent and not sent["correction"] and before is not None:
         label, before = before, None
     is_first = sent.get("first_mistake", mark.first_mistake) and label == BAD
-    return Mark(label, is_first, sent.get("correction", mark.correction), before)
+    return StepLabel(label, is_first, sent.get("correction", mark.correction), before)
 
 
 @dataclass(frozen=True)
 class Opinion:
-    mark: Mark
+    mark: StepLabel
     author: str
     is_settled: bool = False
     note: str = ""
 
 
 @dataclass(frozen=True)
-class Decision:
-    """What became of a request about the step's calls."""
+class RequestOutcome:
+    """The outcome of a request about the step's calls."""
 
     outcome: str  # As `HitlRequest.outcome`.
     via: str = "person"
@@ -78,7 +78,7 @@ class Verdict:
 
     @property
     def good_turns(self) -> list[Json]:
-        has_content = chat.text_of(self.turn) or chat.calls_in(self.turn)
+        has_content = chat.message_text(self.turn) or chat.calls_in(self.turn)
         return [self.turn] if self.label == GOOD and has_content else list(self.better)
 
     @property
@@ -94,7 +94,7 @@ class Verdict:
 def judge_step(
     turn: Json,
     edited: Json | None,
-    decisions: Sequence[Decision],
+    decisions: Sequence[RequestOutcome],
     opinions: Sequence[Opinion],
     *,
     otherwise: Verdict | None = None,
@@ -109,11 +109,11 @@ def judge_step(
     decided = _from_decisions(turn, edited, decisions, include) if decisions else None
     verdict = _from_opinions(turn, opinions, decided) or decided or replace(otherwise or Verdict(), turn=turn)
 
-    # Once masked, such a bad turn would be the very turn that the person wanted.
+    # If masking makes the bad turn equal to the wanted one, the step gives no row.
     wanted = list(verdict.better)
     if verdict.source == "edits" and edited:
         wanted.append(edited | {"content": verdict.turn.get("content")})
-    if any(chat.say_the_same(mask(each), mask(verdict.turn)) for each in wanted):
+    if any(chat.same_message(mask(each), mask(verdict.turn)) for each in wanted):
         return Verdict(source=ONLY_MASKED, judges=verdict.judges, turn=turn)
 
     overruled = [
@@ -127,33 +127,33 @@ def judge_step(
 
 
 def _is_among(turn: Json, turns: Sequence[Json]) -> bool:
-    return any(chat.say_the_same(turn, other) for other in turns)
+    return any(chat.same_message(turn, other) for other in turns)
 
 
 def _from_opinions(turn: Json, opinions: Sequence[Opinion], decided: Verdict | None) -> Verdict | None:
-    """The settled label, or else the majority's."""
+    """The verdict from the settled label, or else from the majority's."""
     labelled = [each for each in opinions if each.mark.label]
     if not labelled:
         return None
     judges = frozenset(each.author for each in labelled)
-    rulings = [each for each in labelled if each.is_settled]
-    label = majority(each.mark.label for each in rulings or labelled)
+    settled = [each for each in labelled if each.is_settled]
+    label = majority(each.mark.label for each in settled or labelled)
     if label is None:
         return Verdict(source="steps whose raters are tied", judges=judges, turn=turn)
 
     agreeing = [each for each in labelled if each.mark.label == label]
     better: list[Json] = []
-    for each in [ruling for ruling in rulings if ruling.mark.correction] or agreeing:
+    for each in [one for one in settled if one.mark.correction] or agreeing:
         if label == BAD and each.mark.correction and not _is_among(each.mark.correction, better):
             better.append(each.mark.correction)
     verdict = Verdict(
         label,
-        "settled labels" if rulings else "annotators' labels",
+        "settled labels" if settled else "annotators' labels",
         judges,
         tuple(each.note for each in agreeing if each.note),
         turn,
         tuple(better),
-        is_first_mistake=bool(majority(each.mark.first_mistake for each in rulings or labelled)),
+        is_first_mistake=bool(majority(each.mark.first_mistake for each in settled or labelled)),
     )
     if decided is None or decided.label != label:
         return verdict
@@ -165,7 +165,7 @@ def _from_opinions(turn: Json, opinions: Sequence[Opinion], decided: Verdict | N
 
 
 def _from_decisions(
-    turn: Json, edited: Json | None, decisions: Sequence[Decision], include: Collection[str]
+    turn: Json, edited: Json | None, decisions: Sequence[RequestOutcome], include: Collection[str]
 ) -> Verdict:
     verdict = Verdict(
         judges=frozenset(name for each in decisions for name in each.judges),
@@ -192,7 +192,7 @@ def _only_calls(turn: Json) -> Json:
     return chat.assistant_message("", chat.calls_in(turn))
 
 
-def _why_not_counted(decision: Decision, include: Collection[str]) -> str:
+def _why_not_counted(decision: RequestOutcome, include: Collection[str]) -> str:
     if decision.outcome == "expired":
         return "" if "expiries" in include else "steps whose request expired (include: expiries)"
     if decision.outcome in ("pending", "cancelled"):

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_vali
 
 from reviews.labelling.agreement import Level
 
-Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+ShortText = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 
 SCALE_POINTS = 11
 
@@ -14,12 +14,12 @@ SCALE_POINTS = 11
 class RubricQuestion(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    name: Words = Field(description="The question, which is also its key in `scores`.")
+    name: ShortText = Field(description="The question, which is also its key in `scores`.")
     type: Literal["scale", "choice", "flag", "text"]
     min: int = Field(1, ge=0, le=100)
     max: int = Field(5, ge=0, le=100)
     level: Level = Field("ordinal", description="How agreement on a scale is measured.")
-    options: list[Words] = Field([], max_length=20)
+    options: list[ShortText] = Field([], max_length=20)
 
     @model_validator(mode="after")
     def _can_be_answered(self) -> Self:

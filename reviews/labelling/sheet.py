@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from django.urls import reverse
+
 from reviews.labelling import chat
 from reviews.labelling.transcripts import Step, Transcript
 from reviews.models.annotations import Annotation
@@ -38,7 +40,7 @@ class Entry:
     text: str
     calls: list[ShownCall]
     reasoning: str = ""
-    rest_url: str = ""  # Where the whole text is, if it was cut.
+    full_text_url: str = ""  # Where the whole text is, if it was cut.
     step: Step | None = None
     number: int = 0
     outcome: str = ""  # What exports make of the step.
@@ -65,16 +67,16 @@ class Entry:
         ]
 
 
-def entry_of(message: Json, schemas: dict[str, Json], rest_url: str = "") -> Entry:
+def entry_of(message: Json, schemas: dict[str, Json], full_text_url: str = "") -> Entry:
     calls = []
     for call in chat.calls_in(message):
         schema = schemas.get(call.name) or None
         arguments = call.raw_arguments if call.arguments is None else call.arguments
         calls.append(ShownCall(call.id, call.name, arguments, schema))
-    entry = Entry(message["role"], chat.text_of(message), calls, schemas=schemas)
+    entry = Entry(message["role"], chat.message_text(message), calls, schemas=schemas)
     entry.reasoning = str(message.get("reasoning_content") or "")
-    if rest_url and len(entry.text) > SHOWN_CHARACTERS:
-        entry.text, entry.rest_url = entry.text[:SHOWN_CHARACTERS], rest_url
+    if full_text_url and len(entry.text) > SHOWN_CHARACTERS:
+        entry.text, entry.full_text_url = entry.text[:SHOWN_CHARACTERS], full_text_url
     return entry
 
 
@@ -84,16 +86,14 @@ def entries_of(transcript: Transcript, start: int = 0, stop: int | None = None) 
     waiting: list[ShownCall] = []
     for message in transcript.messages[start:stop]:
         step = transcript.steps.get(message.index)
-        rest_url = f"/annotate/runs/{transcript.run.id}/messages/{message.index}/"
+        full_text_url = reverse("annotate_message", args=[transcript.run.id, message.index])
         body = step.body if step else message.body
         if step and step.decisions and not step.calls:  # Its text holds the calls that were decided on.
             body = body | {"tool_calls": [call.as_json() for call in step.asked_calls]}
-        entry = entry_of(body, transcript.schemas(step) if chat.calls_in(body) or step else {}, rest_url)
-        answered = [
-            call for call in waiting if call.id == message.body.get("tool_call_id") and not call.result
-        ]
-        if answered:
-            answered[0].result = entry
+        entry = entry_of(body, transcript.schemas(step) if chat.calls_in(body) or step else {}, full_text_url)
+        result_id = message.body.get("tool_call_id")
+        if answered := next((call for call in waiting if call.id == result_id and not call.result), None):
+            answered.result = entry
             continue
         if step:
             entry.step, entry.number = step, numbers[step.index]

@@ -9,16 +9,16 @@ from uuid import UUID
 from reviews.labelling import chat
 from runs.models import Driver, HitlRequest, Invocation, Message, ModelCall, Prompt, Via
 from runs.protocol import strict_json
-from runs.protocol.answers import NOT_ALLOWED_HERE
+from runs.protocol.answers import NOT_ALLOWED_HERE, RequestType
 from runs.protocol.strict_json import Json
 
 Bodies = dict[str, list[Json]]  # The messages of runs, by the run's id.
 
 
 def is_about_calls(hitl_request: HitlRequest) -> bool:
-    """A permission, or a remote agent's one question about several calls, unless a reply answered that."""
+    """Whether it is a permission, or a remote agent's question about several calls that got no reply."""
     covers_calls = bool(hitl_request.metadata.get("covers_calls")) and hitl_request.outcome != "replied"
-    return hitl_request.hitl_type == "permission" or covers_calls
+    return hitl_request.hitl_type == RequestType.PERMISSION or covers_calls
 
 
 @dataclass
@@ -57,11 +57,8 @@ class Step:
         calls = list(self.calls)
         for position, hitl_request in self.decisions.items():
             if hitl_request.edited and calls:
-                call, before, after = (
-                    calls[position],
-                    hitl_request.original_arguments or {},
-                    hitl_request.arguments,
-                )
+                call, after = calls[position], hitl_request.arguments
+                before = hitl_request.original_arguments or {}
                 kept = {k: v for k, v in (call.arguments or {}).items() if k in after or k not in before}
                 changed = {
                     k: v for k, v in after.items() if k not in before or not strict_json.same(v, before[k])
@@ -98,7 +95,7 @@ class Transcript:
 
     @property
     def permissions(self) -> list[HitlRequest]:
-        return [hitl_request for hitl_request in self.requests if hitl_request.hitl_type == "permission"]
+        return [each for each in self.requests if each.hitl_type == RequestType.PERMISSION]
 
     def _attach_decisions(self, steps: dict[int, Step]) -> None:
         requests = [hitl_request for hitl_request in self.requests if is_about_calls(hitl_request)]
@@ -152,7 +149,7 @@ class Transcript:
         return stored + [item["message"] for item in items if "message" in item]
 
     def is_whole(self, step: Step) -> bool:
-        """False once an earlier run that its prompt drew on has been deleted."""
+        """False once an earlier run that its prompt refers to has been deleted."""
         context = step.model_call.context if step.model_call else []
         return all("message" in item or self.bodies[str(item["invocation"])] for item in context)
 
@@ -160,7 +157,7 @@ class Transcript:
         return chat.objects_in(step.model_call.prompt.tools if step and step.model_call else self.run.tools)
 
     def schemas(self, step: Step | None) -> dict[str, Json]:
-        """The tools that could be called. A run that declared none is known by the calls it made."""
+        """The schemas of the tools on offer. If the run declared none, those of the tools that it called."""
         declared = chat.schemas_by_name(self.tools(step))
         return declared or self._tools_in_use
 
@@ -181,7 +178,7 @@ class Transcript:
 
 
 def _calls_of(hitl_request: HitlRequest) -> list[chat.Call]:
-    if hitl_request.hitl_type == "permission":
+    if hitl_request.hitl_type == RequestType.PERMISSION:
         return [chat.Call(hitl_request.tool_call_id, hitl_request.tool_name, hitl_request.original_arguments)]
     return chat.calls_in({"tool_calls": hitl_request.data.get("calls")})
 
@@ -203,10 +200,10 @@ def load_transcripts(runs: Sequence[Invocation]) -> list[Transcript]:
         bodies[str(message.invocation_id)].append(message.body)
     for hitl_request in HitlRequest.objects.filter(invocation__in=runs).order_by("created_at", "hitl_id"):
         requests[hitl_request.invocation_id].append(hitl_request)
-    drawn_on = {
+    referenced = {
         str(item["invocation"]) for call in all_calls for item in call.context if "message" not in item
     }
-    earlier = Message.objects.filter(invocation_id__in=drawn_on - bodies.keys())
+    earlier = Message.objects.filter(invocation_id__in=referenced - bodies.keys())
     for message in earlier.order_by("invocation_id", "index"):
         bodies[str(message.invocation_id)].append(message.body)
     return [Transcript(run, messages[run.id], calls[run.id], requests[run.id], bodies) for run in runs]

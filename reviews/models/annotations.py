@@ -1,4 +1,4 @@
-"""What people think of runs, of their steps and of pairs."""
+"""Labels and ratings of runs and steps, and comparisons of two runs."""
 
 from django.db import models
 from django.utils import timezone
@@ -23,7 +23,7 @@ class Label(models.TextChoices):
 class Annotation(Masked):
     """One rater's view of one step, or with no `message_index` of the whole run.
 
-    Raters go by name, so that labels outlive accounts and can move to another home.
+    Raters are stored by name, so that labels outlive accounts and can move to another home.
     """
 
     CONTENT = ("label", "first_mistake", "rating", "scores", "note", "correction")
@@ -70,7 +70,7 @@ class Annotation(Masked):
         return self.batch_scores.get(str(batch.key), {})
 
     @property
-    def says_something(self) -> bool:
+    def has_content(self) -> bool:
         """False once all of it has been undone."""
         return bool(self.label or self.scores or self.note or self.correction) or self.rating is not None
 

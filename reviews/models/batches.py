@@ -1,8 +1,9 @@
-"""Annotation work: a batch holds items, and a task is one rater's go at one item."""
+"""Annotation work: a batch holds items, and a task is one rater's work on one item."""
 
 import uuid
 
 from django.db import models
+from django.urls import reverse
 from django.utils import timezone
 
 from runs.models import Invocation, Project
@@ -44,7 +45,7 @@ class Batch(models.Model):
         return self.name
 
     def get_absolute_url(self) -> str:
-        return f"/annotate/batches/{self.pk}/"
+        return reverse("batch", args=[self.pk])
 
     @property
     def unit(self) -> str | None:
@@ -52,7 +53,7 @@ class Batch(models.Model):
 
     @property
     def export_format(self) -> str:
-        """The format that holds this kind of work. Only `reward` takes runs that part before a turn."""
+        """The export format for this kind of work. Only `reward` takes runs that diverge before a turn."""
         formats: dict[str, str] = {Kind.RUNS: "sft", Kind.RUN_PAIRS: "reward"}
         return formats.get(self.kind, "dpo")
 
@@ -90,7 +91,7 @@ class BatchTask(models.Model):
         return f"{self.rater}: {self.state}"
 
     def get_absolute_url(self) -> str:
-        return f"/annotate/tasks/{self.pk}/"
+        return reverse("annotate_task", args=[self.pk])
 
     @property
     def project(self) -> Project:

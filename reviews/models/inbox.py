@@ -8,7 +8,7 @@ from runs.models.masking import ANY, Masked, masks
 
 
 class Claim(models.Model):
-    """Who has a request open. It steers others elsewhere until it lapses, and never blocks an answer."""
+    """Who has a request open. Until it expires, others get other requests. It never blocks an answer."""
 
     request = models.OneToOneField(HitlRequest, models.CASCADE, primary_key=True, related_name="claim")
     user = models.ForeignKey(User, models.CASCADE, related_name="+")

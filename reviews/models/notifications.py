@@ -1,4 +1,4 @@
-"""Where a project's news goes, and the outbox that it waits in."""
+"""Notification targets, and the deliveries that are queued for them."""
 
 import uuid
 

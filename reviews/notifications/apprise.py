@@ -10,7 +10,7 @@ TITLE_MARKUP = 16  # Room for the tags that Apprise may put around a title.
 
 
 def check(address: str) -> str:
-    """Returns the service's name, since any part of such an address may be a credential."""
+    """Validate an address and return its service's name. Any other part of it may be a credential."""
     from apprise import Apprise
 
     service = Apprise.instantiate(address)
@@ -20,7 +20,7 @@ def check(address: str) -> str:
 
 
 def send(address: str, deliveries: list[Delivery]) -> str | None:
-    """Returns why it failed, if it did."""
+    """Send the deliveries as one message. Returns the error, or None."""
     from apprise import Apprise, NotifyFormat
 
     services = Apprise(address)
@@ -34,7 +34,7 @@ def send(address: str, deliveries: list[Delivery]) -> str | None:
 
 
 def _fits(service: Any, title: str, body: str) -> bool:
-    """By default Apprise sends any length, and a service that refuses it would refuse every retry too."""
+    """Whether the service accepts this length. Apprise does not check, and every retry would fail."""
     from apprise import NotifyFormat, OverflowMode
     from apprise.conversion import convert_between
 
@@ -48,6 +48,5 @@ def _fits(service: Any, title: str, body: str) -> bool:
     if NotifyFormat.TEXT not in formats:
         body = convert_between(NotifyFormat.TEXT, formats[0], body)
     # In UTF-16 units, as some services count.
-    return (
-        len(body.encode("utf-16-le")) // 2 + TITLE_MARKUP <= service.body_maxlen or service.body_maxlen <= 0
-    )
+    length = len(body.encode("utf-16-le")) // 2 + TITLE_MARKUP
+    return length <= service.body_maxlen or service.body_maxlen <= 0

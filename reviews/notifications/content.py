@@ -3,17 +3,19 @@
 from collections.abc import Callable, Iterator
 
 from django.conf import settings
+from django.urls import reverse
 
 from runs.masking.readers import masked
 from runs.models import HitlRequest, Invocation
 from runs.protocol import strict_json
+from runs.protocol.answers import RequestType
 from runs.protocol.strict_json import Json
 from runs.schema_forms import summarize_call
 
 TEST = "test"
 DIGEST_LINES = 20
 
-# Chat services read mentions, links and markup out of plain text. These stand-ins look alike and do nothing.
+# Chat services read mentions, links and markup out of plain text. These look-alikes have no effect.
 _INERT = str.maketrans("<>[]@*`~|&", "‹›［］＠∗ˋ∼∣＆")
 _HEADINGS = {
     "request.opened": "Waiting",
@@ -25,7 +27,7 @@ _HEADINGS = {
 @masked()
 def about_request(hitl_request: HitlRequest) -> Json:
     arguments = hitl_request.arguments
-    words = hitl_request.data.get("message") or hitl_request.data.get("action") or hitl_request.hitl_type
+    text = hitl_request.data.get("message") or hitl_request.data.get("action") or hitl_request.hitl_type
     assignment = getattr(hitl_request, "assignment", None)
     return {
         "id": str(hitl_request.id),
@@ -37,8 +39,8 @@ def about_request(hitl_request: HitlRequest) -> Json:
         "tool_name": hitl_request.tool_name or None,
         "arguments": arguments,
         "summary": summarize_call(hitl_request.tool_name, arguments)
-        if hitl_request.hitl_type == "permission"
-        else str(words)[:200],
+        if hitl_request.hitl_type == RequestType.PERMISSION
+        else str(text)[:200],
         "risk": hitl_request.get_risk_display().lower() if hitl_request.risk else None,
         "group": assignment.group.name if assignment and assignment.group else None,
         "status": hitl_request.status,
@@ -61,39 +63,39 @@ def about_run(run: Invocation) -> Json:
     }
 
 
-def compose(news: list[tuple[str, Json]], fits: Callable[[str, str], bool]) -> tuple[str, str]:
+def compose(events: list[tuple[str, Json]], fits: Callable[[str, str], bool]) -> tuple[str, str]:
     """A title and the longest plain body that `fits` with it. Several events make one digest."""
-    title = _title(news)
-    for body in _bodies(news):
+    title = _title(events)
+    for body in _bodies(events):
         if fits(title, body):
             break
     return title, body
 
 
-def _bodies(news: list[tuple[str, Json]]) -> Iterator[str]:
-    """Ever shorter: fewer events, or for one event less text. A link is never cut."""
-    lines = [(inert(_line(event, data)), data["url"]) for event, data in news[:DIGEST_LINES]]
+def _bodies(events: list[tuple[str, Json]]) -> Iterator[str]:
+    """Yield shorter and shorter bodies, with fewer events or less text. A link is never cut."""
+    lines = [(inert(_line(event, data)), data["url"]) for event, data in events[:DIGEST_LINES]]
     entries = [f"{text}\n{url}" for text, url in lines]
-    if len(news) == 1:
+    if len(events) == 1:
         text, url = lines[0]
         yield entries[0]
         yield from (f"{text[:length]}…\n{url}" for length in range(len(text) - 10, 0, -10))
         yield url
         return
-    inbox = f"{settings.SAYSO_URL}/inbox/?project={news[0][1]['project']}"
+    inbox = f"{settings.SAYSO_URL}{reverse('inbox')}?project={events[0][1]['project']}"
     for shown in range(len(entries), 0, -1):
-        rest = [f"And {len(news) - shown} more.\n{inbox}"] if shown < len(news) else []
-        yield "\n\n".join([*entries[:shown], *rest])
+        more = [f"And {len(events) - shown} more.\n{inbox}"] if shown < len(events) else []
+        yield "\n\n".join([*entries[:shown], *more])
     yield inbox
 
 
-def _title(news: list[tuple[str, Json]]) -> str:
-    if all(event in _HEADINGS for event, _ in news):
-        count = len({data["id"] for _, data in news})
+def _title(events: list[tuple[str, Json]]) -> str:
+    if all(event in _HEADINGS for event, _ in events):
+        count = len({data["id"] for _, data in events})
         subject = "a request needs an answer" if count == 1 else f"{count} requests need an answer"
     else:
-        subject = "an update" if len(news) == 1 else f"{len(news)} updates"
-    return f"Sayso ({news[0][1]['project']}): {subject}"
+        subject = "an update" if len(events) == 1 else f"{len(events)} updates"
+    return f"Sayso ({events[0][1]['project']}): {subject}"
 
 
 def inert(text: str) -> str:

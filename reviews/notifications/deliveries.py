@@ -1,4 +1,6 @@
-"""News is stored with the change that made it, and sent later. So no target can slow or fail an answer."""
+"""A notification is saved in its event's transaction. A worker sends it, so a slow webhook cannot delay an
+answer.
+"""
 
 import logging
 import time
@@ -21,14 +23,14 @@ from runs.protocol.strict_json import Json
 logger = logging.getLogger(__name__)
 
 RETRY_SECONDS = (5, 30, 120, 600, 3600, 21_600)
-LONGEST_REST_SECONDS = 120
+MAX_BACKOFF_SECONDS = 120
 DIGEST_SECONDS = 30
 LEASE = timedelta(seconds=90)
-KEPT = timedelta(days=30)
+RETENTION = timedelta(days=30)
 BATCH = 500
 
 WAITING = Delivery.Status.WAITING
-_CALLS_FOR_AN_ANSWER = (NotificationEvent.OPENED, NotificationEvent.REMINDED, NotificationEvent.ESCALATED)
+_PENDING_EVENTS = (NotificationEvent.OPENED, NotificationEvent.REMINDED, NotificationEvent.ESCALATED)
 
 
 def notify_of_request(event: str, hitl_request: HitlRequest) -> None:
@@ -42,21 +44,14 @@ def notify_of_request(event: str, hitl_request: HitlRequest) -> None:
 
 def notify_of_run(run: Invocation) -> None:
     if run.parent_id is None and run.driver != Driver.IMPORTED:
-        _store(
-            run.project_id,
-            NotificationEvent.RUN_ENDED,
-            lambda _: True,
-            partial(content.about_run, run),
-        )
+        _store(run.project_id, NotificationEvent.RUN_ENDED, lambda _: True, partial(content.about_run, run))
 
 
 def _store(
     project_id: int, event: str, wants: Callable[[Target], bool], describe: Callable[[], Json]
 ) -> None:
-    targets = [
-        each for each in fast_sql.rows(Target, project=project_id) if event in each.events and wants(each)
-    ]
-    if targets:
+    targets = fast_sql.rows(Target, project=project_id)
+    if targets := [each for each in targets if event in each.events and wants(each)]:
         data = describe()
         Delivery.objects.bulk_create(Delivery(target=target, event=event, data=data) for target in targets)
 
@@ -66,38 +61,40 @@ def wake_senders() -> None:
     due = Delivery.objects.filter(status=WAITING, due_at__lte=now, target__rests_until__lte=now)
     for target_id in due.values_list("target_id", flat=True).distinct():
         send_task("reviews.deliver", target_id)
-    if old := list(Delivery.objects.filter(created_at__lt=now - KEPT).values_list("pk", flat=True)[:BATCH]):
+    expired = Delivery.objects.filter(created_at__lt=now - RETENTION)
+    if old := list(expired.values_list("pk", flat=True)[:BATCH]):
         Delivery.objects.filter(pk__in=old).delete()
 
 
 def deliver(target_id: int) -> None:
-    """Send what is due. The lease keeps a dead target to one thread, however much waits for it."""
-    now, mine = timezone.now(), Target.objects.filter(pk=target_id)
-    if not mine.filter(rests_until__lte=now).update(rests_until=now + LEASE) or not (target := mine.first()):
+    """Send a target's due deliveries. A lease ensures that a slow target occupies only one thread."""
+    now, target_row = timezone.now(), Target.objects.filter(pk=target_id)
+    is_leased = target_row.filter(rests_until__lte=now).update(rests_until=now + LEASE)
+    if not is_leased or not (target := target_row.first()):
         return
     due = list(target.deliveries.filter(status=WAITING, due_at__lte=now).order_by("pk")[:BATCH])
     is_webhook = target.kind == Target.Kind.WEBHOOK
-    messages = [[each] for each in due] if is_webhook else list(filter(None, [_still_news(due)]))
-    give_way_at = time.monotonic() + LEASE.total_seconds() / 2
-    rest, failures = 0, target.failures
+    messages = [[each] for each in due] if is_webhook else list(filter(None, [_skip_resolved(due)]))
+    stop_at = time.monotonic() + LEASE.total_seconds() / 2
+    pause, failures = 0, target.failures
     for deliveries in messages:
-        connection.close()  # Not held while the target takes its time.
+        connection.close()  # Hold no database connection during a slow send.
         failure = _send(target, deliveries)
-        _record(deliveries, failure)
+        _record_attempt(deliveries, failure)
         failures = failures + 1 if failure else 0
-        rest = min(2**failures, LONGEST_REST_SECONDS) if failure else 0 if is_webhook else DIGEST_SECONDS
-        if failure or time.monotonic() > give_way_at:
+        pause = min(2**failures, MAX_BACKOFF_SECONDS) if failure else 0 if is_webhook else DIGEST_SECONDS
+        if failure or time.monotonic() > stop_at:
             break
-    mine.update(rests_until=timezone.now() + timedelta(seconds=rest), failures=min(failures, 1000))
+    target_row.update(rests_until=timezone.now() + timedelta(seconds=pause), failures=min(failures, 1000))
     announce(target.project_id, "deliveries")
 
 
-def _still_news(due: list[Delivery]) -> list[Delivery]:
-    """Nobody is called to a request that has been resolved meanwhile."""
-    calls = [each for each in due if each.event in _CALLS_FOR_AN_ANSWER]
-    pending = HitlRequest.objects.filter(id__in=[each.data["id"] for each in calls], status=Status.PENDING)
+def _skip_resolved(due: list[Delivery]) -> list[Delivery]:
+    """Skip the deliveries that ask for an answer to a request that is now resolved. Return the others."""
+    request_ids = {each.pk: each.data["id"] for each in due if each.event in _PENDING_EVENTS}
+    pending = HitlRequest.objects.filter(id__in=request_ids.values(), status=Status.PENDING)
     open_ids = set(map(str, pending.values_list("id", flat=True)))
-    stale = {each.pk for each in calls if each.data["id"] not in open_ids}
+    stale = {pk for pk, request_id in request_ids.items() if request_id not in open_ids}
     Delivery.objects.filter(pk__in=stale).update(
         status=Delivery.Status.SKIPPED, outcome="It was resolved first."
     )
@@ -113,12 +110,12 @@ def _send(target: Target, deliveries: list[Delivery]) -> str | None:
     except Refused as error:
         return str(error)
     except Exception as error:
-        logger.exception("Sending to the target '%s' broke", target)
-        return f"Sending broke with {type(error).__name__}. The server's log has the cause."
+        logger.exception("Sending to the target '%s' failed", target)
+        return f"Sending failed with {type(error).__name__}. The server's log has the cause."
 
 
 @transaction.atomic
-def _record(deliveries: list[Delivery], failure: str | None) -> None:
+def _record_attempt(deliveries: list[Delivery], failure: str | None) -> None:
     for delivery in deliveries:
         delivery.attempts += 1
         delivery.outcome = failure or (f"In a digest of {len(deliveries)}." if len(deliveries) > 1 else "")

@@ -1,11 +1,12 @@
-"""Where notifications go. Admins alone decide that."""
+"""Managing notification targets, which only admins may do."""
 
 from django.conf import settings
 from django.db import transaction
+from django.urls import reverse
 from django.utils import timezone
 
+from reviews.models.groups import Group
 from reviews.models.notifications import Delivery, Target
-from reviews.models.teams import Group
 from reviews.notifications import apprise, webhook
 from reviews.notifications.content import TEST
 from runs.actions.audit import audit
@@ -53,7 +54,7 @@ def remove_target(target: Target, *, by: Caller) -> None:
 @transaction.atomic
 def send_test(target: Target, *, by: Caller) -> None:
     by.require(ADMINS, "test a notification target")
-    data = {"project": target.project.slug, "url": f"{settings.SAYSO_URL}/inbox/"}
+    data = {"project": target.project.slug, "url": settings.SAYSO_URL + reverse("inbox")}
     Delivery.objects.create(target=target, event=TEST, data=data)
     audit("target.tested", target.name, by=by)
     _stop_backing_off(target)

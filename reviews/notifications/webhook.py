@@ -1,4 +1,4 @@
-"""Standard Webhooks: one signed POST for each piece of news."""
+"""Standard Webhooks: one signed POST for each notification."""
 
 import base64
 import json
@@ -17,27 +17,26 @@ def new_secret() -> str:
 
 
 def check(address: str) -> str:
-    """Returns the host, since a path may be a credential."""
-    import httpx
+    """Validate an address and return its host. The path may be a credential."""
+    import httpx2
 
     try:
-        url = httpx.URL(address)
+        url = httpx2.URL(address)
         if url.scheme in ("http", "https") and url.host:
             return url.host
-    except (httpx.InvalidURL, UnicodeError):
+    except (httpx2.InvalidURL, UnicodeError):
         pass
     raise Invalid("must be an http:// or https:// address", field="address")
 
 
 def send(address: str, secret: str, delivery: Delivery) -> str | None:
-    """Returns why it failed, if it did. Redirects are not followed, and the reply's body is not read."""
-    import httpx
+    """Returns the error, or None. Redirects are not followed, and the response body is not read."""
+    import httpx2
     from standardwebhooks.webhooks import Webhook
 
     now, message_id = timezone.now(), f"msg_{delivery.message_id.hex}"
-    body = json.dumps(
-        {"type": delivery.event, "timestamp": delivery.created_at.isoformat(), "data": delivery.data}
-    )
+    payload = {"type": delivery.event, "timestamp": delivery.created_at.isoformat(), "data": delivery.data}
+    body = json.dumps(payload)
     headers = {
         "content-type": "application/json",
         "webhook-id": message_id,
@@ -45,7 +44,7 @@ def send(address: str, secret: str, delivery: Delivery) -> str | None:
         "webhook-signature": Webhook(secret).sign(message_id, now, body),
     }
     try:
-        with httpx.stream("POST", address, content=body, headers=headers, timeout=TIMEOUT_SECONDS) as reply:
+        with httpx2.stream("POST", address, content=body, headers=headers, timeout=TIMEOUT_SECONDS) as reply:
             return None if reply.is_success else f"It answered {reply.status_code}."
-    except httpx.HTTPError as error:
+    except httpx2.HTTPError as error:
         return f"It could not be reached: {error or type(error).__name__}."

@@ -68,18 +68,11 @@ def as_csv(entries: QuerySet[AuditEntry]) -> Iterator[str]:
 
 
 def _batches(entries: QuerySet[AuditEntry]) -> Iterator[list[Json]]:
-    """Oldest first, a query a batch, so that a slow download holds no cursor open."""
+    """Oldest first, with one query for each batch, so that a slow download holds no cursor open."""
     last = 0
     while True:
-        with masked():  # A download goes on after its view has returned.
-            batch: list[Json] = [
-                {name: getattr(entry, name) for name in COLUMNS}
-                | {
-                    "at": entry.at.isoformat(),
-                    "invocation_id": entry.invocation_id and str(entry.invocation_id),
-                }
-                for entry in list(entries.filter(pk__gt=last).order_by("pk")[:BATCH])
-            ]
+        with masked():  # The download continues after its view has returned.
+            batch = [_as_row(entry) for entry in list(entries.filter(pk__gt=last).order_by("pk")[:BATCH])]
         if not batch:
             return
         last = batch[-1]["id"]
@@ -96,3 +89,8 @@ def _cell(value: Any) -> str:
     """A spreadsheet would run a cell that starts like a formula, unless an apostrophe comes first."""
     text = value if isinstance(value, str) else "" if value is None else strict_json.dumps(value)
     return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _as_row(entry: AuditEntry) -> Json:
+    as_text = {"at": entry.at.isoformat(), "invocation_id": entry.invocation_id and str(entry.invocation_id)}
+    return {name: getattr(entry, name) for name in COLUMNS} | as_text

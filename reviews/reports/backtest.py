@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from reviews.reports.history import PastCall, calls_of, past_calls, standing_terms
+from reviews.reports.history import PastCall, calls_of, past_calls, project_rule_terms
 from runs.models import HitlRequest, Rule
 from runs.protocol.rules import ALLOW, ASK, DENY, decide, matches
 
@@ -51,9 +51,9 @@ class Backtest:
 
 
 def backtest(rule: Rule) -> Backtest:
-    """Judge the latest calls of the rule's tools, among the project's other rules."""
+    """Apply the rule, with the project's other rules, to the latest calls of its tools."""
     terms = rule.terms
-    others = [each for each in standing_terms(rule.project) if each.id != rule.pk]
+    others = [each for each in project_rule_terms(rule.project) if each.id != rule.pk]
     stronger = {ALLOW: (ASK, DENY), ASK: (DENY,), DENY: ()}[rule.effect]
     requests = calls_of(rule.project, rule.tool)
     if rule.session_id:
@@ -73,10 +73,8 @@ def backtest(rule: Rule) -> Backtest:
             result.unjudged.calls.append(past)
         else:
             result.outcomes[past.request.outcome] += 1
-            disagrees = (
-                past.was_approved if rule.effect == DENY else past.was_refused and rule.effect == ALLOW
-            )
+            disagrees = {DENY: past.was_approved, ALLOW: past.was_refused}.get(rule.effect)
             (result.conflicts if disagrees else result.others).calls.append(past)
-    # What people stopped tells most about a rule, so it comes first.
+    # Refused calls are the most useful for judging a rule, so they come first.
     result.others.calls.sort(key=lambda past: not past.was_refused)
     return result

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Bar:
-    """Its measures are text, since a template would write numbers in the reader's locale."""
+    """The sizes are strings, since a template would format numbers in the reader's locale."""
 
     series: str
     title: str
@@ -47,9 +47,8 @@ def shares(counts: Mapping[str, int]) -> list[Bar]:
     total, reached, bars = sum(counts.values()), 0, []
     for key, count in counts.items():
         if count:
-            bars.append(
-                Bar(key, f"{count:,} {key}", _percent(reached / total), "0", _percent(count / total), "100%")
-            )
+            x, width = _percent(reached / total), _percent(count / total)
+            bars.append(Bar(key, f"{count:,} {key}", x, "0", width, "100%"))
             reached += count
     return bars
 

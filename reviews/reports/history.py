@@ -7,22 +7,13 @@ from uuid import UUID
 from django.db.models import QuerySet
 
 from runs.models import HitlRequest, Invocation, Project, Status, Via
+from runs.protocol.answers import Decision, RequestType
 from runs.protocol.rules import Call, Terms
 from runs.protocol.strict_json import Json
 
 LATEST = 2_000
-_READ = (
-    "agent",
-    "tool_name",
-    "original_arguments",
-    "status",
-    "decision",
-    "edited",
-    "via",
-    "risk",
-    "resolved_by",
-    "invocation",
-)
+_CALL_COLUMNS = ("invocation", "agent", "tool_name", "original_arguments", "risk")
+_ANSWER_COLUMNS = ("status", "decision", "edited", "via", "resolved_by")
 
 
 @dataclass(frozen=True)
@@ -41,7 +32,7 @@ class PastCall:
     def was_refused(self) -> bool:
         """A person did not let it run as the agent asked: they denied, edited, corrected or withdrew it."""
         if self.request.status == Status.CANCELLED:
-            return self.request.decision == "approve" and self.request.resolved_by_id is not None
+            return self.request.decision == Decision.APPROVE and self.request.resolved_by_id is not None
         return self.request.via in (Via.PERSON, Via.BULK) and self.request.outcome != "approved"
 
     @property
@@ -51,7 +42,8 @@ class PastCall:
 
 def past_calls(requests: QuerySet[HitlRequest]) -> list[PastCall]:
     """The latest, newest first, with the arguments that the agent sent."""
-    latest = list(requests.filter(hitl_type="permission").only(*_READ).order_by("-created_at")[:LATEST])
+    calls = requests.filter(hitl_type=RequestType.PERMISSION).only(*_CALL_COLUMNS, *_ANSWER_COLUMNS)
+    latest = list(calls.order_by("-created_at")[:LATEST])
     runs = _runs_and_ancestors({hitl_request.invocation_id for hitl_request in latest})
 
     def as_call(hitl_request: HitlRequest) -> Call:
@@ -59,13 +51,8 @@ def past_calls(requests: QuerySet[HitlRequest]) -> list[PastCall]:
         token = run.token_name if run else ""
         while run := run and runs.get(run.parent_id):
             delegators.append(run.agent)
-        return Call(
-            hitl_request.tool_name,
-            hitl_request.original_arguments or {},
-            hitl_request.agent,
-            (*delegators,),
-            token,
-        )
+        arguments = hitl_request.original_arguments or {}
+        return Call(hitl_request.tool_name, arguments, hitl_request.agent, tuple(delegators), token)
 
     return [PastCall(hitl_request, as_call(hitl_request)) for hitl_request in latest]
 
@@ -74,26 +61,23 @@ def calls_of(project: Project, tool_glob: str) -> QuerySet[HitlRequest]:
     requests = HitlRequest.objects.filter(project=project)
     if tool_glob == "*":
         return requests
-    names = (
-        requests.values_list("tool_name", flat=True).distinct()
-        if set(tool_glob) & set("*?[")
-        else [tool_glob]
-    )
+    is_pattern = set(tool_glob) & set("*?[")
+    names = requests.values_list("tool_name", flat=True).distinct() if is_pattern else [tool_glob]
     return requests.filter(tool_name__in=[name for name in names if fnmatchcase(name, tool_glob)])
 
 
 def recent_arguments(project: Project, tool_glob: str) -> list[Json]:
-    """Those of a few calls, which show what arguments the tools take."""
-    calls = calls_of(project, tool_glob).filter(hitl_type="permission").order_by("-created_at")
+    """The arguments of a few recent calls, which show what the tools take."""
+    calls = calls_of(project, tool_glob).filter(hitl_type=RequestType.PERMISSION).order_by("-created_at")
     return [each for each in calls.values_list("original_arguments", flat=True)[:20] if each]
 
 
-def standing_terms(project: Project) -> list[Terms]:
+def project_rule_terms(project: Project) -> list[Terms]:
     return [rule.terms for rule in project.rules.filter(session=None)]
 
 
 def known_names(project: Project) -> dict[str, list[str]]:
-    """Tools and agents seen lately, for a form to offer."""
+    """Recent tool and agent names, for a form's suggestions."""
     latest = list(project.requests.order_by("-created_at").values_list("tool_name", "agent")[:LATEST])
     return {
         "known_tools": sorted({tool for tool, _ in latest if tool})[:200],

@@ -1,4 +1,4 @@
-"""The figures of /insights/. The database counts; the number of queries does not grow with the data."""
+"""The figures of the insights page, in a fixed number of queries."""
 
 import statistics
 from bisect import bisect_left
@@ -45,14 +45,14 @@ PERIODS = {
 
 
 @dataclass(frozen=True)
-class Closed:
-    """How many requests ended alike in one step of the period."""
+class ResolvedCount:
+    """How many requests had the same outcome in one step of the period."""
 
     step: int
     agent: str
     tool: str
     outcome: str
-    closer: str
+    resolver: str
     count: int
 
 
@@ -60,13 +60,13 @@ def insights(requests: QuerySet[HitlRequest], period: Period) -> Json:
     now = timezone.now()
     starts = [now - period.step * (period.steps - step) for step in range(period.steps)]
     resolved = requests.filter(resolved_at__gte=starts[0])
-    closed = _closed(resolved, starts)
+    closed = _count_resolved(resolved, starts)
     waiting = requests.filter(status=Status.PENDING).aggregate(count=Count("*"), oldest=Min("created_at"))
     opened = requests.filter(created_at__gte=starts[0]).values_list(_step("created_at", starts))
-    by_closer = {closer: [0] * period.steps for closer in ("by people", "by rules", "otherwise")}
+    by_resolver = {resolver: [0] * period.steps for resolver in ("by people", "by rules", "otherwise")}
     for each in closed:
-        by_closer[each.closer][each.step] += each.count
-    backlog = _backlog(waiting["count"], dict(opened.annotate(count=Count("*"))), by_closer)
+        by_resolver[each.resolver][each.step] += each.count
+    backlog = _backlog(waiting["count"], dict(opened.annotate(count=Count("*"))), by_resolver)
 
     names = [period.ago(period.steps - step - 1) for step in range(period.steps)]
     marks = range(0, period.steps + 1, 4 if period.steps == 28 else period.steps // 6)
@@ -77,7 +77,7 @@ def insights(requests: QuerySet[HitlRequest], period: Period) -> Json:
         "expired": sum(each.count for each in closed if each.outcome == "expired"),
         "rules_share": _rules_share(closed),
         "backlog": charts.columns(names, {"waiting": backlog}, axis),
-        "deciders": charts.columns(names, by_closer, axis),
+        "deciders": charts.columns(names, by_resolver, axis),
         "by_tool": _outcomes(closed, attrgetter("tool")),
         "by_agent": _outcomes(closed, attrgetter("agent")),
     }
@@ -88,30 +88,29 @@ def _step(column: str, starts: list[datetime]) -> Case:
     return Case(*(When(**{f"{column}__gte": start}, then=step) for step, start in [*enumerate(starts)][::-1]))
 
 
-def _closed(resolved: QuerySet[HitlRequest], starts: list[datetime]) -> list[Closed]:
-    alike = resolved.values_list(
-        _step("resolved_at", starts), "agent", "tool_name", "status", "decision", "edited", "via"
-    )
+def _count_resolved(resolved: QuerySet[HitlRequest], starts: list[datetime]) -> list[ResolvedCount]:
+    columns = ("agent", "tool_name", "status", "decision", "edited", "via")
+    groups = resolved.values_list(_step("resolved_at", starts), *columns)
     return [
-        Closed(step, agent, tool, outcome_of(status, decision, edited), _closer(status, via), count)
-        for step, agent, tool, status, decision, edited, via, count in alike.annotate(count=Count("*"))
+        ResolvedCount(step, agent, tool, outcome_of(status, decision, edited), _resolver(status, via), count)
+        for step, agent, tool, status, decision, edited, via, count in groups.annotate(count=Count("*"))
     ]
 
 
-def _closer(status: str, via: str) -> str:
+def _resolver(status: str, via: str) -> str:
     if status != Status.ANSWERED or via == Via.CALLBACK:
         return "otherwise"
     return "by rules" if via == Via.RULE else "by people"
 
 
-def _rules_share(closed: list[Closed]) -> float | None:
-    """Of the requests that people or rules decided. One that expired or was cancelled counts for neither."""
-    decided = sum(each.count for each in closed if each.closer != "otherwise")
-    return sum(each.count for each in closed if each.closer == "by rules") / decided if decided else None
+def _rules_share(closed: list[ResolvedCount]) -> float | None:
+    """The share that rules decided. Expired and cancelled requests are not counted."""
+    decided = sum(each.count for each in closed if each.resolver != "otherwise")
+    return sum(each.count for each in closed if each.resolver == "by rules") / decided if decided else None
 
 
 def _backlog(waiting_now: int, opened: dict[int, int], closed: dict[str, list[int]]) -> list[int]:
-    """What waited at the end of each step, worked backwards from now."""
+    """How many requests were waiting at the end of each step, computed backwards from now."""
     backlog = [waiting_now]
     for step, counts in [*enumerate(zip(*closed.values(), strict=True))][:0:-1]:
         backlog.append(backlog[-1] - opened.get(step, 0) + sum(counts))
@@ -119,10 +118,8 @@ def _backlog(waiting_now: int, opened: dict[int, int], closed: dict[str, list[in
 
 
 def _time_to_answer(resolved: QuerySet[HitlRequest]) -> Json:
-    answered = resolved.filter(status=Status.ANSWERED, via__in=(Via.PERSON, Via.BULK)).order_by(
-        "-resolved_at"
-    )
-    times = answered.values_list("created_at", "resolved_at")[:TIMED_ANSWERS]
+    answered = resolved.filter(status=Status.ANSWERED, via__in=(Via.PERSON, Via.BULK))
+    times = answered.order_by("-resolved_at").values_list("created_at", "resolved_at")[:TIMED_ANSWERS]
     waits = sorted((end - start).total_seconds() for start, end in times if end)
     counts = Counter(bisect_left([*WAITS], wait) for wait in waits)
     names = [*(f"up to {label}" for label in WAITS.values()), "longer"]
@@ -135,7 +132,7 @@ def _time_to_answer(resolved: QuerySet[HitlRequest]) -> Json:
     }
 
 
-def _outcomes(closed: list[Closed], key: Callable[[Closed], str]) -> Json:
+def _outcomes(closed: list[ResolvedCount], key: Callable[[ResolvedCount], str]) -> Json:
     groups: dict[str, Counter[str]] = defaultdict(Counter)
     for each in closed:
         groups[key(each)][each.outcome] += each.count

@@ -15,8 +15,8 @@ from enum import Enum, auto
 from os.path import commonprefix
 from typing import Any
 
-from reviews.actions.rules import MOST_CONDITIONS
-from reviews.reports.history import PastCall, past_calls, standing_terms
+from reviews.actions.rules import MAX_CONDITIONS
+from reviews.reports.history import PastCall, past_calls, project_rule_terms
 from reviews.reports.unbounded import left_unbounded
 from runs.models import Project, Rule, Via
 from runs.models.requests import Risk
@@ -27,11 +27,11 @@ from runs.protocol.rules import ALLOW, Terms, decide, literal_glob, matches
 from runs.protocol.shell import prefixes
 from runs.protocol.strict_json import Json
 
-ENOUGH = 10
+MIN_APPROVALS = 10
 SHOWN = 5
 SPOT_CHECK = 0.1
 OUTLIER = 10  # A quantity this many times the usual one was an exception, and does not set the bound.
-LONGEST_ARGUMENTS = 2_000  # Characters. The rule travels to the editor in a link.
+MAX_ARGUMENTS_LENGTH = 2_000  # Characters. The rule travels to the editor in a link.
 
 # Commands that only show a repository, whatever follows them. Any other must repeat exactly.
 _HARMLESS_COMMANDS = ("git log", "git show", "git status")
@@ -76,12 +76,12 @@ class Suggestion:
 
 
 def suggest(project: Project) -> list[Suggestion]:
-    """The best for each agent and tool, those that would save most work first."""
-    rules = standing_terms(project)
+    """The best suggestion for each agent and tool, ordered by how many approvals it would save."""
+    rules = project_rule_terms(project)
     by_tool: dict[tuple[str, str], list[PastCall]] = defaultdict(list)
     for past in past_calls(project.requests.filter(via__in=(Via.PERSON, Via.BULK)).exclude(tool_name="")):
         by_tool[past.call.agent, past.call.tool].append(past)
-    found = [suggestion for calls in by_tool.values() if (suggestion := _best(project, calls, rules))]
+    found = filter(None, (suggest_for_tool(project, calls, rules) for calls in by_tool.values()))
     return sorted(found, key=lambda each: -each.support)[:SHOWN]
 
 
@@ -90,16 +90,16 @@ def is_quantity(key: str, value: Any) -> bool:
     return conditions.is_number(value) and bool(_QUANTITY.search(_snake_case(key)))
 
 
-def _best(project: Project, calls: list[PastCall], rules: list[Terms]) -> Suggestion | None:
+def suggest_for_tool(project: Project, calls: list[PastCall], rules: list[Terms]) -> Suggestion | None:
     groups: dict[tuple[str, frozenset[Slot]], list[PastCall]] = defaultdict(list)
-    # An approval in bulk is nobody's judgement of that call, and what a rule covers needs no other.
+    # Leave out bulk approvals, which judge no single call, and calls that a rule already covers.
     for past in calls:
         is_judged = past.was_approved and past.request.via == Via.PERSON
-        is_short = is_judged and len(strict_json.dumps(past.call.arguments)) <= LONGEST_ARGUMENTS
+        is_short = is_judged and len(strict_json.dumps(past.call.arguments)) <= MAX_ARGUMENTS_LENGTH
         if is_short and not decide(rules, past.call).effect:
             groups[past.call.token, frozenset(_slots(past.call.arguments))].append(past)
     refused = [past for past in calls if past.was_refused]
-    found = [_from_group(project, group, refused) for group in groups.values() if len(group) >= ENOUGH]
+    found = [_from_group(project, group, refused) for group in groups.values() if len(group) >= MIN_APPROVALS]
     return max(filter(None, found), key=lambda each: each.support, default=None)
 
 
@@ -110,8 +110,8 @@ def _from_group(project: Project, group: list[PastCall], refused: list[PastCall]
     slots = list(_slots(call.arguments))
     for path in (slot.path for slot in slots if slot.kind == Kind.QUANTITY):
         terms = Terms(ALLOW, when=_bounds(slots, group))
-        group = _usual(path, group, [past for past in refused if matches(terms, past.call)])
-        if len(group) < ENOUGH:
+        group = _without_outliers(path, group, [past for past in refused if matches(terms, past.call)])
+        if len(group) < MIN_APPROVALS:
             return None
     when = _bounds(slots, group)
     terms = Terms(ALLOW, when=when)
@@ -124,14 +124,17 @@ def _from_group(project: Project, group: list[PastCall], refused: list[PastCall]
     return Suggestion(rule, len(group), any(past.request.risk >= Risk.HIGH for past in group))
 
 
-def _usual(path: str, group: list[PastCall], refused: list[PastCall]) -> list[PastCall]:
+def _without_outliers(path: str, group: list[PastCall], refused: list[PastCall]) -> list[PastCall]:
     """The calls whose quantity is near the median, with no refused quantity between."""
-    middle, barred = statistics.median_low(_values(path, group)), _values(path, refused)
+    middle, refused_values = statistics.median_low(_values(path, group)), _values(path, refused)
     return [
         past
         for past, value in zip(group, _values(path, group), strict=True)
         if abs(value) <= OUTLIER * max(abs(middle), 1)
-        and (value == middle or not any(min(value, middle) <= each <= max(value, middle) for each in barred))
+        and (
+            value == middle
+            or not any(min(value, middle) <= each <= max(value, middle) for each in refused_values)
+        )
     ]
 
 
@@ -154,7 +157,7 @@ def _slot(path: str, key: str, value: Any, fields: Json) -> Slot:
         return Slot(path, Kind.QUANTITY)
     if not isinstance(value, str):
         return _exactly(path, value)
-    # These two say what a call is about. Where nothing else says what it does, they are what it does.
+    # A case number or an explanation may vary only if other arguments decide what the call does.
     if _CASE_NUMBER.fullmatch(name) and "amount" in fields and is_quantity("amount", fields["amount"]):
         return Slot(path, Kind.CASE_NUMBER, re.sub("[0-9]", "[0-9]", literal_glob(value)))
     if _EXPLANATION.fullmatch(name) and len(fields) > 1:
@@ -204,7 +207,7 @@ def _is_valid(when: list[Json]) -> bool:
             conditions.check_condition(condition, "when")
     except Invalid:
         return False
-    return len(when) <= MOST_CONDITIONS
+    return len(when) <= MAX_CONDITIONS
 
 
 def _values(path: str, calls: list[PastCall]) -> list[Any]:

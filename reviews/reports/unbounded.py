@@ -1,4 +1,4 @@
-"""What an allow rule leaves open, in words."""
+"""Sentences that describe what an allow rule does not restrict."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ Steps = tuple[Step, ...]
 
 
 def left_unbounded(rule: Rule, seen: list[Json]) -> list[str]:
-    """`seen` holds the arguments of some calls. With the rule's schema, they name what the tool takes."""
+    """`seen` holds the arguments of past calls. They and the rule's schema give the argument names."""
     if rule.effect != ALLOW:
         return []
     by_path: dict[Steps, list[Json]] = defaultdict(list)

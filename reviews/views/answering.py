@@ -3,13 +3,13 @@
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from reviews.actions.answers import answer
-from reviews.actions.comments import add_comment
+from reviews.actions.answers import answer, withdraw_approval
+from reviews.actions.claims import add_comment
 from reviews.actions.routing import reassign
-from reviews.actions.withdrawals import withdraw_approval
+from reviews.forms.queues import AssignForm
 from reviews.inbox.answer_form import AnswerForm, read_revision
-from reviews.inbox.page import Screen
-from reviews.inbox.request_status import Standing
+from reviews.inbox.page import InboxPage
+from reviews.inbox.request_status import RequestStatus
 from runs.actions.requests import describe_resolution
 from runs.models import HitlRequest
 from runs.models.access import ANSWERERS, PEOPLE
@@ -19,40 +19,39 @@ from runs.views.pages import PageRequest, page
 
 @page(PEOPLE, model=HitlRequest)
 def panel(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
-    screen = Screen(request)
-    screen.is_panel = True
-    return screen.show(hitl_request)
+    inbox_page = InboxPage(request)
+    inbox_page.is_panel = True
+    return inbox_page.show(hitl_request)
 
 
 @page(ANSWERERS, model=HitlRequest, methods=("POST",), idempotent=True)
 def send_answer(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
-    screen, form = Screen(request), AnswerForm(hitl_request, request.POST)
+    inbox_page, form = InboxPage(request), AnswerForm(hitl_request, request.POST)
     try:
-        answered = answer(
-            hitl_request, form.read(), by=request.caller, any_arguments="any_arguments" in request.POST
-        )
+        any_arguments = "any_arguments" in request.POST
+        answered = answer(hitl_request, form.read(), by=request.caller, any_arguments=any_arguments)
     except (Invalid, Forbidden) as error:
-        if not hitl_request.is_pending:  # That it is too late matters more than what was wrong with it.
+        if not hitl_request.is_pending:  # Being too late matters more than the mistake in the answer.
             raise Conflict(describe_resolution(hitl_request)) from None
-        form.refuse(error)
-        return screen.show(hitl_request, form=form, status=error.status)
-    if screen.is_panel:
-        return screen.show(answered)
+        form.show_error(error)
+        return inbox_page.show(hitl_request, form=form, status=error.status)
+    if inbox_page.is_panel:
+        return inbox_page.show(answered)
     if answered.is_pending:
-        screen.skip(answered)
-    return screen.show_next(answered=answered)
+        inbox_page.skip(answered)
+    return inbox_page.show_next(answered=answered)
 
 
 @page(PEOPLE, model=HitlRequest)
 def status(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
-    """What may change while someone reads a request, and so is kept apart from what they read."""
-    standing = Standing(hitl_request, request.caller, read_revision(request.GET.get("revision", "")))
-    return render(request, "inbox/status.html", Screen(request).context(hitl_request, standing=standing))
+    """The part of a request's page that updates live, without replacing what the reviewer is reading."""
+    seen = RequestStatus(hitl_request, request.caller, read_revision(request.GET.get("revision", "")))
+    return render(request, "inbox/status.html", InboxPage(request).context(hitl_request, request_status=seen))
 
 
 @page(PEOPLE, model=HitlRequest)
 def receipt(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
-    return render(request, "inbox/decision.html", Screen(request).context(hitl_request))
+    return render(request, "inbox/decision.html", InboxPage(request).context(hitl_request))
 
 
 @page(ANSWERERS, model=HitlRequest, methods=("POST",))
@@ -66,18 +65,17 @@ def comments(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
     if request.method == "POST":
         add_comment(hitl_request, request.POST.get("comment", ""), by=request.caller)
     template = "inbox/discussion.html" if request.method == "POST" else "inbox/comments.html"
-    return render(request, template, Screen(request).context(hitl_request))
+    return render(request, template, InboxPage(request).context(hitl_request))
 
 
 @page(ANSWERERS, model=HitlRequest, methods=("POST",))
 def assign(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
-    screen, standing = Screen(request), Standing(hitl_request, request.caller)
-    group = {f"group:{each.pk}": each for each in standing.groups}.get(to := request.POST.get("to", ""))
-    user = {f"user:{each.pk}": each for each in standing.people}.get(to)
-    if to and not (group or user):
+    inbox_page, form = InboxPage(request), AssignForm(request.caller.project, request.POST)
+    if not form.is_valid():
         raise Invalid("That person or group is no longer in this project.")
-    hitl_request = reassign(hitl_request, by=request.caller, group=group, user=user)
-    if user == request.user or not to:
-        return screen.show(hitl_request)
-    screen.skip(hitl_request)
-    return screen.show_next(reassigned=hitl_request)
+    assignee = form.cleaned_data["to"]
+    hitl_request = reassign(hitl_request, by=request.caller, **assignee)
+    if not assignee or assignee.get("user") == request.user:
+        return inbox_page.show(hitl_request)
+    inbox_page.skip(hitl_request)
+    return inbox_page.show_next(reassigned=hitl_request)

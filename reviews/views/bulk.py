@@ -4,13 +4,13 @@ from uuid import UUID
 
 from django.http import HttpResponse
 
-from reviews.actions.bulk import answer_all, why_alone
+from reviews.actions.answers import answer_all, why_not_approve_in_bulk
 from reviews.actions.claims import holders, release
 from reviews.actions.quorum import why_not_approve
 from reviews.inbox.answer_form import QUICK_REASONS, read_denial, read_revision
 from reviews.inbox.listing import PAGE
-from reviews.inbox.page import Screen
-from reviews.inbox.request_text import Wording
+from reviews.inbox.page import InboxPage
+from reviews.inbox.request_text import RequestText
 from runs.actions.requests import describe_resolution
 from runs.models import Caller, HitlRequest, Via
 from runs.models.access import ANSWERERS
@@ -18,57 +18,48 @@ from runs.protocol.answers import Decision
 from runs.protocol.errors import Invalid
 from runs.views.pages import PageRequest, page
 
-DECISIONS: dict[str, Decision] = {"approve": "approve", "deny": "deny"}
-
 
 @page(ANSWERERS, methods=("GET", "POST"))
 def bulk(request: PageRequest) -> HttpResponse:
-    screen = Screen(request)
+    inbox = InboxPage(request)
     if request.method == "POST":
-        return _answer(request, screen)
+        return _answer(request, inbox)
     selected = _find(request.GET.getlist("id"), request.caller)
-    release(screen.tab, by=request.caller)
+    release(inbox.tab, by=request.caller)
     held = holders(each.id for each in selected)
-    items = [
-        {
-            "asked": each,
-            "words": Wording(each),
-            "holder": held.get(each.id),
-            "refusal": _refusal(each, request),
-        }
-        for each in selected
-    ]
+    items = [(each, RequestText(each), held.get(each.id), _refusal(each, request)) for each in selected]
     counts = {
-        "approvable": sum(not item["refusal"] for item in items),
+        "approvable": sum(not refusal for *_, refusal in items),
         "deniable": sum(each.is_pending for each in selected),
     }
     # A draft reason is kept under this name, so that it comes back only for the same requests.
     selection = " ".join(sorted(each.id.hex[:12] for each in selected))
-    context = screen.context(None, items=items, selection=selection, quick_reasons=QUICK_REASONS, **counts)
-    return screen.pane("inbox/bulk.html", context)
+    context = inbox.context(None, items=items, selection=selection, quick_reasons=QUICK_REASONS, **counts)
+    return inbox.pane("inbox/bulk.html", context)
 
 
 def _refusal(hitl_request: HitlRequest, request: PageRequest) -> str:
     if not hitl_request.is_pending:
         return describe_resolution(hitl_request)
-    return why_alone(hitl_request) or why_not_approve(hitl_request, request.caller, Via.BULK)
+    return why_not_approve_in_bulk(hitl_request) or why_not_approve(hitl_request, request.caller, Via.BULK)
 
 
-def _answer(request: PageRequest, screen: Screen) -> HttpResponse:
+def _answer(request: PageRequest, inbox: InboxPage) -> HttpResponse:
     action, _, pick = request.POST.get("do", "").partition(":")
-    decision = DECISIONS.get(action)
-    if decision is None:
+    if action not in (Decision.APPROVE, Decision.DENY):
         raise Invalid("Requests can only be approved or denied in bulk.")
+    decision = Decision(action)
     # The page lists, for each button, the requests that it said the button would answer.
     chosen = _find(request.POST.getlist(decision), request.caller)
     seen = {each: read_revision(request.POST.get(f"revision-{each.id}", "")) for each in chosen}
-    reason = read_denial(pick, request.POST.get("denial", "").strip()) if decision == "deny" else ""
+    reason = read_denial(pick, request.POST.get("denial", "").strip()) if decision == Decision.DENY else ""
     refused = answer_all(seen, decision, reason, by=request.caller)
-    done = f"{'Approved' if decision == 'approve' else 'Denied'} {len(seen) - len(refused)} of {len(seen)}."
+    verb = "Approved" if decision == Decision.APPROVE else "Denied"
+    done = f"{verb} {len(seen) - len(refused)} of {len(seen)}."
     if not refused:
-        return screen.show_next(done=done)
-    causes = [(Wording(each), cause) for each, cause in refused.items()]
-    return screen.pane("inbox/bulk_result.html", screen.context(None, summary=done, refused=causes))
+        return inbox.show_next(done=done)
+    causes = [(RequestText(each), cause) for each, cause in refused.items()]
+    return inbox.pane("inbox/bulk_result.html", inbox.context(None, summary=done, refused=causes))
 
 
 def _find(ids: list[str], caller: Caller) -> list[HitlRequest]:

@@ -1,6 +1,7 @@
 """Agents' long-term memory, and saving a reviewer's correction to it."""
 
 from collections.abc import Callable
+from functools import partial
 
 from django.contrib import messages
 from django.core.paginator import Paginator
@@ -18,16 +19,15 @@ from runs.text import plain
 from runs.views.confirmation import ask_first
 from runs.views.pages import PageRequest, page
 
-HERE = "/settings/memory/"
 PAGE_SIZE = 50
 
 
 @page(ANSWERERS)
 def listing(request: PageRequest) -> HttpResponse:
-    entries, words = request.caller.project.memories.order_by("-pk"), request.GET.get("q", "").strip()
-    found = search_memories(entries, words, PAGE_SIZE) if words else entries
-    context = {"page": Paginator(found, PAGE_SIZE).get_page(request.GET.get("page")), "words": words}
-    return render(request, "memory/list.html", context)
+    entries, search_text = request.caller.project.memories.order_by("-pk"), request.GET.get("q", "").strip()
+    found = search_memories(entries, search_text, PAGE_SIZE) if search_text else entries
+    shown = Paginator(found, PAGE_SIZE).get_page(request.GET.get("page"))
+    return render(request, "memory/list.html", {"page": shown, "search_text": search_text})
 
 
 @page(ANSWERERS, model=Memory, methods=("GET", "POST"))
@@ -37,24 +37,15 @@ def change(request: PageRequest, memory: Memory) -> HttpResponse:
         ask_first(request, "Delete this memory?", effects, button="Delete the memory", back=request.path)
         memories.forget(memory, by=request.caller)
         messages.success(request, f"{memory.agent} has forgotten it.")
-        return redirect(HERE)
-    return _edit(
-        request,
-        memory.agent,
-        memory.text,
-        lambda text: memories.edit_memory(memory, text, by=request.caller),
-        memory,
-    )
+        return redirect("memory")
+    save = partial(memories.edit_memory, memory, by=request.caller)
+    return _edit(request, memory.agent, memory.text, save, memory)
 
 
 @page(ANSWERERS, model=HitlRequest, methods=("GET", "POST"))
 def lesson(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
-    return _edit(
-        request,
-        hitl_request.agent,
-        _draft(hitl_request),
-        lambda text: memories.save_lesson(hitl_request, text, by=request.caller),
-    )
+    save = partial(memories.save_lesson, hitl_request, by=request.caller)
+    return _edit(request, hitl_request.agent, _draft(hitl_request), save)
 
 
 def _edit(
@@ -65,7 +56,7 @@ def _edit(
         try:
             save(text)
             messages.success(request, f"{agent} will recall this when it is relevant.")
-            return redirect(HERE)
+            return redirect("memory")
         except Invalid as refused:
             error = refused
     context = {"agent": agent, "text": text, "memory": memory, "error": error}
@@ -74,20 +65,12 @@ def _edit(
 
 @masked()  # Agents will recall it.
 def _draft(hitl_request: HitlRequest) -> str:
-    """A first wording, which the reviewer makes general."""
-    original, edited = (
-        summarize_call(hitl_request.tool_name, each)
-        for each in (hitl_request.original_arguments, hitl_request.arguments)
-    )
-    subject = (
-        original
-        if hitl_request.arguments is not None
-        else plain(hitl_request.data.get("message") or hitl_request.data.get("action"))
-    )
-    said = " ".join(filter(None, [plain(hitl_request.value), hitl_request.reason]))
-    text = (
-        f"A reviewer changed {original} to {edited}. {said}"
-        if hitl_request.edited
-        else f"On {subject}, a reviewer said: {said}"
-    )
-    return text.strip()
+    """A draft of the lesson, for the reviewer to generalize."""
+    subject = summarize_call(hitl_request.tool_name, hitl_request.original_arguments)
+    comment = " ".join(filter(None, [plain(hitl_request.value), hitl_request.reason]))
+    if hitl_request.edited:
+        edited = summarize_call(hitl_request.tool_name, hitl_request.arguments)
+        return f"A reviewer changed {subject} to {edited}. {comment}".strip()
+    if hitl_request.arguments is None:
+        subject = plain(hitl_request.data.get("message") or hitl_request.data.get("action"))
+    return f"On {subject}, a reviewer said: {comment}".strip()

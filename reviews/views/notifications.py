@@ -1,10 +1,13 @@
+"""The settings page for notification targets, with their delivery log."""
+
 from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 
+from reviews.models.groups import Group
 from reviews.models.notifications import Delivery, NotificationEvent, Target
-from reviews.models.teams import Group
 from reviews.notifications import targets
 from runs.models.access import ADMINS
 from runs.models.requests import Risk
@@ -12,8 +15,6 @@ from runs.protocol import limits
 from runs.protocol.errors import Invalid
 from runs.views.confirmation import ask_first
 from runs.views.pages import PageRequest, page
-
-HERE = "/settings/notifications/"
 
 
 class TargetForm(forms.Form):
@@ -45,14 +46,13 @@ def notifications(request: PageRequest) -> HttpResponse:
         else:
             messages.success(request, f"{target} is added. Send it a test.")
             if not secret:
-                return redirect(HERE)
+                return redirect("notifications")
+    deliveries = Delivery.objects.filter(target__project=project).select_related("target")
     context = {
         "form": form,
         "secret": secret,
         "targets": project.targets.select_related("group").order_by("pk"),
-        "deliveries": Delivery.objects.filter(target__project=project)
-        .select_related("target")
-        .order_by("-pk")[:100],
+        "deliveries": deliveries.order_by("-pk")[:100],
     }
     return render(request, "reviews/notifications.html", context, status=422 if form.errors else 200)
 
@@ -64,15 +64,16 @@ def change_target(request: PageRequest, target: Target) -> HttpResponse:
             f"Nothing more is sent to {target.hint}, not even what is waiting to be sent.",
             "Its address, any signing secret and its delivery log are deleted.",
         ]
-        ask_first(request, f"Remove {target}?", effects, button="Remove the target", back=HERE)
+        back = reverse("notifications")
+        ask_first(request, f"Remove {target}?", effects, button="Remove the target", back=back)
         targets.remove_target(target, by=request.caller)
         messages.success(request, f"{target} is removed.")
     else:
         targets.send_test(target, by=request.caller)
-    return redirect(HERE)
+    return redirect("notifications")
 
 
 @page(ADMINS, model=Delivery, methods=("POST",))
 def send_again(request: PageRequest, delivery: Delivery) -> HttpResponse:
     targets.send_again(delivery, by=request.caller)
-    return redirect(HERE)
+    return redirect("notifications")

@@ -1,5 +1,6 @@
-"""/rules/: the list, the editor with its backtest, and suggestions."""
+"""The list of rules, the editor with its backtest, and suggestions."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 
 from django.contrib import messages
@@ -8,11 +9,12 @@ from django.core.paginator import Paginator
 from django.db.models import Case, Count, Q, When
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.utils import timezone
 
 from reviews.actions import rules as actions
 from reviews.actions.quorum import answerers
-from reviews.actions.scopes import rule_for_scope
+from reviews.actions.rules import rule_for_scope
 from reviews.forms.rules import FIRST_FLOOR, ConditionRow, RuleForm, as_typed
 from reviews.reports.backtest import backtest
 from reviews.reports.history import known_names, recent_arguments
@@ -21,6 +23,7 @@ from reviews.reports.unbounded import left_unbounded
 from runs.models import HitlRequest, Rule, Status
 from runs.models.access import ADMINS, ANSWERERS
 from runs.protocol import secrets
+from runs.protocol.answers import Decision
 from runs.protocol.conditions import ALL_ARGUMENTS, WORDS
 from runs.protocol.errors import NotFound
 from runs.protocol.strict_json import Json
@@ -39,23 +42,19 @@ def rule_list(request: PageRequest) -> HttpResponse:
     listed = rules.filter(session__isnull=not for_sessions).order_by(strength, "-pk")
     shown = Paginator(listed, PER_PAGE).get_page(request.GET.get("page"))
     counts = rules.aggregate(standing=Count("pk", Q(session=None)), sessions=Count("session"))
-    context = {"page": shown, "rules": _with_use(list(shown)), "counts": counts, "for_sessions": for_sessions}
+    context = {"page": shown, "rules": _with_usage(shown), "counts": counts, "for_sessions": for_sessions}
     return render(request, "rules/list.html", context)
 
 
-def _with_use(rules: list[Rule]) -> list[Json]:
+def _with_usage(rules: Sequence[Rule]) -> list[Json]:
     named = HitlRequest.objects.filter(rule_id__in=[rule.pk for rule in rules]).values("rule_id")
     recent = named.filter(created_at__gte=timezone.now() - COUNTED).annotate(count=Count("*"))
     checks = named.filter(is_spot_check=True, status=Status.ANSWERED).annotate(
-        done=Count("*"), failed=Count("pk", ~Q(decision="approve") | Q(edited=True))
+        done=Count("*"), failed=Count("pk", ~Q(decision=Decision.APPROVE) | Q(edited=True))
     )
-    uses, spot_checks = (
-        {row["rule_id"]: row["count"] for row in recent},
-        {row["rule_id"]: row for row in checks},
-    )
-    return [
-        {"rule": rule, "uses": uses.get(rule.pk, 0), "checks": spot_checks.get(rule.pk)} for rule in rules
-    ]
+    uses = {row["rule_id"]: row["count"] for row in recent}
+    checked = {row["rule_id"]: row for row in checks}
+    return [{"rule": rule, "uses": uses.get(rule.pk, 0), "checks": checked.get(rule.pk)} for rule in rules]
 
 
 @page(ANSWERERS)
@@ -67,7 +66,7 @@ def suggestions(request: PageRequest) -> HttpResponse:
 @page(ADMINS, methods=("GET", "POST"))
 def new_rule(request: PageRequest) -> HttpResponse:
     if request.method == "POST":
-        return _sent(request, None)
+        return _handle_post(request, None)
     typed = request.GET.copy()
     if "request" in typed:
         typed = as_typed(_rule_like(_find_request(request)))
@@ -80,10 +79,10 @@ def new_rule(request: PageRequest) -> HttpResponse:
 def rule_page(request: PageRequest, rule: Rule) -> HttpResponse:
     if request.method == "POST":
         request.caller.require(ADMINS, "change a rule")
-        return _sent(request, rule)
+        return _handle_post(request, rule)
     if request.caller.is_admin:
         return _editor(request, as_typed(rule), rule)
-    context = {"saved": _with_use([rule])[0], "may_delete": actions.may_delete(rule, request.caller)}
+    context = {"saved": _with_usage([rule])[0], "may_delete": actions.may_delete(rule, request.caller)}
     context["unbounded"] = left_unbounded(rule, recent_arguments(rule.project, rule.tool))
     return render(request, "rules/detail.html", context | {"rule": rule, "test": backtest(rule)})
 
@@ -92,15 +91,14 @@ def rule_page(request: PageRequest, rule: Rule) -> HttpResponse:
 def delete_rule(request: PageRequest, rule: Rule) -> HttpResponse:
     if request.caller.is_admin or actions.may_delete(rule, request.caller):  # Others are refused below.
         effects = [f"This no longer holds: {rule.sentence}", "Requests that are waiting now do not change."]
-        ask_first(
-            request, "Delete this rule?", effects, button="Delete the rule", back=rule.get_absolute_url()
-        )
+        back = rule.get_absolute_url()
+        ask_first(request, "Delete this rule?", effects, button="Delete the rule", back=back)
     actions.delete_rule(rule, by=request.caller)
     messages.success(request, f"The rule “{rule}” is deleted.")
-    return redirect("/rules/?show=sessions" if rule.session_id else "/rules/")
+    return _back_to_list(rule)
 
 
-def _sent(request: PageRequest, existing: Rule | None) -> HttpResponse:
+def _handle_post(request: PageRequest, existing: Rule | None) -> HttpResponse:
     """The editor posts to try a rule as it is typed, to add or remove a condition, and to save."""
     if request.htmx:
         return render(request, "rules/preview.html", _preview(request, request.POST, existing))
@@ -114,7 +112,7 @@ def _sent(request: PageRequest, existing: Rule | None) -> HttpResponse:
     else:
         rule = actions.create_rule(form.draft, by=request.caller)
     messages.success(request, f"The rule “{rule}” is saved. It applies to calls from now on.")
-    return redirect("/rules/?show=sessions" if rule.session_id else "/rules/")
+    return _back_to_list(rule)
 
 
 def _editor(
@@ -127,12 +125,8 @@ def _editor(
     typed = typed.copy()
     for name, column in {"path": "path", "op": "op", "value": "text", "floor": "floor"}.items():
         typed.setlist(name, [getattr(row, column) for row in form.rows])
-    context = {
-        "form": form,
-        "ops": WORDS,
-        "added": "add" in typed,
-        "saved": existing and _with_use([existing])[0],
-    }
+    saved = existing and _with_usage([existing])[0]
+    context = {"form": form, "ops": WORDS, "added": "add" in typed, "saved": saved}
     tokens = request.caller.project.tokens.filter(user=None).order_by("name").values_list("name", flat=True)
     context["known_tokens"] = tokens.distinct()[:200]
     context |= known_names(request.caller.project) | _preview(request, typed, existing)
@@ -146,17 +140,13 @@ def _preview(request: PageRequest, typed: QueryDict, existing: Rule | None) -> J
     if not form.is_valid() or form.rule is None:
         return context | {"unfinished": form if typed.get("tool") else None}
     form.rule.pk = existing.pk if existing else None
-    able = answerers(request.caller.project.pk)
-    if form.rule.approvers:
-        able = able.filter(
-            review_groups__project=request.caller.project, review_groups__name=form.rule.approvers
-        )
+    able = answerers(request.caller.project.pk, filter(None, [form.rule.approvers]))
     context["unbounded"] = left_unbounded(form.rule, seen)
     return context | {"rule": form.rule, "test": backtest(form.rule), "able": able.count()}
 
 
 def _rule_like(hitl_request: HitlRequest) -> Rule:
-    """A start for the editor: rows for each plain argument that is no secret, to loosen or remove."""
+    """A starting rule for the editor, with conditions on each plain argument that is not secret."""
     rule, arguments = rule_for_scope(hitl_request, "always"), hitl_request.arguments or {}
     rule.when = []
     for key, value in arguments.items():
@@ -173,3 +163,7 @@ def _find_request(request: PageRequest) -> HitlRequest:
         return request.caller.project.requests.get(pk=request.GET["request"])
     except (HitlRequest.DoesNotExist, ValidationError):
         raise NotFound("There is no such request in this project.") from None
+
+
+def _back_to_list(rule: Rule) -> HttpResponse:
+    return redirect(reverse("rule_list") + ("?show=sessions" if rule.session_id else ""))

@@ -23,7 +23,6 @@ from runs.protocol.errors import Conflict, Invalid
 from runs.protocol.events import BlockEvent
 from runs.protocol.strict_json import Json
 
-ENDING = state_keys.ENDING
 UNREPORTED_APPROVAL = Q(status=Status.ANSWERED, decision=Decision.APPROVE, finished_at=None) & ~Q(
     tool_name=""
 )

@@ -2,7 +2,7 @@
 
 from reviews.actions.answers import answer
 from reviews.actions.rules import RuleDraft, create_rule
-from reviews.models.teams import Group
+from reviews.models.groups import Group
 from runs.models import Via
 from runs.protocol.answers import Answer
 

@@ -9,8 +9,7 @@ from django.core.management import BaseCommand, CommandError
 from reviews.datasets.formats import FORMATS
 from reviews.datasets.options import Options, parse
 from reviews.datasets.report import describe
-from reviews.datasets.snapshots import Recipe, create_snapshot, read_snapshot, start_export
-from reviews.datasets.splits import SPLITS
+from reviews.datasets.snapshots import SPLITS, Recipe, create_snapshot, read_snapshot, start_export
 from reviews.models.snapshots import Snapshot
 from runs.actions.members import DEFAULT_PROJECT, find_project
 from runs.models import Caller
@@ -50,7 +49,7 @@ class Command(BaseCommand):
             _write(export.origin_chunks() if given["origins"] else export.chunks(), given["output"])
             report = export.report.as_json()
         elif given["origins"]:
-            raise CommandError("--origins reads today's runs. Give the snapshot's filters, not its name.")
+            raise CommandError("--origins reads the current runs. Give the snapshot's filters, not its name.")
         else:
             snapshot = _snapshot(parse(Recipe, given | {"name": given["snapshot"]}), by)
             files = [f"{split}.jsonl" for split in SPLITS if given["split"] in (None, split)]

@@ -11,8 +11,8 @@ from django.utils.http import urlencode
 
 from reviews.datasets.options import parse
 from reviews.labelling import batches as actions
+from reviews.labelling.batches import progress_of
 from reviews.labelling.candidates import forecast
-from reviews.labelling.progress import standings
 from reviews.labelling.quality import Quality, Subject
 from reviews.models.batches import Batch, BatchItem, Kind
 from reviews.views.annotate.saving import next_url
@@ -35,13 +35,12 @@ def home(request: PageRequest) -> HttpResponse:
     touched = project.annotations.filter(rater=name).order_by("-id").values_list("invocation", flat=True)
     recent = list(dict.fromkeys(touched[:300]))[:8]
     runs = project.invocations.only("agent", "title", "project").in_bulk(recent)
-    progress = standings(list(shown), name)
+    progress = progress_of(list(shown), name)
+    unfinished = (each for each in progress if each.done < each.needed)
     context = {
         "page": shown,
-        "standings": progress,
-        "first_open": next(
-            (each for each in progress if each.done < each.needed and not each.batch.closed_at), None
-        ),
+        "progress_list": progress,
+        "first_open": next((each for each in unfinished if not each.batch.closed_at), None),
         "recent": [runs[each] for each in recent if each in runs],
     }
     return render(request, "annotate/home.html", context)
@@ -96,10 +95,8 @@ def _quality(request: PageRequest, batch: Batch | None) -> Json:
     quality = Quality(request.caller, batch).as_json()
     shown = quality["disagreements"][:PER_PAGE]
     runs = request.caller.project.invocations.in_bulk([each["invocation_id"] for each in shown])
-    return {
-        "quality": quality,
-        "disagreements": [each | {"run": runs.get(each["invocation_id"])} for each in shown],
-    }
+    disagreements = [each | {"run": runs.get(each["invocation_id"])} for each in shown]
+    return {"quality": quality, "disagreements": disagreements}
 
 
 @page(ADMINS)
@@ -110,14 +107,11 @@ def project_quality(request: PageRequest) -> HttpResponse:
 @page(ADMINS, model=Batch, methods=("GET", "POST"))
 def batch_page(request: PageRequest, batch: Batch) -> HttpResponse:
     if "delete" in request.POST:
-        effects = [
-            "Its list of items, its gold items and its progress are deleted.",
-            "Its labels stay on the runs.",
-        ]
+        effects = ["Its items, gold items and progress are deleted.", "Its labels stay on the runs."]
         ask_first(request, f"Delete {batch}?", effects, button="Delete the batch", back=request.path)
         actions.delete_batch(batch, by=request.caller)
         messages.success(request, f"{batch} was deleted. Its labels stay on the runs.")
-        return redirect("/annotate/")
+        return redirect("annotate")
     if request.method == "POST":
         actions.set_open(batch, "reopen" in request.POST, by=request.caller)
         return redirect(batch)
@@ -125,7 +119,7 @@ def batch_page(request: PageRequest, batch: Batch) -> HttpResponse:
     shown = Paginator(items, PER_PAGE).get_page(request.GET.get("page"))
     context = {
         "batch": batch,
-        "standing": standings([batch], request.caller.name)[0],
+        "progress": progress_of([batch], request.caller.name)[0],
         "page": shown,
         "items": [(each, Subject(each.invocation_id, each.other_id, batch.unit or "")) for each in shown],
     }

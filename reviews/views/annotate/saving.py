@@ -1,4 +1,4 @@
-"""What the annotation pages post. Their script keeps each save until it has an answer, and retries."""
+"""The POSTs of the annotation pages. Their script retries each save until it gets a response."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,16 +8,17 @@ from typing import Any
 from django.contrib import messages
 from django.http import HttpResponse, JsonResponse
 from django.template.loader import render_to_string
+from django.urls import reverse
 
+from reviews.datasets.examples import step_outcomes
 from reviews.datasets.options import validate
 from reviews.datasets.selection import load_judged
-from reviews.datasets.step_outcomes import step_outcomes
 from reviews.labelling import batches, chat
 from reviews.labelling.annotations import Change, annotate, changes_of_save, compare, undo_save
-from reviews.labelling.blindness import task_on
 from reviews.labelling.correction_form import CorrectionForm, first_draft
 from reviews.labelling.sheet import entry_of
 from reviews.labelling.transcripts import load_transcript
+from reviews.labelling.visibility import task_on
 from reviews.models.annotations import SETTLED, Annotation
 from reviews.models.batches import Batch, BatchTask, Progress, Unit
 from runs.api.base import find_invocation
@@ -28,7 +29,7 @@ from runs.protocol.strict_json import Json
 from runs.views.pages import PageRequest, page
 
 
-def saves(view: Callable[..., Json]) -> Callable[..., HttpResponse]:
+def json_view(view: Callable[..., Json]) -> Callable[..., HttpResponse]:
     """The reply is JSON: an `error` for a `field`, a form's `html`, changed `steps` or the `next` page."""
 
     @wraps(view)
@@ -77,13 +78,9 @@ def next_url(request: PageRequest, batch: Batch, *, with_skipped: bool = True) -
     with suppress(Conflict):
         if task := batches.next_task(batch, by=request.caller, with_skipped=with_skipped):
             return task.get_absolute_url()
-    if with_skipped:
-        messages.success(request, f"Nothing is left for you in {batch}.")
-    else:
-        messages.success(
-            request, f"Nothing is left for you in {batch} but what you skipped. Next brings it back."
-        )
-    return "/annotate/"
+    skipped = "" if with_skipped else " but what you skipped. Next brings it back"
+    messages.success(request, f"Nothing is left for you in {batch}{skipped}.")
+    return reverse("annotate")
 
 
 def _save(request: PageRequest, run: Invocation, fields: Json, save_key: str) -> Change:
@@ -107,28 +104,27 @@ def _steps_after_save(request: PageRequest, run: Invocation, index: int | None) 
         if step.index in indexes:
             own = stored.get(step.index) or Annotation()
             correction = own.correction and entry_of(own.correction, judged.transcript.schemas(step))
+            html = render_to_string("annotate/correction.html", {"correction": correction, "own": own})
             states.append(
                 {
                     "message_index": step.index,
                     "label": own.label,
                     "first_mistake": own.first_mistake,
                     "outcome": outcomes[step.index],
-                    "html": render_to_string(
-                        "annotate/correction.html", {"correction": correction, "own": own}
-                    ),
+                    "html": html,
                 }
             )
     return {"steps": states}
 
 
 @page(PEOPLE, model=Invocation, methods=("POST",))
-@saves
+@json_view
 def save(request: PageRequest, run: Invocation) -> Json:
     """One `change`, or the key of a save to `undo`, or all that was unsent as the rater was `leaving`."""
     key, index = request.POST.get("key", ""), None
     if "leaving" in request.POST:
         for unsent_key, fields in (chat.parse_object(request.POST["leaving"]) or {}).items():
-            with suppress(Invalid):  # The browser keeps it, and hears the refusal when it sends it again.
+            with suppress(Invalid):  # The browser keeps it, and gets the error when it sends it again.
                 _save(request, run, chat.parse_object(fields) or {}, unsent_key)
     elif "undo" in request.POST:
         settled = is_settling(request, run)
@@ -139,7 +135,7 @@ def save(request: PageRequest, run: Invocation) -> Json:
 
 
 @page(PEOPLE, model=Invocation, methods=("POST",))
-@saves
+@json_view
 def correct(request: PageRequest, run: Invocation, index: int) -> Json:
     """Shows the form, anew or with what was typed, and saves or removes the correction."""
     transcript, action, key = load_transcript(run), request.POST.get("action"), request.POST.get("key", "")
@@ -156,9 +152,9 @@ def correct(request: PageRequest, run: Invocation, index: int) -> Json:
             f"The correction is not saved: you changed {outdated} in the call, but the text still says it."
         )
     elif action in ("save", "remove"):
-        fields: Json = (
-            {"correction": form.message, "note": note} if action == "save" else {"correction": None}
-        )
+        fields: Json = {"correction": None}
+        if action == "save":
+            fields = {"correction": form.message, "note": note}
         try:
             _save(request, run, fields | {"message_index": index}, key)
             return _steps_after_save(request, run, index)
@@ -170,7 +166,7 @@ def correct(request: PageRequest, run: Invocation, index: int) -> Json:
 
 
 @page(PEOPLE, model=BatchTask, methods=("POST",))
-@saves
+@json_view
 def finish(request: PageRequest, task: BatchTask) -> Json:
     item, by = task.item, request.caller
     if request.POST.get("action") == "skip":
@@ -184,7 +180,7 @@ def finish(request: PageRequest, task: BatchTask) -> Json:
 
 
 @page(PEOPLE, model=Invocation, methods=("POST",))
-@saves
+@json_view
 def choose(request: PageRequest, run: Invocation, other: str) -> Json:
     second, choice = find_invocation(request.caller, other), request.POST.get("action", "")
     settled = is_settling(request, run, second)

@@ -4,18 +4,18 @@ from django.contrib import messages
 from django.db.models import Q
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.utils.crypto import salted_hmac
 
+from reviews.datasets.examples import step_outcomes
 from reviews.datasets.selection import grouped, load_judged
-from reviews.datasets.step_outcomes import step_outcomes
 from reviews.labelling import chat
-from reviews.labelling.batches import check_holder
-from reviews.labelling.blindness import visible_to
-from reviews.labelling.pairs import in_order, limit_of, sides_of
-from reviews.labelling.progress import standings
+from reviews.labelling.batches import check_holder, progress_of
+from reviews.labelling.pairs import export_limitation, in_order, sides_of
 from reviews.labelling.rubric import questions_in
 from reviews.labelling.sheet import entries_of, entry_of
 from reviews.labelling.transcripts import Transcript, load_transcripts
+from reviews.labelling.visibility import visible_to
 from reviews.models.annotations import SETTLED, Annotation, AnnotationChange, Comparison
 from reviews.models.batches import Batch, BatchTask, Kind, Progress, Unit
 from reviews.views.annotate.saving import StillRating, is_settling, unit_of
@@ -36,10 +36,10 @@ def run_page(request: PageRequest, run: Invocation) -> HttpResponse:
     try:
         return _label(request, run, None)
     except StillRating as refused:
-        return _back_to(refused.task.get_absolute_url(), request, str(refused))
+        return _redirect_with_error(refused.task.get_absolute_url(), request, str(refused))
 
 
-def _back_to(url: str, request: PageRequest, why: str) -> HttpResponse:
+def _redirect_with_error(url: str, request: PageRequest, why: str) -> HttpResponse:
     messages.error(request, why)
     return redirect(url)
 
@@ -47,14 +47,13 @@ def _back_to(url: str, request: PageRequest, why: str) -> HttpResponse:
 @page(PEOPLE, model=Invocation)
 def pair_page(request: PageRequest, run: Invocation, other: str) -> HttpResponse:
     try:
-        return _compare(
-            request, *in_order(run, find_invocation(request.caller, other)), unit_of(request), None
-        )
+        older, newer = in_order(run, find_invocation(request.caller, other))
+        return _compare(request, older, newer, unit_of(request), None)
     except StillRating as refused:
-        return _back_to(refused.task.get_absolute_url(), request, str(refused))
+        return _redirect_with_error(refused.task.get_absolute_url(), request, str(refused))
     except Invalid as refused:
-        url = request.path if unit_of(request) == Unit.TURN else f"/annotate/runs/{run.id}/"
-        return _back_to(url, request, f"Nothing to compare: {refused.cause}.")
+        url = request.path if unit_of(request) == Unit.TURN else reverse("annotate_run", args=[run.id])
+        return _redirect_with_error(url, request, f"Nothing to compare: {refused.cause}.")
 
 
 @page(PEOPLE, model=BatchTask)
@@ -66,34 +65,29 @@ def task_page(request: PageRequest, task: BatchTask) -> HttpResponse:
     return _label(request, item.invocation, task)
 
 
-def _frame(request: PageRequest, task: BatchTask | None, *runs: Invocation) -> Json:
+def _base_context(request: PageRequest, task: BatchTask | None, *runs: Invocation) -> Json:
     settling = task is None and is_settling(request, *runs)
-    context: Json = {
-        "task": task,
-        "settling": settling,
-        "rater": SETTLED if settling else request.caller.name,
-    }
+    rater = SETTLED if settling else request.caller.name
+    context: Json = {"task": task, "settling": settling, "rater": rater}
     if task:
-        [standing] = standings([task.item.batch], request.caller.name)
-        position = standing.mine + standing.skipped + (task.state == Progress.LEASED)
-        context |= {"batch": task.item.batch, "standing": standing, "position": position}
+        [progress] = progress_of([task.item.batch], request.caller.name)
+        position = progress.mine + progress.skipped + (task.state == Progress.LEASED)
+        context |= {"batch": task.item.batch, "progress": progress, "position": position}
     return context
 
 
 def _label(request: PageRequest, run: Invocation, task: BatchTask | None) -> HttpResponse:
-    context, [judged] = _frame(request, task, run), load_judged([run])
+    context, [judged] = _base_context(request, task, run), load_judged([run])
     transcript, outcomes = judged.transcript, step_outcomes(judged, context["rater"])
     indexes = list(transcript.steps)
-    asked = request.GET.get("from", "")
-    first = (
-        min(int(asked), max(len(indexes), 1)) if asked.isdecimal() and len(asked) < 9 and int(asked) else 1
-    )
+    start = request.GET.get("from", "")
+    first = max(min(int(start), len(indexes)), 1) if start.isdecimal() and len(start) < 9 else 1
     later = indexes[first - 1 + STEPS_PER_PAGE :]
     entries = entries_of(transcript, indexes[first - 1] if first > 1 else 0, later[0] if later else None)
 
     own = {each.message_index: each for each in run.annotations.filter(rater=context["rater"])}
     others = run.annotations.exclude(rater=SETTLED).order_by("rater") if context["settling"] else []
-    others_by_step = grouped([each for each in others if each.says_something], "message_index")
+    others_by_step = grouped([each for each in others if each.has_content], "message_index")
     steps = []
     for entry in entries:
         if entry.step:
@@ -113,10 +107,10 @@ def _label(request: PageRequest, run: Invocation, task: BatchTask | None) -> Htt
     opening = [entry_of(message, {}) for message in transcript.opening]
     context |= {
         "run": run,
-        "instructions": [each for each in opening + entries if each.role in ("system", "developer")],
-        "earlier": [each for each in opening if each.role not in ("system", "developer")],
+        "instructions": [each for each in opening + entries if each.role in chat.INSTRUCTION_ROLES],
+        "earlier": [each for each in opening if each.role not in chat.INSTRUCTION_ROLES],
         "tools": list(chat.schemas_by_name(transcript.tools(steps[0].step if steps else None))),
-        "entries": [each for each in entries if each.role not in ("system", "developer")],
+        "entries": [each for each in entries if each.role not in chat.INSTRUCTION_ROLES],
         "steps": steps,
         "start_at": next(iter(open_steps + steps), None),
         "previous_page": first > 1 and max(1, first - STEPS_PER_PAGE),
@@ -158,43 +152,41 @@ def _unasked_scores(annotation: Annotation, batches: list[Batch]) -> Json:
 def _related(run: Invocation) -> list[Invocation]:
     trials = Q(project=run.project_id, task_key=run.task_key) if run.task_key else Q()
     source = Q(pk=run.forked_from_id) if run.forked_from_id else Q()
-    kin = Q(forked_from=run) | source | trials
-    return list(Invocation.objects.filter(kin).exclude(pk=run.pk).order_by("created_at")[:8])
+    related = Q(forked_from=run) | source | trials
+    return list(Invocation.objects.filter(related).exclude(pk=run.pk).order_by("created_at")[:8])
 
 
 def _compare(
     request: PageRequest, a: Invocation, b: Invocation, unit: str, task: BatchTask | None
 ) -> HttpResponse:
-    context = _frame(request, task, a, b)
+    context = _base_context(request, task, a, b)
     first, second = load_transcripts([a, b])
     sides = dict(zip("ab", sides_of(first, second, unit), strict=True))
-    # The same for a rater on every visit, and not to be guessed.
-    is_swapped = (
-        salted_hmac("sides", f"{request.caller.name}{a.id}{b.id}", algorithm="sha256").digest()[0] % 2
-    )
+    # The order is stable for each rater, but cannot be guessed.
+    digest = salted_hmac("sides", f"{request.caller.name}{a.id}{b.id}", algorithm="sha256").digest()
+    is_swapped = digest[0] % 2
     shown = [
         {"name": name, "value": value, "entries": entries_of(side.transcript, side.start, side.stop)}
         for name, value in zip("AB", "ba" if is_swapped else "ab", strict=True)
         if (side := sides[value])
     ]
-    said = Comparison.objects.filter(a=a, b=b, unit=unit)
-    words = {side["value"]: side["name"] for side in shown} | {"tie": "Tie", "both_bad": "Both bad"}
-    others = said.exclude(rater=SETTLED).order_by("rater") if context["settling"] else []
+    comparisons = Comparison.objects.filter(a=a, b=b, unit=unit)
+    names = {side["value"]: side["name"] for side in shown} | {"tie": "Tie", "both_bad": "Both bad"}
+    others = comparisons.exclude(rater=SETTLED).order_by("rater") if context["settling"] else []
     shared = [entry_of(message, {}) for message in first.opening] + entries_of(first, 0, sides["a"].start)
-    asked = [each for each in shared if each.role == "user"][-1:]
-    save_url = (
-        f"/annotate/compare/{a.id}/{b.id}/save/?unit={unit}{'&settle=1' if context['settling'] else ''}"
-    )
+    last_prompt = [each for each in shared if each.role == "user"][-1:]
+    query = f"?unit={unit}" + ("&settle=1" if context["settling"] else "")
+    save_url = reverse("save_comparison", args=[a.id, b.id]) + query
     context |= {
-        "save_url": f"{task.get_absolute_url()}finish/" if task else save_url,
+        "save_url": reverse("finish_task", args=[task.pk]) if task else save_url,
         "unit": unit,
         "sides": shown,
-        "limit": limit_of(sides["a"], sides["b"]),
+        "limit": export_limitation(sides["a"], sides["b"]),
         "has_turns_to_compare": _has_turns_to_compare(first, second),
         "shared": shared,
-        "lead_in": asked + [each for each in shared[-1:] if each.role in ("assistant", "tool")],
-        "choice": said.filter(rater=context["rater"]).values_list("choice", flat=True).first(),
-        "others": [(each.rater, words[each.choice]) for each in others],
+        "lead_in": last_prompt + [each for each in shared[-1:] if each.role in ("assistant", "tool")],
+        "choice": comparisons.filter(rater=context["rater"]).values_list("choice", flat=True).first(),
+        "others": [(each.rater, names[each.choice]) for each in others],
     }
     return render(request, "annotate/pair.html", context)
 
@@ -220,9 +212,8 @@ def history(request: PageRequest, run: Invocation) -> HttpResponse:
     if not is_settling(request, run):
         annotations = annotations.filter(rater=request.caller.name)
     changes = AnnotationChange.objects.filter(annotation__in=annotations).select_related("annotation")
-    steps = run.messages.filter(role="assistant", is_context=False).order_by("index")
-    numbers: dict[int | None, int] = {
-        index: number for number, index in enumerate(steps.values_list("index", flat=True), 1)
-    }
+    own_turns = run.messages.filter(role="assistant", is_context=False).order_by("index")
+    steps = own_turns.values_list("index", flat=True)
+    numbers: dict[int | None, int] = {index: number for number, index in enumerate(steps, 1)}
     listed = [(each, numbers.get(each.annotation.message_index)) for each in changes.order_by("-id")[:100]]
     return render(request, "annotate/history.html", {"changes": listed})

@@ -1,6 +1,6 @@
 import pytest
 
-from reviews.actions.quorum import approvable_by, standing_votes, why_not_approve
+from reviews.actions.quorum import approvable_by, counted_votes, why_not_approve
 from runs.actions import edits
 from runs.actions.locks import lock
 from runs.actions.members import remove_member
@@ -26,7 +26,7 @@ def test_two_approvals_take_two_people(needs_two, reviewer, teammate):
 
     request = say(teammate, request)
     assert request.outcome == "approved"
-    assert [vote.name for vote in standing_votes(request)] == ["reviewer", "teammate"]
+    assert [vote.name for vote in counted_votes(request)] == ["reviewer", "teammate"]
     assert AuditEntry.objects.get(action="request.voted").actor == "reviewer"
     assert AuditEntry.objects.get(action="request.answered").detail["approvers"] == ["reviewer", "teammate"]
     assert fresh(request.invocation).state == "running"
@@ -129,7 +129,7 @@ def test_the_vote_of_someone_since_removed_does_not_count(needs_two, admin, revi
     say(reviewer, needs_two)
     remove_member(reviewer.user.memberships.get(), by=admin.caller)
     assert say(teammate, needs_two).status == "pending"
-    assert [vote.name for vote in standing_votes(say(admin, needs_two))] == ["teammate", "owner"]
+    assert [vote.name for vote in counted_votes(say(admin, needs_two))] == ["teammate", "owner"]
 
 
 @pytest.mark.parametrize("risk", ["high", "critical"])

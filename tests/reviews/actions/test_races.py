@@ -6,9 +6,9 @@ from functools import partial
 import pytest
 from django.utils import timezone
 
-from reviews.actions.quorum import standing_votes
+from reviews.actions.quorum import counted_votes
 from reviews.actions.routing import remind_and_escalate
-from reviews.models.teams import Assignment, Queue
+from reviews.models.groups import Assignment, Queue
 from runs.models import AuditEntry, HitlRequest
 from runs.protocol.errors import Conflict
 from runs.worker.sweep import expire_requests
@@ -30,7 +30,7 @@ def test_of_two_last_votes_at_once_one_settles_and_the_other_is_told(admin, revi
         request = say(admin, ask(external_run(agent)))
         results = at_once(partial(say, reviewer, request), partial(say, teammate, request))
         assert {type(result) for result in results} == {HitlRequest, Conflict}
-        assert (fresh(request).outcome, standing_votes(request).count()) == ("approved", 2)
+        assert (fresh(request).outcome, counted_votes(request).count()) == ("approved", 2)
         assert actions_on(request) == ["voted", "answered"]
 
 
@@ -67,7 +67,7 @@ def test_a_vote_against_an_edit_never_counts_for_arguments_it_did_not_see(admin,
         order = 1 if turn % 2 else -1
         vote, edit = at_once(*racers[::order])[::order]
         request = fresh(request)
-        voters = [each.name for each in standing_votes(request)]
+        voters = [each.name for each in counted_votes(request)]
         assert isinstance(vote, Conflict) != isinstance(edit, Conflict)
         if isinstance(edit, Conflict):
             assert (request.outcome, request.arguments, voters) == (

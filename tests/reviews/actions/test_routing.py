@@ -8,7 +8,7 @@ from django.utils import timezone
 from reviews import hooks
 from reviews.actions.groups import move_queue_up, save_queue
 from reviews.actions.routing import assigned_to, reassign, remind_and_escalate
-from reviews.models.teams import Assignment, Group, Queue
+from reviews.models.groups import Assignment, Group, Queue
 from runs.actions.members import remove_member
 from runs.models import AuditEntry, HitlRequest
 from runs.protocol.errors import Conflict, Forbidden, Invalid, NotFound

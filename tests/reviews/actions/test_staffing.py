@@ -1,4 +1,4 @@
-from reviews.models.teams import Group
+from reviews.models.groups import Group
 from reviews.notifications.targets import add_target
 from tests.support.forms import confirmed
 from tests.support.runs import ask, external_run, fresh

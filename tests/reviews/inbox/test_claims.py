@@ -3,7 +3,7 @@ from django.utils import timezone
 
 from reviews.actions.claims import holders
 from reviews.inbox.filters import Filters
-from reviews.inbox.next_request import deal
+from reviews.inbox.page import claim_next
 from reviews.models.inbox import Claim
 from runs.actions.members import remove_member
 from runs.models import AuditEntry
@@ -37,7 +37,7 @@ def test_people_who_arrive_at_once_never_meet(transactional_db):
     people = [Member(f"reviewer-{number}", "reviewer") for number in range(8)]
     run = external_run(people[0])
     waiting = [ask(run) for _ in people]
-    dealt = at_once(*(lambda each=each: deal(Filters(), "tab", [], by=each.caller) for each in people))
+    dealt = at_once(*(lambda each=each: claim_next(Filters(), "tab", [], by=each.caller) for each in people))
     assert set(dealt) == set(waiting)
 
 

@@ -2,7 +2,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from reviews.models.teams import Queue
+from reviews.models.groups import Queue
 from runs.models import AuditEntry, HitlRequest
 from tests.support.inbox import get, ids, listed, post, shown, words
 from tests.support.runs import ask, external_run

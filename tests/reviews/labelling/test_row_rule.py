@@ -7,7 +7,7 @@ from django.db import transaction
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from reviews.labelling.row_rule import Decision, Mark, Opinion, changed_mark, judge_step
+from reviews.labelling.row_rule import Opinion, RequestOutcome, StepLabel, changed_label, judge_step
 from tests.support.labels import calls, refund_run, request_for, rows, rule_on
 
 TURN = calls("refund", amount=480) | {"content": "I will refund 480.", "reasoning_content": "All 480."}
@@ -21,7 +21,7 @@ SAVES = st.one_of(
     ),
 )
 DECISIONS = st.builds(
-    Decision,
+    RequestOutcome,
     st.sampled_from(["approved", "edited", "denied", "replied", "expired", "pending", "cancelled"]),
     st.sampled_from(["person", "person", "bulk", "rule"]),
     st.sampled_from(["", "Too much.", "Not allowed here"]),
@@ -41,14 +41,14 @@ def amount_in(message):
 def test_rows_never_say_what_nobody_said(decisions, saves):
     marks = {}
     for rater, sent in saves:
-        before = marks.get(rater, Mark())
-        mark = marks[rater] = changed_mark(before, sent)
-        assert changed_mark(mark, sent) == mark
+        before = marks.get(rater, StepLabel())
+        mark = marks[rater] = changed_label(before, sent)
+        assert changed_label(mark, sent) == mark
         assert mark.label == "bad" or not mark.first_mistake
         assert mark.correction == sent.get("correction", before.correction)
         if sent.get("correction"):
             assert mark.label == "bad"
-            assert before.correction or changed_mark(mark, {"correction": None}) == before
+            assert before.correction or changed_label(mark, {"correction": None}) == before
 
     opinions = [Opinion(mark, rater, rater == "settled") for rater, mark in marks.items()]
     verdict = judge_step(TURN, EDITED, decisions, opinions)
@@ -61,7 +61,7 @@ def test_rows_never_say_what_nobody_said(decisions, saves):
     assert bad <= {480}
     assert all(amount_in(chosen) in good and amount_in(rejected) in bad for chosen, rejected in verdict.pairs)
     assert verdict.label or (verdict.source and not good and not bad)
-    if marks.get("settled", Mark()).label:
+    if marks.get("settled", StepLabel()).label:
         assert verdict.label == marks["settled"].label
     elif len(labels) == 1:
         assert {verdict.label} == labels

@@ -10,8 +10,8 @@ from django.utils import timezone
 from standardwebhooks.webhooks import Webhook
 
 from reviews.actions.answers import answer
+from reviews.models.groups import Group
 from reviews.models.notifications import Delivery, NotificationEvent, Target
-from reviews.models.teams import Group
 from reviews.notifications import deliveries
 from reviews.notifications.content import inert
 from reviews.notifications.targets import add_target

@@ -6,7 +6,7 @@ import pytest
 
 from reviews.forms.rules import as_typed
 from reviews.reports import audit as reports
-from reviews.templatetags.teams import gist
+from reviews.templatetags.reports import summarize_detail
 from runs.actions.audit import audit
 from runs.models import AuditEntry
 from runs.protocol.errors import Forbidden
@@ -54,7 +54,7 @@ def test_a_changed_rule_is_summarised_by_the_condition_that_changed(admin):
     ],
 )
 def test_the_two_sides_of_a_summary_differ(before, after, summary):
-    assert gist({"before": {"a": before}, "after": {"a": after}}) == summary
+    assert summarize_detail({"before": {"a": before}, "after": {"a": after}}) == summary
 
 
 def test_entries_are_filtered_and_paged(admin, reviewer, agent):

@@ -28,7 +28,7 @@ def suggested_for(approved):
     """The rule for these calls, worked out without the database."""
     request = HitlRequest(status=Status.ANSWERED, decision="approve", via=Via.PERSON)
     calls = [PastCall(request, Call("tool", arguments, "agent")) for arguments in approved]
-    suggestion = suggestions._best(Project(), calls, [])
+    suggestion = suggestions.suggest_for_tool(Project(), calls, [])
     return suggestion and suggestion.rule
 
 

@@ -1,13 +1,15 @@
-"""/audit/: who did what, and its exports."""
+"""The insights page, and the audit log with its exports."""
 
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import render
 
 from reviews.reports.audit import AuditFilter, actions_by_kind, as_csv, as_jsonl
+from reviews.reports.insights import OUTCOMES, PERIODS, insights
 from reviews.views.downloads import download
 from runs.actions.audit import audit
 from runs.models import AuditEntry, HitlRequest, Invocation
-from runs.models.access import ADMINS
+from runs.models.access import ADMINS, ANSWERERS
+from runs.protocol.errors import Invalid
 from runs.protocol.strict_json import Json
 from runs.views.form_base import cleaned
 from runs.views.pages import PageRequest, page
@@ -56,11 +58,11 @@ def _outcome(entry: AuditEntry) -> str:
 
 @page(ADMINS, model=AuditEntry)
 def entry_detail(request: PageRequest, entry: AuditEntry) -> HttpResponse:
-    rest = dict(entry.detail)
-    change = (
-        {name: rest.pop(name) for name in ("before", "after")} if {"before", "after"} <= rest.keys() else None
-    )
-    return render(request, "audit/detail.html", {"entry": entry, "change": change, "rest": rest})
+    other_detail = dict(entry.detail)
+    has_change = {"before", "after"} <= other_detail.keys()
+    change = {name: other_detail.pop(name) for name in ("before", "after")} if has_change else None
+    context = {"entry": entry, "change": change, "other_detail": other_detail}
+    return render(request, "audit/detail.html", context)
 
 
 @page(ADMINS)
@@ -71,3 +73,15 @@ def export(request: PageRequest, format: str) -> HttpResponseBase:
     write, content_type = FORMATS[format]
     name = f"audit-{request.caller.project.slug}.{format}"
     return download(request, write(form.entries(request.caller.project)), name, content_type)
+
+
+@page(ANSWERERS)
+def insights_page(request: PageRequest) -> HttpResponse:
+    period = PERIODS.get(request.GET.get("period", "7d"))
+    if period is None:
+        raise Invalid(f"must be one of: {', '.join(PERIODS)}", field="period")
+    columns = {"agent": "agent", "tool": "tool_name"}
+    only = {column: request.GET[name] for name, column in columns.items() if request.GET.get(name)}
+    figures = insights(request.caller.project.requests.filter(**only), period)
+    context = {"periods": PERIODS, "period": period, "outcomes": OUTCOMES, "only": only}
+    return render(request, "insights/page.html", figures | context)

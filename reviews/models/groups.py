@@ -1,4 +1,4 @@
-"""Who is asked, and what each of them said."""
+"""Groups of reviewers, queues, assignments and votes."""
 
 from fnmatch import fnmatchcase
 
@@ -58,7 +58,7 @@ class Queue(models.Model):
 
 
 class Assignment(models.Model):
-    """Whose work a request is. It guides people, and never limits who may answer."""
+    """Who should answer a request. It never limits who may answer."""
 
     request = models.OneToOneField(HitlRequest, models.CASCADE, primary_key=True, related_name="assignment")
     queue = models.ForeignKey(Queue, models.SET_NULL, null=True, blank=True, related_name="assignments")
@@ -87,7 +87,7 @@ _TYPED = Column(lambda masker, vote, value: masker.described(value, vote.request
 
 @masks(edit=_TYPED, value=_TYPED, reason=ANY)
 class Vote(Masked):
-    """One person's accepted answer. It stands while the request stays at its `revision`."""
+    """One reviewer's accepted answer. It counts while the request stays at its `revision`."""
 
     request = models.ForeignKey(HitlRequest, models.CASCADE, related_name="votes")
     user = models.ForeignKey(User, models.SET_NULL, null=True, blank=True, related_name="+")

@@ -1,29 +1,29 @@
-"""`{% load teams %}`: filters for the pages on rules, queues and the audit."""
+"""`{% load reports %}`: filters for the pages on rules, queues, insights and the audit log."""
 
 from os.path import commonprefix
 from typing import Any
 
 from django import template
 
-from reviews.forms.base import spell_duration
+from reviews.forms.base import format_duration
+from runs.masking.readers import masked
 from runs.models import HitlRequest
-from runs.protocol import conditions, secrets, strict_json
+from runs.protocol import conditions, strict_json
 from runs.protocol.strict_json import Json
 from runs.schema_forms import summarize_call
 from runs.text import plain
 
 _SHOWN_ELSEWHERE = ("tool", "token", "decision", "via", "rule", "rule_id", "when")
-_BRIEF = 60  # Characters.
+_WIDTH = 60  # Characters.
 
 register = template.Library()
-register.filter(spell_duration)
+register.filter(format_duration)
 
 
 @register.filter
-def call_as_asked(hitl_request: HitlRequest) -> str:
-    return summarize_call(
-        hitl_request.tool_name, secrets.mask(hitl_request.original_arguments, hitl_request.schema)
-    )
+def original_call(hitl_request: HitlRequest) -> str:
+    with masked():  # Also for a reviewer, who may otherwise read a waiting request's secrets.
+        return summarize_call(hitl_request.tool_name, hitl_request.original_arguments)
 
 
 @register.filter
@@ -32,55 +32,53 @@ def percent(share: float) -> str:
 
 
 @register.filter
-def in_words(action: str) -> str:
+def action_label(action: str) -> str:
     return action.replace(".", " ").replace("_", " ").capitalize()
 
 
 @register.filter
-def gist(detail: Json) -> str:
+def summarize_detail(detail: Json) -> str:
     """An audit entry's detail in one line, starting with what changed."""
-    rest = {name: value for name, value in detail.items() if name not in _SHOWN_ELSEWHERE and value}
+    others = {name: value for name, value in detail.items() if name not in _SHOWN_ELSEWHERE and value}
     parts = []
     if "before" in detail and "after" in detail:
         before, after = detail["before"], detail["after"]
-        rest = {name: value for name, value in rest.items() if name not in ("before", "after")}
+        others = {name: value for name, value in others.items() if name not in ("before", "after")}
         if not (isinstance(before, dict) and isinstance(after, dict)):
             before, after = {"": before}, {"": after}
         changed = [key for key in before | after if not strict_json.same(before.get(key), after.get(key))]
         describe = _rule_change if "rule_id" in detail else _change
         parts = [describe(key, before.get(key), after.get(key)) for key in changed[:5]]
-    if isinstance(rest.get("arguments"), dict):
-        rest = rest.pop("arguments") | rest
-    return " · ".join([*parts, *(f"{name}: {_brief(value)}" for name, value in [*rest.items()][:8])])[:300]
+    if isinstance(others.get("arguments"), dict):
+        others = others.pop("arguments") | others
+    return " · ".join([*parts, *(f"{name}: {_brief(value)}" for name, value in [*others.items()][:8])])[:300]
 
 
 def _rule_change(key: str, before: Any, after: Any) -> str:
-    """A rule's conditions in words, without those that stayed."""
+    """Describe a change to a rule. Unchanged conditions are left out."""
     if key != "when":
         return _change(key, before, after)
     old, new = ([conditions.describe(each) for each in when or []] for when in (before, after))
     removed, added = [each for each in old if each not in new], [each for each in new if each not in old]
-    return (
-        _change("", " and ".join(removed), " and ".join(added))
-        if removed or added
-        else "conditions reordered"
-    )
+    if not removed and not added:
+        return "conditions reordered"
+    return _change("", " and ".join(removed), " and ".join(added))
 
 
 def _change(key: str, before: Any, after: Any) -> str:
     """Long values are cut so that the place where they differ shows."""
     old, new = _as_text(before), _as_text(after)
-    alike = len(commonprefix([old, new]))  # noqa: RUF071 (characters are meant)
-    start = alike - _BRIEF // 3 if alike > _BRIEF * 2 // 3 and max(len(old), len(new)) > _BRIEF else 0
+    shared = len(commonprefix([old, new]))  # noqa: RUF071 (characters are meant)
+    start = shared - _WIDTH // 3 if shared > _WIDTH * 2 // 3 and max(len(old), len(new)) > _WIDTH else 0
     shown = [("…" if start else "") + _brief(text[start:]) for text in (old, new)]
     if shown[0] == shown[1]:  # They differ in type or in spacing.
-        shown = [strict_json.dumps(value)[start:][:_BRIEF].replace(" ", "·") for value in (before, after)]
+        shown = [strict_json.dumps(value)[start:][:_WIDTH].replace(" ", "·") for value in (before, after)]
     return f"{key} {shown[0]} → {shown[1]}".strip()
 
 
 def _brief(value: Any) -> str:
     text = _as_text(value)
-    return " ".join(text[:_BRIEF].split()) + ("…" if len(text) > _BRIEF else "") or "none"
+    return " ".join(text[:_WIDTH].split()) + ("…" if len(text) > _WIDTH else "") or "none"
 
 
 def _as_text(value: Any) -> str:
