@@ -1,7 +1,7 @@
 import pytest
 
 from reviews.actions.quorum import approvable_by, counted_votes, why_not_approve
-from runs.actions import edits
+from runs import hooks
 from runs.actions.locks import lock
 from runs.actions.members import remove_member
 from runs.actions.requests import Question, open_request
@@ -93,7 +93,8 @@ def test_a_deny_rule_refuses_an_edit_and_changes_nothing(admin, reviewer, agent)
 
 
 def test_rules_see_an_edit_as_a_further_check_coerced_it(admin, reviewer, agent, monkeypatch):
-    monkeypatch.setattr(edits, "_checks", [lambda _, arguments: {"amount": int(arguments["amount"])}])
+    monkeypatch.setattr(hooks, "check_edit", hooks.Hook())
+    hooks.check_edit.connect(lambda _, arguments: {"amount": int(arguments["amount"])})
     add_rule(admin, "deny", ("amount", "gt", 1000))
     request = ask(external_run(agent), tool_name="refund", arguments={"amount": 1})
     with pytest.raises(Invalid, match="forbids"):

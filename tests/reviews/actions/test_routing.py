@@ -10,6 +10,7 @@ from reviews.actions.groups import move_queue_up, save_queue
 from reviews.actions.routing import assigned_to, reassign, remind_and_escalate
 from reviews.models.groups import Assignment, Group, Queue
 from runs.actions.members import remove_member
+from runs.hooks import Hook
 from runs.models import AuditEntry, HitlRequest
 from runs.protocol.errors import Conflict, Forbidden, Invalid, NotFound
 from runs.worker.sweep import expire_requests
@@ -56,8 +57,10 @@ def test_a_request_goes_to_the_first_queue_that_it_fits(admin, reviewer, agent):
 
 def test_a_reminder_then_escalation_then_expiry(admin, reviewer, teammate, agent, wait, monkeypatch):
     told = []
-    for hook in (hooks.request_reminded, hooks.request_escalated):
-        monkeypatch.setattr(hook, "functions", [lambda request: told.append(str(request.assignment))])
+    hook = Hook()
+    hook.connect(lambda request: told.append(str(request.assignment)))
+    for name in ("request_reminded", "request_escalated"):
+        monkeypatch.setattr(hooks, name, hook)
     groups = {"group": add_group("support", reviewer), "escalate_to": add_group("leads", teammate)}
     add_queue(admin, "All", remind_after=600, escalate_after=1200, expire_after=1800, **groups)
     request, answered = ask(external_run(agent)), say(reviewer, ask(external_run(agent)))
