@@ -6,17 +6,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 Json = dict[str, Any]
 
 logger = logging.getLogger("sayso_client")
 
 
+def _jsonable(value: Any) -> Any:
+    from pydantic_core import to_jsonable_python  # Slow to import, and `sayso-hook` never needs it.
+
+    return to_jsonable_python(value, fallback=repr)
+
+
 def plain(value: Any) -> Any:
     """A JSON copy, for display. A value with no JSON form, such as NaN, becomes text."""
     try:
-        text = json.dumps(value, default=lambda item: to_jsonable_python(item, fallback=repr))
+        text = json.dumps(value, default=_jsonable)
     except (TypeError, ValueError, RecursionError):
         return repr(value)
     return json.loads(text, parse_constant=str)
