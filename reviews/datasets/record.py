@@ -94,6 +94,7 @@ class BlockRecord(BaseModel):
 class GuidanceRecord(BaseModel):
     text: str
     author: Name
+    is_from_token: bool = Field(default=False, description="If so, `author` names an agent token.")
     created_at: Timestamp
     delivered_at: Timestamp | None
 

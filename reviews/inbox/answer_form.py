@@ -7,6 +7,7 @@ from typing import Any
 from django.http import QueryDict
 
 from reviews.inbox.plan_editor import read_plan
+from reviews.inbox.request_status import describe_change
 from reviews.inbox.request_text import RequestText
 from runs.actions.requests import describe_resolution
 from runs.hosted.teams.planning import is_team_plan
@@ -84,8 +85,8 @@ class AnswerForm:
     def read(self) -> Answer:
         revision = read_revision(self.text("revision"))
         if revision != self.request.revision:  # Its fields would be read against other arguments.
-            edited = "Someone edited this request after you opened it. Read the new version first."
-            raise Conflict(edited if self.request.is_pending else describe_resolution(self.request))
+            changed = f"{describe_change(self.request)} Read the new version first."
+            raise Conflict(changed if self.request.is_pending else describe_resolution(self.request))
         shared = {"reason": self.text("note") or None, "revision": revision}
         return Answer.model_validate(shared | self._decision())
 

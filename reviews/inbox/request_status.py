@@ -20,6 +20,14 @@ COMMENTS_SHOWN = 100
 _SCOPES = {"session": "Allow for this session", "always": "Always allow"}
 
 
+def describe_change(hitl_request: HitlRequest) -> str:
+    """The message for someone who has another revision of a pending request on screen."""
+    if hitl_request.type_as_asked:
+        return "Sayso was restored from a backup, and what you see is out of date."
+    edit = hitl_request.votes.filter(edit__isnull=False).last()
+    return f"{edit.name if edit else 'Someone'} edited this request, so what you see is out of date."
+
+
 @dataclass(frozen=True)
 class Scope:
     name: str
@@ -41,6 +49,10 @@ class RequestStatus:
     @property
     def is_stale(self) -> bool:
         return self.seen_revision != self.request.revision
+
+    @property
+    def why_stale(self) -> str:
+        return describe_change(self.request)
 
     @property
     def resolution(self) -> str:

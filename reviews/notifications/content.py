@@ -27,7 +27,6 @@ _HEADINGS = {
 @masked()
 def about_request(hitl_request: HitlRequest) -> Json:
     arguments = hitl_request.arguments
-    text = hitl_request.data.get("message") or hitl_request.data.get("action") or hitl_request.hitl_type
     assignment = getattr(hitl_request, "assignment", None)
     return {
         "id": str(hitl_request.id),
@@ -38,18 +37,26 @@ def about_request(hitl_request: HitlRequest) -> Json:
         "agent": hitl_request.agent,
         "tool_name": hitl_request.tool_name or None,
         "arguments": arguments,
-        "summary": summarize_call(hitl_request.tool_name, arguments)
-        if hitl_request.hitl_type == RequestType.PERMISSION
-        else str(text)[:200],
+        "summary": _summary(hitl_request),
         "risk": hitl_request.get_risk_display().lower() if hitl_request.risk else None,
         "group": assignment.group.name if assignment and assignment.group else None,
         "status": hitl_request.status,
         "outcome": hitl_request.outcome,
         "by": hitl_request.resolved_by_name or None,
+        "edited_by": hitl_request.earlier_editor or None,
         "reason": hitl_request.reason or None,
         "expires_at": hitl_request.expires_at.isoformat() if hitl_request.expires_at else None,
         "url": settings.SAYSO_URL + hitl_request.get_absolute_url(),
     }
+
+
+def _summary(hitl_request: HitlRequest) -> str:
+    if hitl_request.first_type == RequestType.PERMISSION:
+        summary = summarize_call(hitl_request.tool_name, hitl_request.arguments)
+    else:
+        data = hitl_request.data
+        summary = str(data.get("message") or data.get("action") or hitl_request.hitl_type)[:200]
+    return f"{summary}, outcome unknown after a restore" if hitl_request.type_as_asked else summary
 
 
 def about_run(run: Invocation) -> Json:
@@ -112,4 +119,6 @@ def _line(event: str, data: Json) -> str:
     notes = [data["agent"], data["risk"] and f"{data['risk']} risk", data["group"] and f"for {data['group']}"]
     heading = _HEADINGS.get(event) or data["outcome"].capitalize()
     by = f" by {data['by']}" if data["status"] == "answered" else ""
+    if editor := data.get("edited_by"):
+        by = f" by {editor}, last approved{by}"
     return f"{heading}{by}: {data['summary']} ({', '.join(filter(None, notes))})"

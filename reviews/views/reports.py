@@ -53,7 +53,9 @@ def _rows(entries: list[AuditEntry]) -> list[Json]:
 
 def _outcome(entry: AuditEntry) -> str:
     verb = VERBS.get(entry.detail.get("decision"), "") if entry.action == "request.answered" else ""
-    return "edited" if verb == "approved" and "after" in entry.detail else verb
+    # In a quorum, an earlier approver made the edit and has an entry of their own.
+    is_own_edit = "after" in entry.detail and not entry.detail.keys() & {"edited_by", "approvers"}
+    return "edited" if verb == "approved" and is_own_edit else verb
 
 
 @page(ADMINS, model=AuditEntry)

@@ -200,6 +200,12 @@ def test_a_tab_left_open_cannot_approve(agent, admin, edits_since_the_backup):
     request = HitlRequest.objects.get()
     restore_and_resume(admin)
     assert answer(admin, request, revision=edits_since_the_backup).status_code == 409
+    stale = {"do": "approve", "revision": edits_since_the_backup}
+    for reply in (
+        admin.pages.get(f"/inbox/{request.id}/status/", stale),
+        admin.pages.post(f"/inbox/{request.id}/answer/", stale),
+    ):
+        assert "Sayso was restored from a backup" in reply.text and "edited this" not in reply.text
     assert fresh(request).is_pending
 
 
@@ -212,7 +218,7 @@ def test_targets_are_told_of_each_request_that_waits_again(agent, admin):
     call_command("restore", "--pause-only")
     told = [each.data for each in Delivery.objects.all()]
     assert sorted(each["hitl_id"] for each in told) == ["approved", "waiting"]
-    assert {each["hitl_type"] for each in told} == {"tool_outcome"}
+    assert {each["summary"] for each in told} == {"pay(amount=5), outcome unknown after a restore"}
 
 
 def test_a_question_is_warned_of_and_stays_what_it_is(agent, admin):

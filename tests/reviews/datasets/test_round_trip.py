@@ -64,6 +64,19 @@ def test_a_file_of_the_first_release_imports_whole(admin):
     assert [row["label"] for row in rows(admin, "kto")] == [True, True, False, True, False]
 
 
+def test_guidance_keeps_who_sent_it_and_older_files_still_import(admin, agent):
+    run = refund_run(agent)
+    for member in (agent, admin):
+        member.api.post(f"/invocations/{run.id}/steer", {"text": "Go on."})
+    content = exported(admin, "trajectories")
+    older = json.loads(content)
+    assert [each.pop("is_from_token") for each in older["guidance"]] == [True, False]
+    for file, expected in [(content, [True, False]), (json.dumps(older).encode(), [False, False])]:
+        forget_all()
+        assert [each.status for each in bring_in(admin, file)] == ["imported"]
+        assert [each.is_from_token for each in Invocation.objects.get().guidance.order_by("pk")] == expected
+
+
 def test_the_public_trajectories_round_trip(corpus, admin):
     for path in sorted((corpus / "trajectories").glob("*/*")):
         with path.open("rb") as file:

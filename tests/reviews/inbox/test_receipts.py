@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
+from reviews.notifications import content
 from runs.agent import Agent, tool
 from runs.models import AuditEntry, HitlRequest
 from runs.protocol.errors import Conflict
@@ -68,6 +69,10 @@ def test_each_approver_of_a_quorum_has_a_receipt_and_the_editor_is_named(admin, 
     for url in (f"/runs/{run.id}/", f"/runs/{run.id}/markdown/", f"/sessions/{run.session_id}/"):
         assert "Edited by reviewer, last approved by owner" in words(admin.pages.get(url)), url
     assert AuditEntry.objects.get(action="request.answered").detail["edited_by"] == "reviewer"
+    assert "owner Request approved" in words(admin.pages.get("/audit/"))
+    assert "reviewer, last approved by owner" in words(admin.pages.get("/inbox/?view=history"))
+    resolved = [("request.resolved", content.about_request(fresh(request)))]
+    assert "Edited by reviewer, last approved by owner" in content.compose(resolved, lambda *_: True)[1]
 
 
 def test_a_withdrawn_approval_cannot_be_spent(reviewer, agent, approved):
