@@ -30,11 +30,11 @@ def find(name: str) -> Agent | None:
 
 def _agents() -> tuple[dict[str, Agent], dict[str, Agent]]:
     with _loading:
-        return _read(tuple(settings.SAYSO_AGENTS))
+        return read_agents(tuple(settings.SAYSO_AGENTS))
 
 
 @cache
-def _read(sources: tuple[str, ...]) -> tuple[dict[str, Agent], dict[str, Agent]]:
+def read_agents(sources: tuple[str, ...]) -> tuple[dict[str, Agent], dict[str, Agent]]:
     top: dict[str, Agent] = {}
     by_name: dict[str, Agent] = {}
     for source in dict.fromkeys(sources):

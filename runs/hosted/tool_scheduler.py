@@ -91,7 +91,7 @@ class ToolScheduler:
                 running = sum(each.stage == Stage.RUNNING for each in turn)
                 if running < limits.TOOLS_AT_ONCE and _is_due(call):
                     with suppress(NotValidatedYet):
-                        self._start(call)
+                        self.start_call(call)
 
     def _check_running(self, call: ToolCall) -> None:
         thread, tool = self._threads.get(call.id), self.tools.get(call.name)
@@ -130,7 +130,7 @@ class ToolScheduler:
             else:
                 tool_calls.finish(call, outcomes.not_permitted(hitl_request))
 
-    def _start(self, call: ToolCall) -> None:
+    def start_call(self, call: ToolCall) -> None:
         approved = call.permission.arguments if call.permission else call.arguments
         key = (call.id, strict_json.dumps(approved))
         try:

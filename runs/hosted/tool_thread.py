@@ -146,15 +146,17 @@ class ToolThread:
     def _store_or_fail(self, result: Outcome | Suspend) -> None:
         """Always store a result. Without one the call looks crashed, and may be rerun for ever."""
         try:
-            self._store(result)
+            self.store_outcome(result)
         except (DatabaseError, NotFound):
             raise
         except Exception as error:
             failure = outcomes.from_error(error, self.tool.max_output, self._secrets)
-            self._store(Outcome(f"The tool ran, but what it gave cannot be kept. {failure.output}", "failed"))
+            self.store_outcome(
+                Outcome(f"The tool ran, but what it gave cannot be kept. {failure.output}", "failed")
+            )
 
     @transaction.atomic
-    def _store(self, result: Outcome | Suspend) -> None:
+    def store_outcome(self, result: Outcome | Suspend) -> None:
         run = lock(self.call.invocation)
         (call,) = tool_calls.open_calls(run, id=self.call.id)
         if call.stage != Stage.RUNNING or call.starts != self.call.starts:

@@ -6,6 +6,7 @@
   const one = (selector, root = document) => root.querySelector(selector);
   const sheet = one("[data-rater]");
   const { rater, base, query = "" } = sheet.dataset;
+  const saveUrl = sheet.dataset.saveUrl + query;
   const here = base ? base + query : location.pathname;
   const steps = all(".annotate-step[data-index]");
   const stepAt = (index) => steps.find((step) => step.dataset.index == index);
@@ -42,7 +43,7 @@
       for (let key; (key = waiting()[0]); ) {
         const save = JSON.parse(localStorage[key]);
         // Labels are applied once by their key. Finishing a task is an ordinary form.
-        const response = await post(save.url, save.body, { [save.url.endsWith("/finish/") ? "_once" : "key"]: save.id ?? "" });
+        const response = await post(save.url, save.body, { [save.finishes ? "_once" : "key"]: save.id ?? "" });
         const text = await response.text();
         if (response.status >= 500 || [401, 403, 429].includes(response.status)) throw response.status;
         localStorage.removeItem(key);
@@ -61,7 +62,7 @@
   function sendBeforeLeaving() {
     const typed = unsent().filter((save) => save.place !== undefined).map((save) => [save.id, save.fields]);
     if (!typed.length) return;
-    post(`${base}save/${query}`, { leaving: JSON.stringify(Object.fromEntries(typed)) }, {}, true).catch(() => {});
+    post(saveUrl, { leaving: JSON.stringify(Object.fromEntries(typed)) }, {}, true).catch(() => {});
   }
 
   function answered(save, reply) {
@@ -119,7 +120,7 @@
 
   function change(fields, more, delay) {
     paint(fields);
-    return enqueue({ url: `${base}save/${query}`, body: { change: JSON.stringify(fields) }, fields, ...more }, delay);
+    return enqueue({ url: saveUrl, body: { change: JSON.stringify(fields) }, fields, ...more }, delay);
   }
 
   // Rendering
@@ -202,7 +203,7 @@
   // Corrections. What is typed is kept as a draft until it is saved or cancelled.
 
   const draftKey = (url) => `sayso-draft:${rater}:${url}`;
-  const urlOf = (step) => `${base}steps/${step.dataset.index}/${query}`;
+  const urlOf = (step) => step.dataset.url + query;
   const typedIn = (form) => `${new URLSearchParams(new FormData(form))}`;
 
   const draftOf = (step) => localStorage[draftKey(urlOf(step))];
@@ -241,7 +242,7 @@
       if (!undone.length) return;
       const { id, states } = undone.pop();
       states.forEach(paint);
-      enqueue({ url: `${base}save/${query}`, body: { undo: id }, states });
+      enqueue({ url: saveUrl, body: { undo: id }, states });
       select(stepAt(states[0].message_index));
     },
     async correct() {
@@ -299,7 +300,7 @@
     if (button.dataset.do) actions[button.dataset.do]();
     else if (place) answer(place, button.ariaPressed === "true" ? null : JSON.parse(button.value));
     else if (button.dataset.post && (button.value !== "submit" || isReadyToSubmit())) {
-      const finishes = button.dataset.post.endsWith("/finish/");
+      const finishes = "finishes" in button.dataset;
       if (finishes && unsent().some((save) => save.finishes)) return;
       all("[data-post][aria-pressed]").forEach((each) => (each.ariaPressed = each === button));
       enqueue({ url: button.dataset.post, body: { action: button.value }, finishes });

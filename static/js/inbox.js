@@ -5,7 +5,8 @@
   const { all, byId, on, notify, send, refresh } = sayso;
   const pane = byId("detail");
   const tab = { "X-Sayso-Tab": pane.dataset.tab };
-  const shown = () => pane.querySelector("[data-request]")?.dataset.request;
+  const opened = () => pane.querySelector("[data-request]")?.dataset;
+  const shown = () => opened()?.request;
   const picked = () => all("[name=id]:checked", byId("list"));
   const isWatched = () => !document.hidden && pane.checkVisibility(); // A phone shows the list or the request.
   const rowIds = () => all(".inbox-row").map((row) => row.id.slice(4));
@@ -88,7 +89,7 @@
       opening = null;
       if (ctx.sourceEvent?.type !== "live") focusPane();
       if (ctx.request.method === "POST") refresh("#list");
-      if (ctx.request.action.includes("/bulk/") && ctx.request.method === "POST") picked().forEach((box) => (box.checked = false));
+      if (ctx.request.action.includes(pane.dataset.bulkUrl) && ctx.request.method === "POST") picked().forEach((box) => (box.checked = false));
       const notice = pane.querySelector("[data-notice]");
       if (notice && (notice.dataset.notice || !byId("list").checkVisibility())) notify(notice.textContent, "good");
     } else if (ctx.target.id === "list") pane.querySelector(".empty")?.dispatchEvent(new Event("live"));
@@ -97,7 +98,7 @@
   });
 
   // A draft belongs to its request, so that is where a reload or a new sign-in must lead.
-  pane.addEventListener("input", () => shown() && history.replaceState(history.state, "", `/inbox/${shown()}/${location.search}`));
+  pane.addEventListener("input", () => shown() && history.replaceState(history.state, "", opened().url + location.search));
 
   // The claim is renewed only while someone can see the request.
 
@@ -105,13 +106,13 @@
 
   async function renew() {
     if (document.hidden) return;
-    if (shown() && !opening && isWatched()) await post(`/inbox/${shown()}/claim/`);
+    if (shown() && !opening && isWatched()) await post(opened().claimUrl);
     refresh("[data-live~=claims]");
   }
 
   setInterval(renew, 20000);
   on("visibilitychange", renew);
-  addEventListener("pagehide", () => post("/inbox/release/"));
+  addEventListener("pagehide", () => post(pane.dataset.releaseUrl));
 
   // Notifications
 
@@ -140,7 +141,7 @@
   });
 
   // The server opens a request without knowing that the screen has room only for the list.
-  if (shown() && !isWatched()) post("/inbox/release/");
+  if (shown() && !isWatched()) post(pane.dataset.releaseUrl);
   mark();
   focusPane();
 })();

@@ -5,8 +5,8 @@ from django.db import connection
 
 from reviews.forms.rules import as_typed
 from reviews.reports.suggestions import suggest
-from runs.protocol.shell import parser
 from tests.support.runs import ask, external_run
+from tests.support.shell import watch_parser
 from tests.support.teams import say
 
 
@@ -55,12 +55,6 @@ def test_a_suggestion_saved_unchanged_allows_only_the_like_of_what_was_approved(
 @pytest.mark.django_db(transaction=True)
 def test_a_long_command_is_parsed_before_the_lock_is_taken(admin, agent, monkeypatch):
     type_rule(admin, "allow", "command_prefix", "echo")
-    command, tokens, locked = "echo" + " ahead" * 1_000, parser._tokens, []
-
-    def watched(text):
-        if text == command:
-            locked.append(connection.in_atomic_block)
-        return tokens(text)
-
-    monkeypatch.setattr(parser, "_tokens", watched)
+    command, locked = "echo" + " ahead" * 1_000, []
+    watch_parser(monkeypatch, lambda text: text == command and locked.append(connection.in_atomic_block))
     assert (decision(agent, x=command), locked) == ("approve", [False])

@@ -407,6 +407,6 @@ def test_the_log_masks_a_secret_in_a_traceback(formatter, monkeypatch, caplog, m
     model.play(Turn(calls=[("log_in", {"user": "sample", "password": secret("logged")})]))
     run = agents.run_agent(reviewer, "solo")
     caplog.handler.setFormatter(formatter())
-    monkeypatch.setattr(Agent, "advance", fail)
+    monkeypatch.setattr("runs.hosted.driver.drive", fail)
     agents.decide(reviewer, agents.pending(run), "approve")
     assert f"ValueError: {MASK} and {MASK}" in caplog.text and not leaks_in(caplog.text)

@@ -47,7 +47,7 @@ def timed_out(transactional_db, monkeypatch, model, reviewer, finish_late):
 
 def receipt(request, member):
     call = member.api.get(f"/requests/{request.hitl_id}").json()["call"]
-    return receipt_for(fresh(request)).words, call["outcome"]
+    return receipt_for(fresh(request), member.caller).text, call["outcome"]
 
 
 UNKNOWN = ("Started; outcome unknown", "unknown")

@@ -1,9 +1,13 @@
 """Hosted agents, run by `work()` inside the test's process."""
 
+import sys
+import uuid
+from types import ModuleType
+
+from django.conf import settings
 from django.utils import timezone
 
 from reviews.actions.answers import answer
-from runs.hosted import registry
 from runs.models.blocks import with_data
 from runs.protocol.answers import Answer
 from runs.starting import start_agent
@@ -13,9 +17,10 @@ from tests.support.runs import fresh, work
 
 def host(monkeypatch, *agents):
     """Make these the agents of this process, as if SAYSO_AGENTS named a module with them."""
-    every = {}
-    registry._add_with_sub_agents(agents, every, "the test")
-    monkeypatch.setattr(registry, "_agents", lambda: ({agent.name: agent for agent in agents}, every))
+    module = ModuleType(f"agents_{uuid.uuid4().hex}")
+    vars(module).update({f"agent_{number}": agent for number, agent in enumerate(agents)})
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    monkeypatch.setattr(settings, "SAYSO_AGENTS", [module.__name__] if agents else [])
 
 
 def run_agent(member, name, input="Refund order A-1042.", **fields):

@@ -45,9 +45,9 @@ def crashing(owner, method, *, before=None, after=None):
 
 crashing(ReplyBlocks, "add", after="mid_stream")
 crashing(ToolScheduler, "finish_turn", before="on_resume")
-crashing(ToolScheduler, "_start", after="before_start_is_stored")
+crashing(ToolScheduler, "start_call", after="before_start_is_stored")
 crashing(ToolThread, "begin", before="before_tool")
-crashing(ToolThread, "_store", before="before_result_is_stored", after="after_tool")
+crashing(ToolThread, "store_outcome", before="before_result_is_stored", after="after_tool")
 
 
 def act(ctx, name, **arguments):

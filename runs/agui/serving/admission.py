@@ -58,7 +58,7 @@ def _admit(
     answer: Callable[..., object],
 ) -> Admission:
     client_messages = [_relabelled(as_json(each), by) for each in given.messages if each.role in CHAT_ROLES]
-    session = _resumed_by_a_person(given, by) or _lock_session(given.thread_id, by)
+    session = _resumed_by_a_person(given, by) or lock_thread_session(given.thread_id, by)
     latest = session.invocations.filter(parent=None).order_by("created_at").last()
     if latest and (latest.agent, latest.driver) != (agent, Driver.HOSTED):
         raise Conflict(f"this thread belongs to the agent '{latest.agent}'", field="threadId")
@@ -91,7 +91,7 @@ def _parse(body: Json) -> RunAgentInput:
         raise Invalid(first["msg"], field=format_path(first["loc"])) from None
 
 
-def _lock_session(thread_id: str, by: Caller) -> Session:
+def lock_thread_session(thread_id: str, by: Caller) -> Session:
     """Lock the thread's session, found by session id or by thread name."""
     sessions = Session.objects.select_for_update(no_key=True)
     with suppress(ValueError, Session.DoesNotExist):

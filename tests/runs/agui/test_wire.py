@@ -200,7 +200,7 @@ def test_any_interrupt_becomes_questions_that_can_be_refused(value, schema, dial
     wire = {"id": "i", "reason": "x", "responseSchema": schema, "metadata": {"langgraph": {"raw": value}}}
     finish = RunFinishedEvent.model_validate(interrupted(wire))
     try:
-        [(_, _, asks)] = requests.plan(interrupts_of(finish, []), dialect, [])
+        [(_, _, asks)] = requests.plan(interrupts_of(finish, []), dialect, [], [])
     except RemoteFailure as failure:
         assert "cannot record" in str(failure)
     else:

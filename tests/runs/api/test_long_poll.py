@@ -6,11 +6,12 @@ from contextlib import ExitStack
 
 import psutil
 import pytest
+from channels.testing import HttpCommunicator
 from django.conf import settings
 from django.db import connection
 
+from agentsite.asgi import application
 from runs.actions.members import create_token
-from runs.consumers import long_poll
 from runs.live import bus
 from runs.live.database import in_thread
 from runs.models import Caller, Token
@@ -80,11 +81,14 @@ def test_the_answer_s_own_notice_ends_the_wait(transactional_db, agent, reviewer
     request = ask(external_run(agent))
 
     async def wait_and_answer():
-        monkeypatch.setattr(bus, "_loop", asyncio.get_running_loop())
-        async with long_poll._watching(request) as resolved:
-            assert not resolved.done()
-            await in_thread(reviewer.api.post, f"/requests/{request.hitl_id}/answer", {"decision": "deny"})
-            await asyncio.wait_for(resolved, 60)
-        return dict(long_poll._watchers)
+        bus.use_loop(asyncio.get_running_loop())
+        headers = [(b"authorization", f"Bearer {agent.token}".encode()), (b"host", b"localhost")]
+        path = f"/requests/{request.hitl_id}"
+        poll = HttpCommunicator(application, "GET", f"/api/v1{path}?wait=60", headers=headers)
+        await poll.send_input({"type": "http.request", "body": b""})
+        assert await poll.receive_nothing(0.5)
+        await in_thread(reviewer.api.post, f"{path}/answer", {"decision": "deny"})
+        _, body = await poll.receive_output(45), await poll.receive_output(45)
+        return json.loads(body["body"])["status"]
 
-    assert at_once(lambda: asyncio.run(wait_and_answer())) == [{}]
+    assert at_once(lambda: asyncio.run(wait_and_answer())) == ["answered"]

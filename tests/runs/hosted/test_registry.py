@@ -12,7 +12,7 @@ HEAD = "from runs.agent import Agent, tool\n"
 def load(settings, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.chdir(tmp_path)
-    registry._read.cache_clear()
+    registry.read_agents.cache_clear()
 
     def write_and_load(sources, **files):
         for name, source in files.items():

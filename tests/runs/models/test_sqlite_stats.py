@@ -7,7 +7,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from agentsite.server import startup
-from runs.agui.serving.admission import _lock_session
+from runs.agui.serving.admission import lock_thread_session
 from runs.models.sqlite_stats import LARGE_TABLES, PARTS
 from runs.worker.sweep import sweep
 from tests.support.runs import ask, external_run
@@ -69,7 +69,7 @@ def test_a_query_that_names_a_run_or_a_session_starts_from_it(admin, agent):
             assert client.get(path.format(run.id)).status_code == 200, path
         assert admin.api.get("/invocations", {"session_id": run.session_id}).json()["items"]
         assert admin.api.post(f"/requests/{request.hitl_id}/answer", {"decision": "deny"}).status_code == 200
-        _lock_session("a thread", agent.caller)
+        lock_thread_session("a thread", agent.caller)
 
     keyed = {sql: walks(plan) for sql, plan in plans_of(use).items() if NAMES_A_KEY.search(sql)}
     assert len(keyed) > 10 and {sql: steps for sql, steps in keyed.items() if steps} == {}

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runs.protocol.rules import Call, Terms, decide
-from runs.protocol.shell import parser
+from tests.support.shell import watch_parser
 
 WORDS = "git push -f sudo sed -n cat /a /a/b A=1 x tar - -- '' * $X ; -= ="
 
@@ -212,8 +212,8 @@ def test_what_a_condition_allows_it_would_also_deny(op, value, words):
 
 
 def test_a_command_is_parsed_once_for_any_number_of_rules(monkeypatch):
-    parsed, tokens = [], parser._tokens
-    monkeypatch.setattr(parser, "_tokens", lambda text: parsed.append(text) or tokens(text))
+    parsed = []
+    watch_parser(monkeypatch, parsed.append)
     rules = [rule(each, "command_prefix", f"git task-{n}") for n in range(300) for each in ("allow", "deny")]
     command = "git task-7 'once; only' " + "word " * 2_000
     assert (effect(command, *rules), parsed.count(command)) == ("deny", 1)

@@ -1,4 +1,6 @@
 import json
+import time
+from types import SimpleNamespace
 
 import pytest
 from django.db import connection
@@ -120,7 +122,7 @@ def test_events_and_answers_write_no_index_and_the_sweep_catches_up(agent, revie
     assert not [each for each in queries if "runs_passage" in each["sql"] or "runs_index" in each["sql"]]
 
     monkeypatch.setattr(index, "SWEEP_SECONDS", 600)
-    monkeypatch.setattr(index, "_next_unfinished_check", 0)
+    monkeypatch.setattr(index, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 60))
     agent.api.post(f"/invocations/{run.pk}/finish", {"state": "completed"})
     Invocation.objects.filter(pk=waiting.pk).update(active_at=timezone.now() - index.QUIET_FOR)
     index.index_quiet_runs()

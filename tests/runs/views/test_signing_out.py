@@ -38,7 +38,7 @@ def test_sockets_close_without_waiting_for_their_next_check(
     headers = [(b"cookie", cookie), (b"host", b"localhost"), (b"origin", b"http://localhost")]
 
     async def watch():
-        monkeypatch.setattr(bus, "_loop", asyncio.get_running_loop())
+        bus.use_loop(asyncio.get_running_loop())
         sockets = [WebsocketCommunicator(application, path, headers) for path in paths]
         for socket in sockets:
             assert (await socket.connect(60))[0]

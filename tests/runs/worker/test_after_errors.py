@@ -1,6 +1,8 @@
 """One error loses nothing, and blocks nothing else."""
 
+import threading
 from datetime import timedelta
+from unittest.mock import patch
 
 import pytest
 from django.db import OperationalError, connection, transaction
@@ -8,7 +10,6 @@ from django.utils import timezone
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from agentsite.sqlite import base
 from runs.actions import due_rows
 from runs.actions.control import steer
 from runs.actions.events import show
@@ -74,7 +75,8 @@ FATES = (
 def test_each_event_is_stored_once_and_in_order(transactional_db, admin, fates):
     lease, expected = leased(admin), ""
     buffer = EventBuffer(lease)
-    buffer._first_use.acquire()  # So that no thread flushes in between.
+    with patch.object(threading.Thread, "start"):  # So that no thread flushes in between.
+        buffer.add(piece(""))
     for number, fate in enumerate([*fates, "commit"]):
         buffer.add(piece(f"{number} "))
         expected += f"{number} "
@@ -156,7 +158,7 @@ def test_on_sqlite_a_write_outside_a_transaction_takes_the_write_lock(transactio
     run, held = external_run(agent), []
 
     def note_lock(execute, sql, *arguments):
-        held.append((sql[:6], base._writing.locked()))
+        held.append((sql[:6], getattr(connection, "is_writing", False)))
         return execute(sql, *arguments)
 
     with connection.execute_wrapper(note_lock):
