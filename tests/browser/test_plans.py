@@ -53,6 +53,9 @@ def test_a_reviewer_edits_a_plan_and_steers_one_agent(site, model, visit, review
     expect(page.locator("#run-scroll").get_by_text("All done.")).to_be_visible()
 
     until(lambda: fresh(run).has_ended)
+    page.set_viewport_size({"width": 390, "height": 760})
+    page.goto(f"/runs/{run.id}/steps/")
+    assert page.locator("td:has(.run-plain)").first.bounding_box()["width"] > 200
     assert [
         (child.agent, child.input.partition("\n")[0]) for child in run.children.order_by("created_at")
     ] == [("scout", "Look closely."), ("writer", "Write it up.")]
