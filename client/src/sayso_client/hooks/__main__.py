@@ -1,0 +1,3 @@
+from sayso_client.hooks.cli import main
+
+main()
