@@ -73,7 +73,7 @@ class RequestText:
     def _summary(self) -> str:
         hitl_request = self.request
         if hitl_request.hitl_type == RequestType.TOOL_OUTCOME and hitl_request.tool_name:
-            return f"Did {hitl_request.tool_name} take effect?"
+            return f"{self.title} {summarize_call(hitl_request.tool_name, hitl_request.arguments)}"
         if self.is_call or (hitl_request.tool_name and not self.text):
             return summarize_call(hitl_request.tool_name, hitl_request.arguments)
         line = shorten(" ".join(self.text[:400].split()), 140)
@@ -83,6 +83,8 @@ class RequestText:
 
     @property
     def title(self) -> str:
+        if self.request.hitl_type == RequestType.TOOL_OUTCOME and self.request.tool_name:
+            return f"Did {self.request.tool_name} take effect?"
         if not self.is_call:
             return self.summary
         name = self.request.tool_name.replace("_", " ")

@@ -13,6 +13,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import DatabaseError, connection, transaction
+from django.urls import reverse
 
 from runs.actions.locks import lock
 from runs.agent.arguments import Signature
@@ -96,7 +97,7 @@ class ToolThread:
             checkpoint=checkpoint,
             callback_id=self._callback_id,
             callback_url=callback_url(self._callback_id),
-            redirect_uri=f"{settings.SAYSO_URL}/api/v1/callbacks",
+            redirect_uri=settings.SAYSO_URL + reverse("api-1:by_state_in_query"),
             _block_id=self.call.block_id,
             _add=self._show,
             _is_aborted=self._is_abandoned,

@@ -107,6 +107,7 @@
     if (one("[data-unsaved]")) return "Not saved: fix the marked field";
     if (count) return "Saving";
     if (refusal) return "Your last change was refused";
+    if (one("[data-post][aria-pressed]") && !one("[data-post][aria-pressed=true]")) return "Nothing is chosen yet";
     return drafts().length ? "A correction is not saved yet" : "Saved";
   }
 
