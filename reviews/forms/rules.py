@@ -16,7 +16,15 @@ from reviews.forms.base import Duration, format_duration, suggesting
 from reviews.reports.history import known_names
 from runs.models import Caller, Rule
 from runs.protocol import strict_json
-from runs.protocol.conditions import IN_QUOTES, LOWER_BOUNDS, ON_TEXT, UPPER_BOUNDS, WORDS, values_of
+from runs.protocol.conditions import (
+    IN_QUOTES,
+    LOWER_BOUNDS,
+    ON_ACCESS,
+    ON_TEXT,
+    UPPER_BOUNDS,
+    WORDS,
+    values_of,
+)
 from runs.protocol.errors import Invalid
 from runs.protocol.strict_json import Json
 from runs.views.form_base import Form, as_sentence
@@ -24,7 +32,7 @@ from runs.views.form_base import Form, as_sentence
 EFFECTS = [("allow", "Allow"), ("ask", "Ask"), ("deny", "Deny")]
 FIRST_FLOOR = "0"
 
-_TEXT_LISTS = (*ON_TEXT, "only_keys")
+_TEXT_LISTS = (*ON_TEXT, *ON_ACCESS, "only_keys")
 _QUOTED = rf""""(?:\\.|[^"\\])*"|{IN_QUOTES.pattern}"""
 _BRACKETED = r"\{[^{}]*\}|\[[^\[\]]*\]"
 # A comma inside quotes or brackets separates nothing. In a command, any word can be in quotes.
@@ -37,7 +45,7 @@ _LIKELY_MISTAKES = (
     (_LISTS, r"^\[[^\[\]]*[,'][^\[\]]*\]$", "is in brackets; list the values without them"),
     (("in", "only_keys"), r"^\[.*\]$", "is in brackets; list the values without them"),
     (_LISTS, r"\s(?:or|and)\s|[\uff0c\u3001]", "looks like several values; put commas between them"),
-    (("path_under",), r"\s[/~]", "looks like several folders; put commas between them"),
+    (("path_under", *ON_ACCESS), r"\s[/~]", "looks like several folders; put commas between them"),
     (("glob",), r"^\*\S+\s+\*\S|^/\S*\*\S*\s+/", "looks like several patterns; put commas between them"),
     (("glob",), r"^[%^]|\\\.|[%$]$", "looks like a regular expression or LIKE; use * for any text"),
     (("eq", "in"), r"\*", "has a *, which is no wildcard here; choose “matches”"),

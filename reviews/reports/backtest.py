@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from reviews.reports.history import PastCall, calls_of, past_calls, project_rule_terms
 from runs.models import HitlRequest, Rule
 from runs.protocol.rules import ALLOW, ASK, DENY, decide, matches
+from runs.protocol.shell.compound import pieces_of
 
 SHOWN = 8
 OUTCOMES = ("denied", "edited", "replied", "cancelled", "approved", "expired", "pending")
@@ -64,6 +65,10 @@ def backtest(rule: Rule) -> Backtest:
             continue
         result.examined += 1
         match = matches(terms, past.call)
+        if not match and rule.effect == ALLOW and any(map(pieces_of, past.call.arguments.values())):
+            # It may allow the one part of a compound command that the other rules do not.
+            effects = [decide(rules, past.call).effect for rules in (others, [*others, terms])]
+            match = effects == ["", ALLOW] or match
         if match is False:
             if rule.effect != ALLOW and past.was_refused:
                 result.missed.calls.append(past)

@@ -8,11 +8,11 @@ from django.db.models import QuerySet
 
 from runs.models import HitlRequest, Invocation, Project, Status, Via
 from runs.protocol.answers import Decision, RequestType
-from runs.protocol.rules import Call, Terms
+from runs.protocol.rules import Call, Terms, working_folder
 from runs.protocol.strict_json import Json
 
 LATEST = 2_000
-_CALL_COLUMNS = ("invocation", "agent", "tool_name", "original_arguments", "risk")
+_CALL_COLUMNS = ("invocation", "agent", "tool_name", "original_arguments", "risk", "data")
 _ANSWER_COLUMNS = ("status", "decision", "edited", "via", "resolved_by")
 
 
@@ -52,7 +52,8 @@ def past_calls(requests: QuerySet[HitlRequest]) -> list[PastCall]:
         while run := run and runs.get(run.parent_id):
             delegators.append(run.agent)
         arguments = hitl_request.original_arguments or {}
-        return Call(hitl_request.tool_name, arguments, hitl_request.agent, tuple(delegators), token)
+        cwd = working_folder(hitl_request.data)
+        return Call(hitl_request.tool_name, arguments, hitl_request.agent, tuple(delegators), token, cwd)
 
     return [PastCall(hitl_request, as_call(hitl_request)) for hitl_request in latest]
 

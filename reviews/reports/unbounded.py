@@ -50,6 +50,11 @@ def _about_value(steps: Steps, by_path: dict[Steps, list[Json]], examples: list[
         yield from _about_fields(steps, inner, by_path, examples)
     elif not own:
         yield f"{name} can be anything."
+    elif "project_files" in ops:
+        yield f"{name} can name any ordinary file of the folder that the agent says it works in."
+    elif "only_reads" in ops or "only_edits" in ops:
+        also = "" if "only_reads" in ops else ", and change or delete any that is not hidden"
+        yield f"{name} can read any file in its folders, even .env{also}."
     elif ops & {*UPPER_BOUNDS, *LOWER_BOUNDS}:
         if ops.isdisjoint(LOWER_BOUNDS):
             yield f"{name} has no lower bound, so a negative number of any size is allowed."

@@ -21,7 +21,8 @@ from runs.models.requests import UNSPENT_APPROVAL, Risk
 from runs.protocol import guidance, secrets, state_keys, strict_json
 from runs.protocol.answers import Answer, Decision, RequestType, decisions_for
 from runs.protocol.errors import Conflict, Invalid
-from runs.protocol.rules import ASK, DENY, Demands, Verdict
+from runs.protocol.rules import ASK, DENY, Demands, Verdict, working_folder
+from runs.protocol.shell.effects import effects_of_call, riskiest
 from runs.protocol.strict_json import Json
 
 AUDITED_CHARACTERS = 4_000  # Longer arguments that nobody edited are left out of the audit entry.
@@ -81,13 +82,25 @@ def gate_call(run: Invocation, question: Question, *, gated: bool) -> HitlReques
 
 
 def _apply_rules(hitl_request: HitlRequest, *, gated: bool) -> HitlRequest | None:
-    verdict, rule = judge(hitl_request.invocation, hitl_request.tool_name, hitl_request.arguments)
+    verdict, rule = _judge(hitl_request)
     return _apply_verdict(hitl_request, verdict, rule, gated=gated)
+
+
+def _judge(hitl_request: HitlRequest) -> tuple[Verdict, Rule | None]:
+    return judge(hitl_request.invocation, hitl_request.tool_name, hitl_request.arguments, hitl_request.data)
+
+
+def _raise_risk_to_command(hitl_request: HitlRequest) -> None:
+    """A shell command is at least as risky as its riskiest part, whatever the agent says."""
+    cwd = working_folder(hitl_request.data)
+    if effects := effects_of_call(hitl_request.tool_name, hitl_request.arguments, cwd):
+        hitl_request.risk = max(hitl_request.risk, Risk[riskiest(effects).risk.upper()])
 
 
 def _apply_verdict(
     hitl_request: HitlRequest, verdict: Verdict, rule: Rule | None, *, gated: bool
 ) -> HitlRequest | None:
+    _raise_risk_to_command(hitl_request)
     if rule is None:
         return _ask_people(hitl_request) if gated else None
     _note_rule(hitl_request, verdict, rule)
@@ -113,10 +126,11 @@ def match_edit(hitl_request: HitlRequest, arguments: Json) -> None:
     hitl_request.arguments = arguments
     if hitl_request.hitl_type != RequestType.PERMISSION:
         return
-    verdict, rule = judge(hitl_request.invocation, hitl_request.tool_name, arguments)
+    verdict, rule = _judge(hitl_request)
     if rule and verdict.effect == DENY:
         cause = f"the rule “{rule}” forbids this edit" + (f": {rule.reason}" if rule.reason else "")
         raise Invalid(cause, field="arguments", code="denied_by_rule")
+    _raise_risk_to_command(hitl_request)
     _demand(hitl_request, hitl_request.first_demands | verdict.demands, verdict.expires_in)
     if rule and verdict.effect == ASK:
         _note_rule(hitl_request, verdict, rule)

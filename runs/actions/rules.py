@@ -7,8 +7,10 @@ from django.db.models import Q
 
 from runs.models import Invocation, Rule
 from runs.models.rules import terms_of
-from runs.protocol.conditions import value_at
-from runs.protocol.rules import Call, Verdict, decide
+from runs.protocol.conditions import ON_ACCESS, value_at
+from runs.protocol.rules import Call, Verdict, decide, working_folder
+from runs.protocol.shell.compound import pieces_of
+from runs.protocol.shell.effects import effects_of_call
 from runs.protocol.shell.prefixes import read_command
 from runs.protocol.strict_json import Json
 
@@ -33,15 +35,19 @@ def parse_ahead(project_id: int, tool: str, arguments: Json | None) -> None:
     """
     if not any(isinstance(value, str) and len(value) > _LONG_TEXT for value in (arguments or {}).values()):
         return
+    effects_of_call(tool, arguments, "")
     rules = Rule.objects.filter(project_id=project_id, session=None).values_list("tool", "when")
     applying = (each for pattern, when in rules if fnmatchcase(tool, pattern) for each in when)
-    for path in {each["path"] for each in applying if each["op"] in ("command_prefix", "glob")}:
+    for path in {each["path"] for each in applying if each["op"] in ("command_prefix", "glob", *ON_ACCESS)}:
         if isinstance(text := value_at(arguments or {}, path), str):
-            read_command(text)
+            for command in (text, *(piece.text for piece in pieces_of(text))):
+                read_command(command)
 
 
-def judge(run: Invocation, tool: str, arguments: Json | None) -> tuple[Verdict, Rule | None]:
-    """What the rules say about a call, and the rule to name for it.
+def judge(
+    run: Invocation, tool: str, arguments: Json | None, data: Json | None = None
+) -> tuple[Verdict, Rule | None]:
+    """What the rules say about a call, and the rule to name for it. `data` is its request's.
 
     Callers hold the run's lock, so that the rules which decide are those in force when the call is stored.
     """
@@ -50,7 +56,7 @@ def judge(run: Invocation, tool: str, arguments: Json | None) -> tuple[Verdict, 
     rules = Rule.objects.filter(in_force, project_id=run.project_id).order_by("pk")
     rows: dict[int | None, Any] = {row.id: row for row in rules.values_list(*_COLUMNS, named=True)}
     delegators = tuple(each.agent for each in runs[1:])
-    call = Call(tool, arguments or {}, run.agent, delegators, run.token_name)
+    call = Call(tool, arguments or {}, run.agent, delegators, run.token_name, working_folder(data))
     verdict = decide(map(terms_of, rows.values()), call)
     if verdict.rule is None:
         return verdict, None

@@ -6,15 +6,32 @@ from collections.abc import Callable
 from itertools import product
 from typing import Any, Literal
 
-from runs.protocol import shell, strict_json, texts
+from runs.protocol import project_files, shell, strict_json, texts
 from runs.protocol.errors import Invalid
 from runs.protocol.paths import Step, parse_path
-from runs.protocol.shell import prefixes
+from runs.protocol.shell import paths, prefixes
+from runs.protocol.shell.access import access_of
+from runs.protocol.shell.compound import Piece
 from runs.protocol.strict_json import Json
 
-Op = Literal["eq", "in", "lt", "lte", "gt", "gte", "glob", "command_prefix", "path_under", "only_keys"]
+Op = Literal[
+    "eq",
+    "in",
+    "lt",
+    "lte",
+    "gt",
+    "gte",
+    "glob",
+    "command_prefix",
+    "path_under",
+    "only_keys",
+    "only_reads",
+    "only_edits",
+    "project_files",
+]
 
 ALL_ARGUMENTS = "$"
+WORKING_FOLDER = "$CWD"  # In a list of folders, the one that the request gives as `data.cwd`.
 MOST_ITEMS, LONGEST_ITEM = 200, 2_000
 WORDS = {
     "eq": "is",
@@ -27,7 +44,11 @@ WORDS = {
     "command_prefix": "starts with the words",
     "path_under": "is in the folder",
     "only_keys": "has only the fields",
+    "only_reads": "only reads, in the folders",
+    "only_edits": "only reads or edits, in the folders",
+    "project_files": "names only ordinary project files, as",
 }
+ON_ACCESS = ("only_reads", "only_edits")
 COMPARISONS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 UPPER_BOUNDS, LOWER_BOUNDS = ("lt", "lte"), ("gt", "gte")
 MISSING = object()
@@ -44,10 +65,19 @@ IN_QUOTES = re.compile(r""""([^"]*)"|'([^']*)'|`([^`]*)`|[“”]([^“”]*)[�
 _BRACE_LIST = re.compile(r"\{[^{}]*,[^{}]*\}")
 
 
-def holds(condition: Json, arguments: Json, *, restricts: bool = False) -> bool | None:
-    """`restricts` is for deny and ask rules, which also catch other spellings of what they name."""
+def holds(
+    condition: Json, arguments: Json, *, restricts: bool = False, cwd: str = "", piece: Piece | None = None
+) -> bool | None:
+    """`restricts` is for deny and ask rules, which also catch other spellings of what they name.
+
+    With a `piece` of the argument, which is then a compound command, only that piece is judged.
+    """
     found = value_at(arguments, condition["path"])
     op, value = condition["op"], condition["value"]
+    if op in ON_ACCESS or op == "project_files":
+        return _keeps_to_files(condition, found, cwd, None if restricts else piece)
+    if piece:
+        found = piece.text if restricts or piece.is_plain else MISSING
     if found is MISSING:
         return None
     if op in ("eq", "in"):
@@ -61,6 +91,22 @@ def holds(condition: Json, arguments: Json, *, restricts: bool = False) -> bool 
         return None
     results = [ON_TEXT[op][restricts](found, item) for item in values_of(condition)]
     return True if True in results else None if None in results else False
+
+
+def _keeps_to_files(condition: Json, found: Any, cwd: str, piece: Piece | None) -> bool | None:
+    op, value = condition["op"], condition["value"]
+    if op == "project_files":
+        if not paths.is_work_folder(cwd):
+            return None
+        if value == "folder" and found is MISSING:  # The tool then uses the working folder.
+            return True
+        if value != "command":
+            return project_files.TESTS[value](found, cwd) if isinstance(found, str) else None
+    listed = values_of(condition) if op in ON_ACCESS else [WORKING_FOLDER]
+    folders = tuple(filter(None, (cwd if each == WORKING_FOLDER else each for each in listed)))
+    parts = access_of(found, folders, cwd) if isinstance(found, str) else ()
+    judged = [parts[piece.index]] if piece else parts
+    return all(getattr(part, op if op in ON_ACCESS else "is_ordinary") for part in judged) if parts else None
 
 
 def values_of(condition: Json) -> list[Any]:
@@ -136,6 +182,12 @@ def describe(condition: Json) -> str:
         value = " or ".join(map(strict_json.dumps, values_of(condition)))
     elif op == "only_keys":
         value = ", ".join(values_of(condition))
+    if op in ON_ACCESS:
+        folders = [each for each in values_of(condition) if each != WORKING_FOLDER]
+        places = " or ".join(["its working folder", *map(strict_json.dumps, folders)])
+        return f"{path} {WORDS[op].partition(',')[0]} in {places}"
+    if op == "project_files":
+        return f"{path} names only ordinary project files ({condition['value']})"
     if path == ALL_ARGUMENTS and op == "eq":
         return f"the arguments are exactly {value}"
     if path == ALL_ARGUMENTS and op == "only_keys":
@@ -150,6 +202,10 @@ def _problem_with(op: str, value: Any) -> str:
         return "must be a list of names"
     if op in COMPARISONS and not is_number(value):
         return "must be a number"
+    if op == "project_files" and value not in project_files.USES:
+        return f"must be one of {', '.join(project_files.USES)}"
+    if op in ON_ACCESS:
+        return _problem_with_folders(value)
     if op not in ON_TEXT:
         return ""
     items = value if isinstance(value, list) else [value]
@@ -160,6 +216,16 @@ def _problem_with(op: str, value: Any) -> str:
     if isinstance(value, str) and "," in (IN_QUOTES.sub("", value) if op == "command_prefix" else value):
         return "has a comma, but is one text; send several values as a list, or this one as a list of one"
     return next(filter(None, (_problem_with_text(op, item) for item in items)), "")
+
+
+def _problem_with_folders(value: Any) -> str:
+    items = value if isinstance(value, list) else [value]
+    folders = [item for item in items if item != WORKING_FOLDER]
+    if not all(isinstance(folder, str) and folder.startswith("/") for folder in folders):
+        return f"must list absolute folders, such as /srv/app, or {WORKING_FOLDER}; the list may be empty"
+    if any(".." in paths.steps(folder) for folder in folders):
+        return "has a folder with .. in it; name the folder itself"
+    return _problem_with("path_under", folders if isinstance(value, list) else value) if folders else ""
 
 
 def _problem_with_text(op: str, text: str) -> str:

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from runs.protocol import conditions, strict_json
 from runs.protocol.errors import Invalid
+from runs.protocol.shell.compound import Piece, pieces_of
 from runs.protocol.strict_json import Json
 
 ALLOW, ASK, DENY = "allow", "ask", "deny"
+COMMAND_ARGUMENTS = ("command", "cmd")
 
 
 @dataclass(frozen=True)
@@ -45,13 +47,23 @@ class Terms:
 
 @dataclass(frozen=True)
 class Call:
-    """`token` is the name of the agent token that started the run. It is empty if a person did."""
+    """`token` is the name of the agent token that started the run. It is empty if a person did.
+
+    `cwd` is the folder in which the agent says that it works, if it does.
+    """
 
     tool: str
     arguments: Json
     agent: str
     delegated_by: tuple[str, ...] = ()
     token: str = ""
+    cwd: str = ""
+
+
+def working_folder(data: Json | None) -> str:
+    """The `cwd` in a request's `data`, which may hold anything."""
+    cwd = (data or {}).get("cwd")
+    return cwd if isinstance(cwd, str) and cwd.startswith("/") else ""
 
 
 @dataclass(frozen=True)
@@ -67,19 +79,100 @@ class Verdict:
 
 
 def matches(rule: Terms, call: Call) -> bool | None:
-    """None if nothing rules the call out, but a condition cannot be judged."""
+    """None if nothing rules the call out, but a condition cannot be judged.
+
+    An allow rule must match every part of a compound command, and a deny or ask rule any part.
+    """
+    if not _covers(rule, call):
+        return False
+    whole = _all_hold(rule, call)
+    if whole or not (compound := _compound_arguments(rule, call)):
+        return whole
+    if rule.effect == ALLOW:
+        return True if _allowing_each_part([rule], call) else whole
+    results = [_restricts_a_part(rule, call, path, whole) for path in compound]
+    return True if True in results else None if None in results else False
+
+
+def _covers(rule: Terms, call: Call) -> bool:
     # A deny or ask rule also covers an agent's sub-agents. An allow rule covers only that agent.
     agents = (call.agent,) if rule.effect == ALLOW else (call.agent, *call.delegated_by)
     if not fnmatchcase(call.tool, rule.tool) or not any(fnmatchcase(name, rule.agent) for name in agents):
         return False
-    if rule.token and not (call.token and fnmatchcase(call.token, rule.token)):
-        return False
-    results = _results(rule, call)
+    return not rule.token or bool(call.token and fnmatchcase(call.token, rule.token))
+
+
+def _all_hold(rule: Terms, call: Call, path: str = "", piece: Piece | None = None) -> bool | None:
+    results = _results(rule, call, path, piece)
     return False if False in results else None if None in results else True
 
 
-def _results(rule: Terms, call: Call) -> list[bool | None]:
-    return [conditions.holds(each, call.arguments, restricts=rule.effect != ALLOW) for each in rule.when]
+def _results(rule: Terms, call: Call, path: str = "", piece: Piece | None = None) -> list[bool | None]:
+    """With a `piece`, the conditions on `path` judge only that part of the command there."""
+    restricts = rule.effect != ALLOW
+    return [
+        conditions.holds(
+            each,
+            call.arguments,
+            restricts=restricts,
+            cwd=call.cwd,
+            piece=piece if each["path"] == path else None,
+        )
+        for each in rule.when
+    ]
+
+
+def _compound_arguments(rule: Terms, call: Call) -> list[str]:
+    """The paths at which the rule expects a command, and the call has a compound one."""
+    paths = dict.fromkeys(each["path"] for each in rule.when if _is_about_command(each))
+    return [path for path in paths if _pieces(call, path)]
+
+
+def _is_about_command(condition: Json) -> bool:
+    op = condition["op"]
+    if op == "glob" and all(re.match(r"[a-z][\w.-]* ", each) for each in conditions.values_of(condition)):
+        return True
+    is_named = op in ("eq", "in", "glob") and condition["path"] in COMMAND_ARGUMENTS
+    return is_named or op in ("command_prefix", *conditions.ON_ACCESS)
+
+
+def _pieces(call: Call, path: str) -> tuple[Piece, ...]:
+    return pieces_of(conditions.value_at(call.arguments, path))
+
+
+def _restricts_a_part(rule: Terms, call: Call, path: str, whole: bool | None) -> bool | None:
+    pieces = _pieces(call, path)
+    results = [_all_hold(rule, call, path, piece) for piece in pieces]
+    if True in results or None in results:
+        return True if True in results else None
+    if whole is False:
+        return False
+    # A glob such as `*curl*sh*` may span several parts.
+    text = conditions.value_at(call.arguments, path).casefold()
+    globs = [each for each in rule.when if each["path"] == path and each["op"] == "glob"]
+    if any(fnmatchcase(text, glob.casefold()) for each in globs for glob in conditions.values_of(each)):
+        return None
+    for piece in pieces:
+        if piece.widest is None:
+            return None
+        widest = replace(piece, text=piece.widest)
+        if widest != piece and _all_hold(rule, call, path, widest) is not False:
+            return None
+    return False
+
+
+def _allowing_each_part(rules: list[Terms], call: Call) -> list[Terms]:
+    """The allow rules that match a part of a compound command, if together they match all of its parts."""
+    by_path: dict[str, list[Terms]] = {}
+    for rule in rules:
+        for path in _compound_arguments(rule, call) if rule.effect == ALLOW and _covers(rule, call) else ():
+            by_path.setdefault(path, []).append(rule)
+    for path, candidates in by_path.items():
+        pieces = _pieces(call, path)
+        allowing = [[rule for rule in candidates if _all_hold(rule, call, path, piece)] for piece in pieces]
+        if all(allowing):
+            return [rule for group in allowing for rule in group]
+    return []
 
 
 def literal_glob(name: str) -> str:
@@ -106,7 +199,7 @@ def decide(rules: Iterable[Terms], call: Call) -> Verdict:
         return Verdict(DENY, denying[0])
     if asking := [rule for rule in matching if rule.effect == ASK] + undecided:
         return _ask_verdict(asking, call)
-    if matching:
+    if matching := matching or _allowing_each_part([rule for rule, _ in results], call):
         most_checked = max(matching, key=lambda rule: rule.spot_check)
         return Verdict(ALLOW, most_checked, spot_check=most_checked.spot_check)
     return Verdict()
@@ -122,5 +215,7 @@ def _ask_verdict(rules: list[Terms], call: Call) -> Verdict:
     )
     results = zip(named.when, _results(named, call), strict=True)
     unjudged = [condition["path"] for condition, result in results if result is None]
+    if matches(named, call):  # It could not judge a compound command as a whole, but matched a part.
+        unjudged = []
     deadlines = [rule.expires_in for rule in rules if rule.expires_in is not None]
     return Verdict(ASK, named, tuple(dict.fromkeys(unjudged)), demands, min(deadlines, default=None))

@@ -34,6 +34,8 @@ def test_a_deny_is_not_slipped_past_and_an_allow_carries_nothing_else(admin, age
         "git push --forc": "ask",
         "git -c core.pager=x log": "ask",
         "git log; rm x": "ask",
+        "git log && cat /data/a": "approve",
+        "cat /data/a; git clean -fd": "deny",
         "cat /data/a /etc/shadow": "ask",
     }
     assert {command: decision(agent, x=command) for command in expected} == expected

@@ -50,12 +50,16 @@ class Redirect:
 
 @dataclass(frozen=True)
 class Part:
-    """One program's run. `separator` follows it: `&&`, `||`, `|`, `|&`, `;`, `&`, a line break or nothing."""
+    """One program's run. `separator` follows it: `&&`, `||`, `|`, `|&`, `;`, `&`, a line break or nothing.
+
+    `source` is its assignments and words as they were written, without the redirects.
+    """
 
     words: tuple[Word, ...]
     assignments: tuple[Word, ...] = ()
     redirects: tuple[Redirect, ...] = ()
     separator: str = ""
+    source: str = ""
 
 
 @dataclass(frozen=True)
@@ -175,6 +179,7 @@ class _Builder:
     words: list[Word] = field(default_factory=list)
     assignments: list[Word] = field(default_factory=list)
     redirects: list[Redirect] = field(default_factory=list)
+    sources: list[str] = field(default_factory=list)
     operator: str = ""  # A redirect that waits for its target.
     descriptor: int | None = None
     heredoc: Redirect | None = None  # One whose body is still to come.
@@ -227,7 +232,9 @@ class _Builder:
             raise _UnjudgeableError("a word has a substitution, a line break or an unusual expansion")
         if self.operator:
             self._end_redirect(word)
-        elif not self.words and _ASSIGNMENT.match(source):
+            return
+        self.sources.append(source)
+        if not self.words and _ASSIGNMENT.match(source):
             self.assignments.append(word)
         elif not self.words and (source in _KEYWORDS or _SUBSCRIPT.match(source)):
             raise _UnjudgeableError("it has shell syntax that is not judged (a keyword or an array)")
@@ -247,5 +254,6 @@ class _Builder:
 
     def _end_part(self, separator: str) -> None:
         if not self._is_empty():
-            self.parts.append(Part((*self.words,), (*self.assignments,), (*self.redirects,), separator))
-            self.words, self.assignments, self.redirects = [], [], []
+            content = (*self.words,), (*self.assignments,), (*self.redirects,)
+            self.parts.append(Part(*content, separator, " ".join(self.sources)))
+            self.words, self.assignments, self.redirects, self.sources = [], [], [], []

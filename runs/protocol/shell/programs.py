@@ -5,29 +5,29 @@ import re
 from collections.abc import Sequence
 
 from runs.protocol.shell.options import Arguments, is_option
-from runs.protocol.shell.words import Word
+from runs.protocol.shell.words import Word, rough_words
 
 
-def _names(text: str) -> frozenset[str]:
+def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-SHELLS = _names("ash bash csh dash fish ksh powershell pwsh sh tcsh zsh")
-INTERPRETERS = _names("bun deno lua node perl php pypy python rscript ruby")
-WITH_SUBCOMMANDS = _names(
+SHELLS = names("ash bash csh dash fish ksh powershell pwsh sh tcsh zsh")
+INTERPRETERS = names("bun deno lua node perl php pypy python rscript ruby")
+WITH_SUBCOMMANDS = names(
     "apt apt-get aws az brew cargo conda docker gcloud gh git go helm kubectl npm pip pnpm podman poetry "
     "systemctl terraform uv yarn"
 )
 # Programs that run the command which follows them, with the number of operands of their own before it.
 WRAPPERS = dict.fromkeys(
     SHELLS
-    | _names(
+    | names(
         ". alias builtin bunx busybox caffeinate chronic command doas env eval exec fakeroot gdb ionice "
         "ltrace nice noglob nohup npx nsenter parallel pkexec pnpx proxychains screen script setsid source "
         "stdbuf strace sudo systemd-run time tmux trap unbuffer unshare uvx valgrind watch xargs xvfb-run"
     ),
     0,
-) | dict.fromkeys(_names("chroot chrt flock runuser sg ssh su taskset timeout"), 1)
+) | dict.fromkeys(names("chroot chrt flock runuser sg ssh su taskset timeout"), 1)
 # The same, for a program with its subcommand.
 WRAPPERS |= dict.fromkeys(
     ("bundle exec", "conda run", "npm exec", "npm x", "pipenv run", "pipx run", "pnpm dlx", "pnpm exec"), 0
@@ -35,8 +35,19 @@ WRAPPERS |= dict.fromkeys(
 WRAPPERS |= dict.fromkeys(("poetry run", "uv run", "yarn dlx", "yarn exec"), 0)
 WRAPPERS |= dict.fromkeys(("docker exec", "docker run", "kubectl exec", "podman exec", "podman run"), 1)
 # Options of wrappers that take no value. After any other option, a word may be its value and not the program.
-_WRAPPER_FLAGS = _names("-0 -it -y --yes --rm --frozen --locked --no-sync --quiet --non-interactive")
+_WRAPPER_FLAGS = names("-0 -it -y --yes --rm --frozen --locked --no-sync --quiet --non-interactive")
 _LONGEST_WRAPPING = 24  # Words. It bounds the search through wrappers of wrappers.
+
+# Programs that take commands from their input when they are given none, besides shells and interpreters.
+_CONSOLES = names("bpython gdb ghci ipython irb mongosh mysql pdb psql r redis-cli sqlite su")
+_CONSOLES |= names("ed emacs ex nano screen script sftp telnet tmux vi vim")
+_GIVES_CODE = {"node": "-e -p --eval --print --test", "perl": "-e -E", "php": "-r", "ruby": "-e"}
+_GIVES_CODE |= {"mysql": "-e --execute", "psql": "-c --command -f --file -l", "python": "-c -m"}
+# Built-in commands after which a later word or path may mean something else.
+_CHANGES_SHELL = names(
+    ". alias builtin cd chdir command declare enable eval exec export getopts hash let local mapfile popd "
+    "pushd read readarray set setopt shopt source time trap typeset unalias unset"
+)
 
 _DOCKER = "exec run create --entrypoint"
 # Options and operands that make a program run code which the caller chose, or store some to be run later.
@@ -101,7 +112,7 @@ _GIT_DIFF = "--ext-diff --textconv --output"  # `--output` can overwrite git's o
 _GIT_REMOTE = "--upload-pack --receive-pack --exec"
 # The subcommands of git. Any other may be an alias or, like `config` and `difftool`, exists to name code.
 _GIT_RUNS_CODE = dict.fromkeys(
-    _names(
+    names(
         "add am apply blame branch cat-file check-ignore checkout cherry cherry-pick clean commit "
         "count-objects describe for-each-ref fsck gc ls-files ls-tree merge merge-base mv name-rev notes "
         "prune remote reset restore rev-parse revert rm show-branch show-ref sparse-checkout status switch "
@@ -110,9 +121,9 @@ _GIT_RUNS_CODE = dict.fromkeys(
     "",
 )
 _GIT_RUNS_CODE |= dict.fromkeys(
-    _names("diff diff-tree format-patch log range-diff reflog rev-list shortlog show stash"), _GIT_DIFF
+    names("diff diff-tree format-patch log range-diff reflog rev-list shortlog show stash"), _GIT_DIFF
 )
-_GIT_RUNS_CODE |= dict.fromkeys(_names("fetch ls-remote pull push"), _GIT_REMOTE) | {
+_GIT_RUNS_CODE |= dict.fromkeys(names("fetch ls-remote pull push"), _GIT_REMOTE) | {
     "archive": f"{_GIT_REMOTE} -o --output",
     "bisect": "run visualize view",
     "clone": f"{_GIT_REMOTE} -u -c --config --template",
@@ -121,13 +132,13 @@ _GIT_RUNS_CODE |= dict.fromkeys(_names("fetch ls-remote pull push"), _GIT_REMOTE
     "rebase": "-x --exec",
     "submodule": "foreach",
 }
-_GIT_PLAIN_OPTIONS = _names("--no-pager -P --no-optional-locks --literal-pathspecs --version")
-_GIT_OPTIONS_WITH_VALUE = _names("-C -c --git-dir --work-tree --namespace --config-env")
+_GIT_PLAIN_OPTIONS = names("--no-pager -P --no-optional-locks --literal-pathspecs --version")
+_GIT_OPTIONS_WITH_VALUE = names("-C -c --git-dir --work-tree --namespace --config-env")
 
 _SED_REGEX = r"(?:\\.|\[\^?\]?(?:\[:\w+:\]|(?!{end})[^\[\]\n])*+\]|(?!{end})[^\\\[\n])*+"
 _SED_ADDRESS = rf"(?:[0-9]+(?:~[0-9]+)?|\$|\+[0-9]+|/{_SED_REGEX.format(end='/')}/I?)"
 # Scripts of commands that only print or change text: no `e`, `r` or `w`, as a command or as a flag.
-_PLAIN_SED = re.compile(
+PLAIN_SED = re.compile(
     rf"""(?:[\s;{{}}]*+(?:{_SED_ADDRESS}(?:,{_SED_ADDRESS})?)?[ ]*+!?[ ]*+
     (?: \{{ | [pPdDnNgGhHxqQl=](?=[\s;}}]|$) | [aic](?:\\[\s\S]|[^\\\n])*+
       | s(?P<end>[/|\#@,:!]){_SED_REGEX.format(end="(?P=end)")}(?P=end)
@@ -155,6 +166,59 @@ def wrapper_of(words: Sequence[Word]) -> str:
     return next((key for key in (name, with_subcommand) if key in WRAPPERS), "")
 
 
+def changes_shell(words: Sequence[Word]) -> bool:
+    """Whether it may change the shell's folder, variables or names. A part without words sets a variable."""
+    if not words or not words[0].is_literal:
+        return True
+    return words[0].text in _CHANGES_SHELL or (words[0].text == "printf" and runs_other_code(words))
+
+
+def is_interactive(words: Sequence[Word]) -> bool:
+    """Whether it may start a shell or an interpreter that runs whatever it is then sent."""
+    if not words:
+        return False
+    name, texts = program_name(words[0]), [word.text for word in words[1:]]
+    if texts in (["--version"], ["-V"], ["--help"]):
+        return False
+    if name in SHELLS | INTERPRETERS:
+        return _interpreter_waits(name, words)
+    if name in _CONSOLES:
+        return not set(texts) & set(_GIVES_CODE.get(name, "").split())
+    if wrapper := wrapper_of(words):
+        wrapped = words[len(wrapper.split()) :][:_LONGEST_WRAPPING]
+        operands = [word for word in wrapped if not is_option(word.text)]
+        if (
+            name in ("chroot", "doas", "nsenter", "ssh", "sudo", "unshare")
+            and len(operands) <= WRAPPERS[wrapper]
+        ):
+            return True
+        starts = (
+            at for at, word in enumerate(wrapped) if program_name(word) in SHELLS | INTERPRETERS | _CONSOLES
+        )
+        return (start := next(starts, None)) is not None and is_interactive(wrapped[start:])
+    return "--pdb" in texts
+
+
+def _interpreter_waits(name: str, words: Sequence[Word]) -> bool:
+    gives_code = _GIVES_CODE.get(name, "-c").split()
+    for position, word in enumerate(words[1:], 1):
+        text, following = word.text, words[position + 1 :]
+        letters = text[1:] if re.fullmatch("-[A-Za-z]+", text) else ""
+        if text in ("-", "/dev/stdin", "--interactive", "repl") or not word.is_literal:
+            return True
+        if (name in SHELLS and "s" in letters) or (name not in ("perl", "ruby") and "i" in letters):
+            return True
+        if text in gives_code or f"-{letters[-1:]}" in gives_code:
+            if name in SHELLS:
+                return bool(following) and is_interactive(rough_words(following[0].text)[:_LONGEST_WRAPPING])
+            return text == "-m" and any(
+                each.text in ("asyncio", "code", "pdb", "--pdb") for each in following
+            )
+        if not is_option(text) and words[position - 1].text not in ("-o", "-O", "-W", "-X", "-r", "--rcfile"):
+            return [each.text for each in following[:1]] in (["shell"], ["dbshell"])  # As for `manage.py`.
+    return True
+
+
 def runs_other_code(words: Sequence[Word], named: int = 1) -> bool:
     """Whether the words after the first `named`, which a rule spelt out, may choose code to run."""
     if len(words) <= named:
@@ -178,12 +242,12 @@ def runs_other_code(words: Sequence[Word], named: int = 1) -> bool:
     return _has_any(_RUNS_CODE.get(name, ""), added)
 
 
-def _has_any(names: str, arguments: Arguments) -> bool:
-    if not names:
+def _has_any(wanted: str, arguments: Arguments) -> bool:
+    if not wanted:
         return False
     if arguments.may_gain_option:
         return True
-    for name in names.split():
+    for name in wanted.split():
         if not is_option(name):
             found = name in arguments.operands
         elif len(name) == 2:
@@ -264,4 +328,4 @@ def _sed_runs_code(words: Sequence[Word], named: int) -> bool:
     # On macOS, `-i` takes the next word as a suffix, usually an empty one.
     scripts = scripts or [position for position in operands if words[position].text not in ("", "--")][:1]
     added = [words[position] for position in scripts if position >= named]
-    return not all(word.is_literal and _PLAIN_SED.fullmatch(word.text) for word in added)
+    return not all(word.is_literal and PLAIN_SED.fullmatch(word.text) for word in added)

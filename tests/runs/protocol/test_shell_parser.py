@@ -3,11 +3,13 @@
 import gzip
 import json
 import random
+import shlex
 import subprocess
 
 import pytest
 
 from runs.protocol import shell
+from runs.protocol.conditions import holds
 from runs.protocol.shell import Redirect, Word, parse
 from tests.support.processes import program
 
@@ -71,10 +73,20 @@ def test_what_cannot_be_judged_has_no_parts_and_says_why(text, problem):
     assert problem in command.problem
 
 
-def test_nearly_all_real_commands_are_parsed(corpus):
+def allows(op, command, folder="/testbed"):
+    return holds({"path": "command", "op": op, "value": [folder]}, {"command": command}) is True
+
+
+def test_nearly_all_real_commands_are_parsed_and_most_need_no_question(corpus):
     with gzip.open(corpus / "commands" / "swe-bench.jsonl.gz") as lines:
         commands = [command for line in lines for command in json.loads(line)["commands"]]
-    assert sum(bool(parse(command).parts) for command in commands) > 0.98 * len(commands)
+    judged = [
+        (bool(parse(each).parts), allows("only_reads", each), allows("only_edits", each)) for each in commands
+    ]
+    parsed, reads, edits = (sum(column) / len(commands) for column in zip(*judged, strict=True))
+    assert parsed > 0.98
+    assert reads >= 0.45
+    assert edits >= 0.62
 
 
 PIECES = [
@@ -161,3 +173,101 @@ def test_bash_runs_the_parts_that_were_found_and_nothing_else(tmp_path):
                 assert sorted(ran) == sorted(found), text
                 compared += 1
     assert compared > 200
+
+
+STARTS = [
+    "cat",
+    "ls",
+    "grep x",
+    "sed -n 1p",
+    "sed -i 1d",
+    "sort",
+    "uniq",
+    "find",
+    "git log",
+    "echo",
+    "head -n 1",
+]
+STARTS += ["cd", "rm", "cp a.py", "mv a.py", "tee", "touch", "mkdir -p", "second", "A=1 cat"]
+OPERANDS = [
+    " a.py",
+    " sub",
+    " sub/b.py",
+    " new.txt",
+    " .",
+    " *",
+    " sub/*",
+    " .*",
+    " .hidden",
+    " 'a.py'",
+    " -",
+]
+OPERANDS += [
+    " ..",
+    " ../outside",
+    " sub/../..",
+    " ~",
+    " $HOME",
+    " {..,a}",
+    " .\\.",
+    " '.'.",
+    " -o",
+    " -r",
+    " --",
+]
+OPERANDS += [" >new.txt", " >>a.py", " >.hidden", " >../outside", " <a.py", " 2>&1", " 2>/dev/null", " -exec"]
+JOINS = ["; ", " && ", " || ", " | ", "\n", " & "]
+HIDING = [
+    " <<E\n`second`\nE\n",
+    " <<E\n  $(second)\nE\n",
+    " ${x:-`second`}",
+    " a\\\n#b; second",
+    "\n\\second",
+]
+
+
+def allowed_commands(seed, count):
+    """Those that `only_edits` allows, among commands full of ways to do more. No path in them is absolute."""
+    draw, found = random.Random(seed), {}
+    pools = [OPERANDS] * 6 + [PIECES, HIDING]
+    while len(found) < count:
+        text = ""
+        for number in range(draw.randint(1, 2)):
+            added = (draw.choice(draw.choice(pools)) for _ in range(draw.randint(0, 3)))
+            text += draw.choice(JOINS) * number + draw.choice(STARTS) + "".join(added)
+        if allows("only_edits", text):
+            found[text] = allows("only_reads", text)
+    return found
+
+
+@pytest.mark.slow
+@pytest.mark.any_mode
+def test_in_bash_an_allowed_command_runs_only_what_was_judged_and_stays_in_its_folder(tmp_path):
+    """The programs are stubs, so only bash itself expands words and writes files."""
+    commands, lines = allowed_commands(seed=2, count=400), []
+    for number, text in enumerate(commands):
+        work = tmp_path / str(number) / "work"
+        (work / "sub").mkdir(parents=True)
+        for name in ("a.py", "sub/b.py", ".hidden", "-o"):
+            (work / name).write_text("old")
+        lines.append(f"cd {shlex.quote(str(work))}; eval {shlex.quote(text)}")
+    calls = changed_some = 0
+    for number, ((text, only_reads), ran) in enumerate(
+        zip(commands.items(), run_in_bash(lines, tmp_path), strict=True)
+    ):
+        judged = [part.words[0].text for part in parse(text).parts]
+        for name, *words in ran:
+            calls += 1
+            assert name in judged and name != "second", text
+            is_harmless = name in ("cat", "ls", "head")  # A file's name may become one of their options.
+            # With bash's expansions done, the call must be as safe as it was judged to be.
+            plain = [word for word in words if not (is_harmless and word == "-o")]
+            assert allows("only_reads" if only_reads else "only_edits", shlex.join([name, *plain])), text
+        folder = tmp_path / str(number)
+        changed = [path for path in folder.rglob("*") if path.is_file() and path.read_text() != "old"]
+        changed_some += bool(changed)
+        assert not (only_reads and changed), text
+        for path in changed:
+            assert not any(name.startswith(".") for name in path.relative_to(folder / "work").parts), text
+    assert calls > 250
+    assert changed_some > 20
