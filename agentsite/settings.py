@@ -127,12 +127,12 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 USE_I18N = False
 TIME_ZONE = "UTC"
 
-# A checkout has templates and static files beside this package, and a wheel has them inside.
-_assets = home.CHECKOUT if home.IS_CHECKOUT else home.CHECKOUT / "agentsite"
+# A checkout has templates, static files, docs and the client beside this package. A wheel has them inside.
+SAYSO_ASSETS = home.CHECKOUT if home.IS_CHECKOUT else home.CHECKOUT / "agentsite"
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        "DIRS": [*_list("SAYSO_TEMPLATES"), _assets / "templates"],
+        "DIRS": [*_list("SAYSO_TEMPLATES"), SAYSO_ASSETS / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
             "builtins": ["django.templatetags.static", "runs.text"],
@@ -146,7 +146,7 @@ TEMPLATES = [
     }
 ]
 STATIC_URL = "/static/"
-STATICFILES_DIRS = [_assets / "static"]
+STATICFILES_DIRS = [SAYSO_ASSETS / "static"]
 WHITENOISE_USE_FINDERS = True
 
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]

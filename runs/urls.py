@@ -11,9 +11,13 @@ from runs.consumers.agui import agui
 from runs.consumers.long_poll import long_poll
 from runs.consumers.sockets import ProjectSocket, RunSocket
 from runs.views import agents, members, retention, run_list, sessions, signin
+from runs.views.connect import client_download, setup
 from runs.views.run import blocks, compare, controls, fork, reading, records
 
 urlpatterns = [
+    path("settings/connect/", setup.connect, name="connect"),
+    path("settings/connect/status/", setup.status, name="connect_status"),
+    path("client/sayso-client.zip", client_download.download, name="client_download"),
     path("settings/agents/", agents.agents, name="agents"),
     path("settings/agents/<int:id>/", agents.change_agent, name="change_agent"),
     path("calls/<uuid:id>/traceback/", blocks.traceback, name="call_traceback"),

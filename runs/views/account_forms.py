@@ -32,8 +32,11 @@ def _people_of(project: Project) -> QuerySet[User]:
     return User.objects.filter(listed, is_active=True).order_by("username")
 
 
-class TokenForm(Form):
+class TokenNameForm(Form):
     name = _name_field(limits.NAME_LENGTH)
+
+
+class TokenForm(TokenNameForm):
     kind = forms.ChoiceField(choices=[("agent", "For an agent"), ("user", "Personal")], required=False)
     owner = forms.ModelChoiceField(
         User.objects.none(),

@@ -1,9 +1,11 @@
 """The product as users get it: installed, and run outside the checkout."""
 
+import io
 import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import httpx
@@ -17,6 +19,8 @@ pytestmark = pytest.mark.slow
 
 SHIPPED = [
     "agentsite",
+    "client",
+    "docs",
     "reviews",
     "runs",
     "static",
@@ -62,6 +66,11 @@ def test_the_installed_demo_serves_styled_pages_and_resumes_a_run(tmp_path):
         assert ".inbox" in browser.get("/static/css/sayso.css").text
 
         form = {"name": "test", "csrfmiddlewaretoken": browser.cookies["csrftoken"]}
+        assert "try_sayso.py" in browser.post("/settings/connect/", data=form | {"name": "laptop"}).text
+        client = zipfile.ZipFile(io.BytesIO(browser.get("/client/sayso-client.zip").content))
+        assert {"sayso-client/pyproject.toml", "sayso-client/src/sayso_client/py.typed"} < set(
+            client.namelist()
+        )
         token = re.search(r"sayso_[\w-]{40,}", browser.post("/settings/tokens/", data=form).text)[0]
         browser.headers["Authorization"] = f"Bearer {token}"
         (request,) = until(

@@ -145,6 +145,7 @@ def use_settings(me, reviewer):
     expect(me.page.locator("tr:has-text('pipeline')")).to_have_count(1)
     me.confirm("Revoke", "tr:has-text('pipeline')")
     expect(me.page.locator("#notices p")).to_contain_text(["no longer works"])
+    me.at("/settings/connect/", name="laptop").press("Make a token")
 
     me.at("/settings/queues/", name="leads").press("Add the group").press("Save").confirm("Delete")
     me.at("/settings/queues/new/", name="Money").press("Save the queue").follow("Money").confirm("Delete")
@@ -256,6 +257,6 @@ def test_every_form_acts_once(server, browser, admin, reviewer, agent, model, mo
     assert [post for post in posts if post.changed_again or len(set(post.statuses)) > 1] == []
     pages = [each for each in get_resolver().url_patterns if isinstance(each, URLPattern)]
     unguarded = {str(each.pattern) for each in pages if not hasattr(each.callback, "methods")}
-    assert unguarded == SIGNING_IN | {"healthz", "metrics"}
+    assert unguarded == SIGNING_IN | {"healthz", "metrics", "client/sayso-client.zip"}
     forms = {str(each.pattern) for each in pages if "POST" in getattr(each.callback, "methods", ())}
     assert forms - {post.route for post in posts if post.statuses[0] < 400} == set()

@@ -11,7 +11,17 @@ from tests.support.people import Api
 from tests.support.runs import ask, external_run, fresh
 
 PRIVATE = "private-to-default"
-OPEN_PAGES = ("/login/", "/logout/", "/setup/", "/demo/", "/healthz", "/metrics", "/admin/", "/api/")
+OPEN_PAGES = (
+    "/login/",
+    "/logout/",
+    "/setup/",
+    "/demo/",
+    "/healthz",
+    "/metrics",
+    "/admin/",
+    "/api/",
+    "/client/",
+)
 
 
 @pytest.fixture

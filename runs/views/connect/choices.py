@@ -1,0 +1,84 @@
+"""The kinds of agent that the page offers, and the steps that connect each.
+
+Examples are read from the docs and from `client/examples/`, where tests run them.
+"""
+
+import re
+import shlex
+from dataclasses import dataclass
+
+from django.conf import settings
+
+
+@dataclass(frozen=True)
+class Step:
+    text: str  # Markdown.
+    code: str
+    language: str = "sh"
+
+
+@dataclass(frozen=True)
+class Choice:
+    key: str
+    label: str
+    group: str
+    steps: list[Step]
+
+
+def choices(server_url: str, client_url: str, secret: str) -> list[Choice]:
+    variables = f"export SAYSO_URL={shlex.quote(server_url)}\nexport SAYSO_TOKEN={secret}"
+    set_variables = Step("Paste this into a terminal.", variables)
+
+    def requirement(extra: str = "") -> str:
+        name = f"sayso-client[{extra}]" if extra else "sayso-client"
+        return shlex.quote(f"{name} @ {client_url}")
+
+    def python_steps(example: str, extra: str = "", packages: str = "", needs: str = "") -> list[Step]:
+        install = f"pip install {requirement(extra)} {packages}".strip()
+        return [
+            Step(
+                "Paste this into a terminal, in your agent's virtual environment.", f"{install}\n{variables}"
+            ),
+            Step("Save this as `try_sayso.py`.", example, "python"),
+            Step(f"Run it. {needs}", "python try_sayso.py"),
+        ]
+
+    def framework(key: str, label: str, file: str, extra: str = "", packages: str = "") -> Choice:
+        needs = "It calls a model, so first set `OPENAI_API_KEY`, and set `SAYSO_MODEL` to the model's name."
+        steps = python_steps(read_file(f"client/examples/{file}"), extra, packages, needs)
+        return Choice(key, label, "Framework", steps)
+
+    function = python_steps(read_block("client/README.md", "@sayso.gate"))
+    typescript = [
+        set_variables,
+        Step("Save this as `try_sayso.mts`.", read_block("docs/api.md", "fetch("), "typescript"),
+        Step("Run it.", "npx tsx try_sayso.mts"),
+    ]
+    curl = [
+        set_variables,
+        Step("Start a run, and ask for permission.", read_block("docs/api.md", "api() {")),
+        Step(
+            "Answer in the inbox. Then spend the approval, and report.", read_block("docs/api.md", "/start")
+        ),
+    ]
+    return [
+        Choice("python", "A Python function", "Your own code", function),
+        Choice("typescript", "TypeScript", "Your own code", typescript),
+        Choice("http", "Plain HTTP", "Your own code", curl),
+        framework("openai-agents", "OpenAI Agents SDK", "with_openai_agents.py", "openai-agents"),
+        framework("openai", "A loop on the openai SDK", "plain.py", packages="openai"),
+        framework("aury", "aury-agent (Python 3.13)", "with_aury.py", "aury"),
+        framework("harness", "react-agent-harness", "with_harness.py", "harness"),
+    ]
+
+
+def read_file(path: str) -> str:
+    return (settings.SAYSO_ASSETS / path).read_text(encoding="utf-8").strip()
+
+
+def read_block(path: str, text: str) -> str:
+    """The first code block of a Markdown file that contains `text`."""
+    for block in re.findall(r"^```\w*\n(.*?)\n```$", read_file(path), re.DOTALL | re.MULTILINE):
+        if text in block:
+            return block
+    raise LookupError(f"{path} has no code block that contains '{text}'.")
