@@ -44,7 +44,7 @@ SETTINGS = [
     ("Members", "members", ADMINS),
     ("Groups and queues", "queues", ADMINS),
     ("Notifications", "notifications", ADMINS),
-    ("Connect an agent", "connect", ADMINS),
+    ("Connect", "connect", ADMINS),
     ("Remote agents", "agents", ADMINS),
     ("Memory", "memory", ANSWERERS),
     ("Retention", "retention", ADMINS),

@@ -1,8 +1,8 @@
-// The page that connects an agent: shows the chosen steps, and copies them.
+// The page that connects an agent: shows the chosen steps, copies them, and waits for the first request.
 "use strict";
 
 (() => {
-  const { all, byId, on, notify } = sayso;
+  const { all, byId, on, notify, send } = sayso;
   const form = byId("connect");
 
   function showChoice() {
@@ -23,6 +23,17 @@
   });
   // Enter on a radio button would submit the form, though its button is hidden or gone.
   form.addEventListener("submit", (event) => form.querySelector("button")?.checkVisibility() || event.preventDefault());
+
+  // Not htmx: its swaps replace the history entry, and a reload is then a GET, which cannot show the token.
+  const arrival = byId("arrival");
+  let shown, latest;
+
+  arrival?.addEventListener("live", async () => {
+    const request = (latest = send(arrival.dataset.url).then((response) => response.ok && response.text()));
+    const html = await request.catch(() => null); // The region is refreshed again once the connection is back.
+    if (html && html !== shown && request === latest) arrival.innerHTML = shown = html;
+  });
+  arrival?.dispatchEvent(new Event("live"));
 
   on("click", async ({ target }) => {
     if (!target.matches("[data-copy]")) return;

@@ -47,6 +47,7 @@ def test_from_a_fresh_server_to_a_first_approval(site, visit, paste, tmp_path):
     page.keyboard.press("Enter")
     page.get_by_role("link", name="Connect an agent").click()
     prepare, example, run = steps = steps_for(page, "A Python function")
+    wait_until_live(page)
     page.reload()
     assert page.locator("pre:visible").all_text_contents() == steps
     assert Token.objects.get().owner.username == "first"
