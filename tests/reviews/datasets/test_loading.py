@@ -1,6 +1,7 @@
 """The files are what trainers expect, and are made without holding them in memory."""
 
 import json
+import math
 import tracemalloc
 
 import jsonschema
@@ -9,6 +10,7 @@ import pytest
 from reviews.datasets.export import Export
 from reviews.datasets.formats import FORMATS
 from reviews.datasets.options import Options
+from reviews.datasets.selection import RUNS_AT_A_TIME
 from sayso_client.datasets import load_export
 from tests.support.labels import (
     TOOLS,
@@ -98,7 +100,7 @@ def test_memory_is_flat_and_queries_come_by_the_chunk(agent, admin, django_asser
                 label="good",
             )
         tracemalloc.start()
-        with django_assert_max_num_queries(last // 2):
+        with django_assert_max_num_queries(1 + 10 * math.ceil(last / RUNS_AT_A_TIME)):
             assert sum(1 for _ in Export(admin.project, "sft", Options())) == last
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
