@@ -5,7 +5,7 @@ import time
 from django.contrib.auth.models import User
 from django.db import connection
 
-from agentsite.demo import shop
+from agentsite.demo import coding_agent, shop
 from reviews.actions.rules import RuleDraft, create_rule
 from runs.actions.members import create_first_admin, ensure_project
 from runs.models import Caller, Invocation, State
@@ -41,14 +41,24 @@ def prepare() -> User:
         "effect": "allow",
         "when": [{"path": "amount", "op": "gte", "value": 0}, {"path": "amount", "op": "lt", "value": 20}],
     }
-    create_rule(RuleDraft.model_validate(small_refunds), by=Caller.system(ensure_project(), USERNAME))
+    by = Caller.system(ensure_project(), USERNAME)
+    create_rule(RuleDraft.model_validate(small_refunds), by=by)
+    coding_agent.allow_reading(by)
     return user
 
 
 def start_runs(visitor: User) -> None:
-    """Start the sample runs, unless earlier ones are unfinished. The main run waits for the sign-in."""
-    if Invocation.objects.filter(state__in=UNFINISHED).exists():
-        return
+    """Start the sample runs, unless earlier ones are unfinished. Then play the coding agent."""
+    if not Invocation.objects.filter(state__in=UNFINISHED).exists():
+        _start_samples(visitor)
+    project = ensure_project()
+    while coding_agent.collect_answers(project):
+        time.sleep(1)
+    connection.close()
+
+
+def _start_samples(visitor: User) -> None:
+    """The main run waits for the sign-in."""
     shop.restock()
     by = Caller.system(ensure_project(), "sample customer")
     for agent, task in FIRST_RUNS:
@@ -62,4 +72,4 @@ def start_runs(visitor: User) -> None:
     for agent, task in LATER_RUNS:
         start_agent(agent, input=task, by=by)
         time.sleep(1)
-    connection.close()
+    coding_agent.ask(by.project)

@@ -1,6 +1,7 @@
 """The text shown for a request. An agent's `data` may hold anything, so its shape is always checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -8,6 +9,8 @@ from runs.masking.readers import masked
 from runs.models import Driver, HitlRequest
 from runs.models.requests import Risk
 from runs.protocol.answers import Decision, RequestType
+from runs.protocol.rules import working_folder
+from runs.protocol.shell.effects import Effect, effects_of_call, riskiest
 from runs.protocol.strict_json import Json
 from runs.schema_forms.summary import shorten, summarize_call
 from runs.text import plain
@@ -24,6 +27,7 @@ VERBS_BY_TYPE = {
     },
 }
 MAX_OPTIONS = 200
+MAX_PARTS = 20
 
 
 @dataclass(frozen=True)
@@ -74,12 +78,46 @@ class RequestText:
         hitl_request = self.request
         if hitl_request.hitl_type == RequestType.TOOL_OUTCOME and hitl_request.tool_name:
             return f"{self.title} {summarize_call(hitl_request.tool_name, hitl_request.arguments)}"
+        if self.is_call and len(self._effects) > 1:
+            # The start of a long command says little about its end.
+            part = shorten(" ".join(riskiest(self._effects).text[:400].split()), 100)
+            return f"{hitl_request.tool_name}: {part} (1 of {len(self._effects)} parts)"
         if self.is_call or (hitl_request.tool_name and not self.text):
             return summarize_call(hitl_request.tool_name, hitl_request.arguments)
         line = shorten(" ".join(self.text[:400].split()), 140)
         if hitl_request.hitl_type == RequestType.CONFIRM:
             return f"Confirm: {line}" if line else "Confirm"
         return line or self.kind.replace("_", " ").capitalize()
+
+    @cached_property
+    def _effects(self) -> tuple[Effect, ...]:
+        """Masked for reviewers too, since nothing folds a secret away in the list of parts."""
+        with masked():
+            hitl_request = self.request
+            return effects_of_call(
+                hitl_request.tool_name, hitl_request.arguments, working_folder(hitl_request.data)
+            )
+
+    @property
+    def riskiest_part(self) -> Effect | None:
+        return riskiest(self._effects) if self._effects else None
+
+    @property
+    def command_parts(self) -> list[Effect]:
+        """In their order. Of too many, the riskiest are kept. The command itself is shown in full above."""
+        effects = self._effects
+        ranked = sorted(range(len(effects)), key=lambda at: effects[at].rank, reverse=True)
+        return [
+            replace(effects[at], text=shorten(effects[at].text, 300)) for at in sorted(ranked[:MAX_PARTS])
+        ]
+
+    @property
+    def unlisted_parts(self) -> int:
+        return max(len(self._effects) - MAX_PARTS, 0)
+
+    @property
+    def opens_shell(self) -> bool:
+        return any(effect.is_interactive for effect in self._effects)
 
     @property
     def title(self) -> str:

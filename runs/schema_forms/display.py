@@ -26,7 +26,7 @@ _LANGUAGES = {"command": "bash", "cmd": "bash", "script": "bash", "sql": "sql", 
 _LANGUAGES |= {"diff": "diff", "patch": "diff", "html": "html"}
 _FILE_KEYS = ("language", "path", "file_path", "file", "filename")
 _SQL = re.compile(r"\s*(select|insert into|update|delete from|drop|alter|create|truncate)\s", re.IGNORECASE)
-_DIFF = re.compile(r"^@@ -[0-9]", re.MULTILINE)
+_DIFF = re.compile(r"^@@ -[0-9]|^\*\*\* Begin Patch$", re.MULTILINE)  # The second is Codex's own format.
 
 
 @dataclass

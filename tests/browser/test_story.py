@@ -21,7 +21,13 @@ def test_a_newcomer_lowers_a_refund_and_the_agent_goes_on(browser, tmp_path):
         expect(row).to_be_visible()
         second = visit(None, "/inbox/", storage_state=page.context.storage_state())
         expect(second.get_by_role("link").filter(has_text=CALL)).to_be_visible()
-        for other in ("refunded or replaced?", "Delete the rotated", "write_file(", "Approve plan"):
+        for other in (
+            "refunded or replaced?",
+            "Delete the rotated",
+            "write_file(",
+            "Approve plan",
+            "rm -rf data/",
+        ):
             expect(page.get_by_role("link").filter(has_text=other)).to_be_visible()
         assert_accessible(page)
         watcher = page.context.new_page()

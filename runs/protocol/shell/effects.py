@@ -82,6 +82,11 @@ class Effect:
             return _RISKS[self.kind]
         return "medium" if self.kind == READS else "high"
 
+    @property
+    def rank(self) -> tuple[int, bool, int]:
+        """Sorts from the least to the most risky."""
+        return ("low", "medium", "high").index(self.risk), self.is_interactive, [*_RISKS].index(self.kind)
+
 
 def effects_of_call(tool: str, arguments: Json | None, cwd: str) -> tuple[Effect, ...]:
     """Empty unless the tool's name and its arguments are those of a shell."""
@@ -92,10 +97,7 @@ def effects_of_call(tool: str, arguments: Json | None, cwd: str) -> tuple[Effect
 
 
 def riskiest(effects: Sequence[Effect]) -> Effect:
-    levels, kinds = ("low", "medium", "high"), list(_RISKS)
-    return max(
-        effects, key=lambda each: (levels.index(each.risk), each.is_interactive, kinds.index(each.kind))
-    )
+    return max(effects, key=lambda effect: effect.rank)
 
 
 @lru_cache(maxsize=128)

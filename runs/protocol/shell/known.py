@@ -146,7 +146,7 @@ def file_use(part: Part) -> FileUse | None:
     except _UnknownError:
         return None
     for redirect in part.redirects:
-        if redirect.target.expands:
+        if redirect.target.expands or (redirect.target.has_home and not is_to_file(redirect)):
             return None
         if redirect.operator == "<" and is_to_file(redirect):
             use.reads.append(redirect.target)

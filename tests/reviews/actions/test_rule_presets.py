@@ -3,7 +3,10 @@
 import pytest
 
 from reviews.actions.rule_presets import PRESETS, preset_rules
+from reviews.actions.rules import RuleDraft, build_rule
+from reviews.forms.rules import RuleForm, as_typed
 from reviews.reports.backtest import backtest
+from runs.models import Caller
 from runs.protocol.rules import Call, Terms, decide
 
 CWD = "/home/sam/my shop"
@@ -111,3 +114,13 @@ def test_the_rules_are_valid_and_decide_requests_by_their_folder(admin, agent):
 
     assert [is_approved(cwd) for cwd in ("/app", "/other", ["/app"])] == [True, False, False]
     assert backtest(admin.project.rules.get(name="Coding: Bash only reads")).decided == 1
+
+
+def test_each_rule_comes_back_unchanged_from_the_editor(admin):
+    by = Caller.system(admin.project)
+    no_folders = {"tool": "sh", "effect": "allow", "when": [{"path": "cmd", "op": "only_reads", "value": []}]}
+    for fields in [*preset_rules("coding-edits"), no_folders]:
+        rule = build_rule(RuleDraft.model_validate(fields), by)
+        form = RuleForm(as_typed(rule), by, None)
+        assert form.is_valid(), form.errors
+        assert form.rule.when == rule.when
