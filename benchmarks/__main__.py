@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import contention, growth, hosting, streaming
+from benchmarks import contention, growth, hook, hosting, streaming
 
 BENCHMARKS = {
     "resume": hosting.resume,
@@ -24,6 +24,7 @@ BENCHMARKS = {
     "together": hosting.together,
     "start": hosting.start,
     "workers": hosting.workers,
+    "hook": hook.hook,
 }
 
 

@@ -139,7 +139,7 @@ def test_approve_edit_deny_and_a_dead_server(site, agent, reviewer, scripted, tm
     finally:
         coder.terminate()
     assert (done.returncode, files()) == (0, ["approved.txt", "edited.txt"]), done
-    assert "Two are enough." in scripted.last_input
+    assert "Two are enough" in scripted.last_input
     assert "The result is for the changed call." in scripted.last_input
     run = desk.run(request["invocation_id"])
     assert (run["input"], run["state"], run["output"].strip()) == (

@@ -153,6 +153,8 @@ def test_each_decision_reaches_the_agent_and_the_run_records_it(laptop, desk, ad
 
     coder.prompt("Thanks.")
     assert [str(each.session_id) for each in Invocation.objects.all()] == [run["session_id"]] * 2
+    follow_up = desk.run(Invocation.objects.latest("created_at").id)["messages"]
+    assert [each["content"] for each in follow_up] == ["Tidy the shop.", "It is tidy.", "Thanks."]
 
 
 @each_agent

@@ -9,7 +9,7 @@ from sayso_client.encoding import Json, as_text, without_none
 from sayso_client.errors import Refused
 from sayso_client.hooks.protocols import Protocol, ToolUse
 from sayso_client.hooks.server import Server, new_id
-from sayso_client.hooks.turns import Call, Turn, delete_old_turns, locked_turn
+from sayso_client.hooks.turns import Call, Turn, clear_turn, delete_old_turns, locked_turn
 
 LONGEST_RESULT = 200_000
 INTERRUPTED = "The agent was interrupted before it finished."
@@ -28,7 +28,7 @@ class Conversation:
         delete_old_turns()
         with self.turn() as turn:
             previous = turn.copy()
-            _clear(turn)
+            clear_turn(turn)
             turn["prompt"] = prompt
             self._finish(previous, "aborted", error=INTERRUPTED)
             self.ensure_run(turn)
@@ -39,7 +39,7 @@ class Conversation:
                 self._report_reply(turn, reply)
             # A run that was aborted in Sayso is remembered, so that calls are denied until the next prompt.
             if self._finish(turn, state, error=INTERRUPTED if state == "aborted" else None):
-                _clear(turn)
+                clear_turn(turn)
 
     def report_reply(self, reply: str) -> None:
         with self.turn() as turn:
@@ -49,6 +49,9 @@ class Conversation:
         if "run_id" not in turn:
             key = turn.setdefault("start_key", new_id())
             run_id = self._start_run(turn.get("prompt"), key)
+            if history := turn.get("history"):  # Without it, "Yes, do that" would be a row's whole prompt.
+                context = {"messages": history, "context": True}
+                self.server.post(f"/invocations/{run_id}/messages", context, key=f"{key}-history")
             if "prompt" in turn:
                 messages = [{"role": "user", "content": turn["prompt"]}]
                 body = without_none(messages=messages, model=self.event.get("model") or None)
@@ -157,10 +160,6 @@ class Conversation:
 
     def _emit(self, run_id: str, *events: Json) -> None:
         self.server.post(f"/invocations/{run_id}/events", {"events": events})
-
-
-def _clear(turn: Turn) -> None:
-    turn.clear()  # type: ignore[attr-defined]  # Every key is optional.
 
 
 def _running_call(turn: Turn, use: ToolUse) -> Call | None:

@@ -22,8 +22,8 @@ from sayso_client.hooks.files import replace_file
 from sayso_client.hooks.protocols import Protocol
 
 MARGIN_SECONDS = 30  # Between the hook's own deadline and the agent's.
-# Covers what the hook cannot catch: a broken installation, or being killed.
-OR_BLOCK = f" || {{ echo 'Not run: sayso-hook gave no answer.' >&2; exit {BLOCKING_STATUS}; }}"
+# Covers what the hook cannot catch: a broken installation, or being killed. The user's shell may be any.
+OR_BLOCK = f" || /bin/sh -c 'echo Not run: sayso-hook gave no answer. >&2; exit {BLOCKING_STATUS}'"
 
 
 def install(protocol: Protocol, project: Path | None, wait: float) -> Iterator[str]:

@@ -13,6 +13,7 @@ from sayso_client.encoding import Json
 from sayso_client.hooks.files import open_private, user_folder
 
 KEPT_SECONDS = 30 * 86_400
+HISTORY_MESSAGES = 20
 
 
 class Call(TypedDict):
@@ -30,6 +31,7 @@ class Call(TypedDict):
 class Turn(TypedDict, total=False):
     """One prompt of a conversation, and the work on it."""
 
+    history: list[Json]  # The earlier turns' prompts and final replies, as chat messages.
     prompt: str
     start_key: str
     run_id: str
@@ -58,6 +60,17 @@ def locked_turn(key: str) -> Iterator[Turn]:
             text = json.dumps(turn)
             file.truncate(0)
             file.write(text)
+
+
+def clear_turn(turn: Turn) -> None:
+    """Keep only the history, with this turn added to it."""
+    said = {"user": turn.get("prompt"), "assistant": turn.get("reply")}
+    messages = [{"role": role, "content": text} for role, text in said.items() if text]
+    history = [*turn.get("history", ()), *messages][-HISTORY_MESSAGES:]
+    while history and history[0]["role"] != "user":
+        del history[0]
+    turn.clear()  # type: ignore[attr-defined]  # Every key is optional.
+    turn["history"] = history
 
 
 def delete_old_turns() -> None:
