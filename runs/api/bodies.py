@@ -61,6 +61,9 @@ class NewInvocation(Body):
     vars: Json | None = Field(None, description="Values for the placeholders in the agent's instructions.")
     metadata: Json | None = None
     external: StrictBool = Field(False, description="You run the agent, and report what it does.")
+    take_over: StrictBool = Field(
+        False, description="After a restart: return the session's unfinished external run, if it has one."
+    )
     tools: list[Json] | None = Field(None, description="Tool definitions in OpenAI's form, for exports.")
 
 

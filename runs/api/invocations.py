@@ -11,11 +11,12 @@ from runs.actions import control
 from runs.api.base import ApiRequest, Page, Paging, find_invocation, paginate
 from runs.api.bodies import ChatMessage, NewGuidance, NewInvocation, NewMessages
 from runs.api.shapes import BlockOut, InvocationOut, show_block, show_invocation
-from runs.external.reports import report_messages, start_external
+from runs.external.reports import report_messages, start_external, take_over_or_start
 from runs.models import Block, Driver, Invocation, State
 from runs.models.blocks import with_data
 from runs.models.sizes import stored_bytes
 from runs.protocol.chat import check_tools
+from runs.protocol.errors import Invalid
 from runs.protocol.strict_json import Json
 from runs.starting import check_outside_name, start_agent
 
@@ -51,7 +52,9 @@ def create_invocation(request: ApiRequest, body: NewInvocation) -> Status[Json]:
     }
     if body.external:
         check_outside_name(body.agent, by=request.auth)
-    start = start_external if body.external else start_agent
+    if body.take_over and not (body.external and body.session_id):
+        raise Invalid("needs `external` and a `session_id`", field="take_over")
+    start = take_over_or_start if body.take_over else start_external if body.external else start_agent
     return Status(201, show_invocation(start(body.agent, by=request.auth, **fields)))
 
 

@@ -12,10 +12,11 @@ from runs.actions.events import check_custom_merges, emit
 from runs.actions.locks import lock, save_run
 from runs.actions.messages import append_messages
 from runs.actions.replies import BeforeWrite, nothing
-from runs.actions.runs import end_run, start_run
+from runs.actions.runs import end_run, lock_session, start_run
 from runs.external.silence import set_silent
 from runs.models import Caller, Driver, Guidance, HitlRequest, Invocation, Message, State, Status
 from runs.models.access import REPORTERS
+from runs.models.invocations import UNFINISHED
 from runs.protocol import chat, guidance, state_keys
 from runs.protocol.answers import Decision
 from runs.protocol.dialects import as_chat_messages
@@ -31,6 +32,27 @@ UNREPORTED_APPROVAL = Q(status=Status.ANSWERED, decision=Decision.APPROVE, finis
 def start_external(agent: str, *, by: Caller, **fields: Any) -> Invocation:
     by.require(REPORTERS, "start an external run")
     return start_run(agent, Driver.EXTERNAL, by=by, **fields)
+
+
+@transaction.atomic
+def take_over_or_start(agent: str, *, by: Caller, session_id: str, **fields: Any) -> Invocation:
+    """A process that restarts goes on with the run that it left, unless it now has another input."""
+    by.require(REPORTERS, "start an external run")
+    run = lock_open_run(session_id, agent, by)
+    if run is None or fields.get("input") not in (None, run.input):
+        return start_external(agent, by=by, session_id=session_id, **fields)
+    run.driver_state.pop(state_keys.ENDING, None)  # How the earlier process ended no longer counts.
+    save_run(run, "driver_state")
+    set_silent(run, False)
+    return run
+
+
+def lock_open_run(session_id: str, agent: str, by: Caller) -> Invocation | None:
+    """The agent's unfinished run in the session. A session has at most one."""
+    runs = lock_session(session_id, by).invocations.filter(state__in=UNFINISHED, parent=None)
+    found = runs.filter(driver=Driver.EXTERNAL, agent=agent, **by.reach()).first()
+    run = found and lock(found)
+    return None if run is None or run.has_ended else run
 
 
 def check_reporter(run: Invocation, by: Caller) -> None:

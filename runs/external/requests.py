@@ -8,17 +8,21 @@ from django.db import IntegrityError, transaction
 
 from runs.actions import requests
 from runs.actions.audit import audit
-from runs.actions.locks import lock, lock_request, save_run
+from runs.actions.locks import lock_request, save_run
 from runs.actions.replies import BeforeWrite, nothing
 from runs.actions.requests import Question, expire, gate_call, open_request
 from runs.actions.rules import parse_ahead
-from runs.actions.runs import lock_session
 from runs.actions.used_keys import recall_request
-from runs.external.reports import check_reporter, end_if_settled, lock_for_report, start_external
+from runs.external.reports import (
+    check_reporter,
+    end_if_settled,
+    lock_for_report,
+    lock_open_run,
+    start_external,
+)
 from runs.external.silence import set_silent
 from runs.models import Caller, Driver, HitlRequest, Invocation, Message, fast_sql
 from runs.models.access import AGENT, REPORTERS
-from runs.models.invocations import UNFINISHED
 from runs.models.keys import UsedKey
 from runs.protocol import chat, schemas, state_keys, strict_json
 from runs.protocol.answers import Decision, RequestType, decisions_for
@@ -79,7 +83,7 @@ def _open(
     question: Question, given: Invocation | None, by: Caller, agent: str, session_id: str | None, gated: bool
 ) -> HitlRequest | None:
     if given is None and session_id:
-        given = _lock_open_run(session_id, agent, by)
+        given = lock_open_run(session_id, agent, by)
     run = lock_for_report(given or start_external(agent, by=by, session_id=session_id), by)
     if given is None:
         title = question.tool_name or question.data.get("message") or question.data.get("action")
@@ -91,14 +95,6 @@ def _open(
     if hitl_request is None and given is None:
         transaction.set_rollback(True)  # The run was only there for the rules to judge.
     return hitl_request
-
-
-def _lock_open_run(session_id: str, agent: str, by: Caller) -> Invocation | None:
-    """The agent's unfinished run in the session. A request joins it, since a session has only one."""
-    runs = lock_session(session_id, by).invocations.filter(state__in=UNFINISHED, parent=None)
-    found = runs.filter(driver=Driver.EXTERNAL, agent=agent, **by.reach()).first()
-    run = found and lock(found)
-    return None if run is None or run.has_ended else run
 
 
 def _check_session_of(run: Invocation, session_id: str) -> None:

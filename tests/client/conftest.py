@@ -5,7 +5,9 @@ import pytest
 
 from runs.models import Invocation, State
 from sayso_client import Sayso
+from tests.support.environments import client_environment
 from tests.support.inbox_by_api import Desk
+from tests.support.processes import Process
 
 
 @pytest.fixture
@@ -28,3 +30,17 @@ def background(desk):
             state=State.COMPLETED
         ):  # After a failure, a thread still waits.
             desk.api.post(f"/invocations/{run.id}/abort")
+
+
+@pytest.fixture
+def launch(sayso, desk, agent, model, tmp_path):
+    def start(python, script, *arguments):
+        environment = client_environment(sayso.connection.url, agent, HOME=str(tmp_path))
+        desk.agent = Process(
+            [python, script, *arguments], tmp_path / "agent.log", env=environment, cwd=tmp_path
+        )
+
+    yield start
+    if desk.agent:
+        desk.agent.stop()
+        print(desk.agent.output)

@@ -2,61 +2,29 @@
 
 import json
 import sys
-from pathlib import Path
 
 import pytest
 
 from runs.models import HitlRequest, Invocation
 from sayso_client.adapters.harness_events import EventRenderer
-from tests.support.environments import CLIENT, client_environment, python_for_adapter
+from tests.support.adapters import (
+    CASES,
+    EXAMPLES,
+    by_order,
+    finished,
+    heard,
+    python_for_graphs,
+    react,
+    refund,
+    statuses,
+)
+from tests.support.environments import python_for_adapter
 from tests.support.events import read_lines
 from tests.support.inbox_by_api import data_of
 from tests.support.labels import rows
 from tests.support.model import Turn
-from tests.support.processes import Process
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]  # The first run installs the frameworks.
-
-EXAMPLES, CASES = CLIENT / "examples", Path(__file__).with_name("cases")
-
-
-def refund(order_id, amount=480):
-    return "refund", {"order_id": order_id, "amount": amount}
-
-
-@pytest.fixture
-def launch(sayso, desk, agent, model, tmp_path):
-    def start(python, script, *arguments):
-        environment = client_environment(sayso.connection.url, agent, HOME=str(tmp_path))
-        desk.agent = Process(
-            [python, script, *arguments], tmp_path / "agent.log", env=environment, cwd=tmp_path
-        )
-
-    yield start
-    if desk.agent:
-        desk.agent.stop()
-        print(desk.agent.output)
-
-
-def finished(desk, status=0):
-    assert desk.agent.popen.wait(240) == status
-    assert "Could not report" not in desk.agent.output
-    assert "was dropped" not in desk.agent.output
-    return desk.run()
-
-
-def statuses(run):
-    return [call["status"] for call in data_of(run, "tool_use")]
-
-
-def heard(model, role):
-    """In the longest conversation: a framework may make a call of its own after the agent's last."""
-    longest = max(reversed(model.requests), key=lambda request: len(request["messages"]))
-    return [message["content"] for message in longest["messages"] if message["role"] == role]
-
-
-def by_order(requests):
-    return {request["arguments"]["order_id"]: request for request in requests}
 
 
 def test_a_plain_loop_tells_its_model_of_an_edit_and_exports_it(launch, desk, model, admin):
@@ -123,10 +91,6 @@ def test_aury_gates_a_sub_agent_and_reports_a_tool_that_raises(launch, desk, mod
     assert desk.reread(request)["call"]["outcome"] == "failed"
     assert (run["output"], sorted(statuses(run))) == ("The helper failed.", ["failed", "success"])
     assert next(block for block in run["blocks"] if block["block_id"] == request["block_id"])["parent_id"]
-
-
-def react(thought, action, **fields):
-    return Turn(json.dumps({"thought": thought, "action": action} | fields))
 
 
 def test_harness(launch, desk, model, admin, agent):
@@ -222,7 +186,7 @@ def test_openai_agents(launch, desk, model):
     launch(python_for_adapter("openai-agents", "3.10"), EXAMPLES / "with_openai_agents.py")
     asked = by_order(desk.pending(2))
     assert (asked["A-1"]["editable"], asked["A-1"]["schema"]["properties"]["amount"]["type"]) == (
-        False,
+        True,
         "number",
     )
     desk.control(asked["A-1"], "steer", text="Be brief.")
@@ -247,20 +211,14 @@ def test_openai_agents(launch, desk, model):
     assert (desk.reread(asked["A-1"])["call"]["outcome"], run["output"]) == ("succeeded", "Done.")
 
 
-@pytest.mark.parametrize(
-    ("extra", "version", "turn"),
-    [
-        ("aury", "3.13", Turn(calls=[refund("A-1")])),
-        ("harness", "3.12", react("Refund it.", "refund", args=refund("A-1")[1])),
-        ("openai-agents", "3.10", Turn(calls=[refund("A-1")])),
-    ],
-    ids=["aury", "harness", "openai-agents"],
-)
-def test_an_abort_stops_the_agent(launch, desk, model, extra, version, turn):
-    model.play(turn)
-    launch(python_for_adapter(extra, version), EXAMPLES / f"with_{extra.replace('-', '_')}.py")
-    desk.control(desk.pending()[0], "abort")
-    assert finished(desk, status=1)["state"] == "aborted"
-    assert "errors.Aborted" in desk.agent.output
-    assert "Refunding" not in desk.agent.output
-    assert heard(model, "assistant") == []
+@pytest.mark.parametrize("name", ["langchain", "langgraph", "pydantic_ai"])
+def test_the_example_refunds_what_was_approved(launch, desk, model, name):
+    model.play(Turn(calls=[refund("A-1042")]), Turn("Done."))
+    launch(python_for_graphs(), EXAMPLES / f"with_{name}.py")
+    edit = {} if name == "langgraph" else {"arguments": refund("A-1042", 48)[1]}
+    request = desk.answer("approve", **edit)
+    run = finished(desk)
+    assert desk.agent.output.count("Refunding") == 1
+    assert f"Refunding {48 if edit else 480}.00 on A-1042" in desk.agent.output
+    assert (run["agent"], run["state"], statuses(run)) == ("billing", "completed", ["success"])
+    assert desk.reread(request)["call"]["outcome"] == "succeeded"

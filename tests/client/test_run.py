@@ -227,3 +227,29 @@ def test_an_async_client_s_stream_and_the_responses_api_are_recorded(sayso, desk
     ]
     assert responses["messages"][2] == to_chat([said, call])[0]
     assert data_of(responses, "tool_result")[0]["content"] == "Found."
+
+
+def test_record_sees_calls_made_as_frameworks_make_them(sayso, desk, model):
+    client = openai.OpenAI()
+    assert client.chat.completions.with_raw_response  # Cached from here on.
+    sayso.record(client)
+    model.play(Turn("One."), Turn("Two."), Turn("Three."), Turn("Four."))
+    messages = []
+
+    def ask(create, **options):
+        messages.append({"role": "user", "content": "Count."})
+        return create(model="scripted", messages=list(messages), **options)
+
+    def said(text):
+        messages.append({"role": "assistant", "content": text})
+
+    with sayso.run("billing"):
+        raw = ask(client.chat.completions.with_raw_response.create)
+        said(raw.parse().choices[0].message.content)
+        said(ask(client.with_options(timeout=60).chat.completions.create).choices[0].message.content)
+        chunks = ask(client.with_raw_response.chat.completions.create, stream=True).parse()
+        said("".join(each.choices[0].delta.content or "" for each in chunks if each.choices))
+        with ask(client.chat.completions.with_streaming_response.create) as response:
+            said(response.parse().choices[0].message.content)
+    assert desk.run()["messages"] == messages
+    assert [each["content"] for each in data_of(desk.run(), "text")] == ["One.", "Two.", "Three.", "Four."]

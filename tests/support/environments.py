@@ -72,10 +72,11 @@ def python_with(*requirements, version=None):
     return folder / "venv" / "bin" / "python"
 
 
-def python_for_adapter(extra, version):
+def python_for_adapter(extra, version, *more_extras, also=()):
     """Has what that extra of the client requires. The client itself comes through `client_environment`."""
     project = tomllib.loads((CLIENT / "pyproject.toml").read_text())["project"]
-    return python_with(*project["dependencies"], *project["optional-dependencies"][extra], version=version)
+    extras = [each for name in (extra, *more_extras) for each in project["optional-dependencies"][name]]
+    return python_with(*project["dependencies"], *extras, *also, version=version)
 
 
 def client_environment(url, member, **more):

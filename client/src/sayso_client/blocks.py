@@ -2,7 +2,8 @@
 
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from types import TracebackType
 from typing import Any
@@ -58,6 +59,15 @@ class Block:
 
     def _send(self, op: str, data: Json) -> None:
         self._reporter.put(EVENTS, self._identity | {"op": op, "data": data})
+
+    @contextmanager
+    def nesting(self) -> Iterator[None]:
+        """Nest new blocks under this one, and leave its status alone."""
+        token = _enclosing.set((*_enclosing.get(), self))
+        try:
+            yield
+        finally:
+            _enclosing.reset(token)
 
     def __enter__(self) -> Self:
         _enclosing.set((*_enclosing.get(), self))

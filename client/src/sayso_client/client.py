@@ -82,11 +82,19 @@ class _Client(Generic[R]):
         session_id: str | None = None,
         metadata: Json | None = None,
         tools: Sequence[Json] | None = None,
+        take_over: bool = False,
     ) -> R:
-        """A run, as a context manager. Gated calls inside the block belong to the run, which ends with it."""
+        """A run, as a context manager. Gated calls inside the block belong to the run, which ends with it.
+
+        With `take_over`, continue the session's unfinished run, if it has this agent and no other input.
+        """
         text = None if input is None else as_text(input)
         start = without_none(
-            input=text, session_id=plain(session_id), metadata=plain(metadata), tools=plain(tools)
+            input=text,
+            session_id=None if session_id is None else str(session_id),
+            take_over=take_over or None,
+            metadata=plain(metadata),
+            tools=plain(tools),
         )
         return self._run_class(self.connection, {"agent": agent, "external": True} | start)
 

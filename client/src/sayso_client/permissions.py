@@ -22,12 +22,12 @@ class Permission:
     """
 
     def __init__(self, run: "BaseRun", block: ToolCall, body: Json) -> None:
-        self.block = block
+        self.run, self.block = run, block
         self.arguments: Json = body["arguments"]
         self.decision: Decision | None = None  # It stays None for an ungated call that no rule stopped.
         self._connection = run.connection
         self._permit = Permit(run.connection, run, body, block)
-        self._is_decided = self._is_started = False
+        self._is_open = self._is_decided = self._is_started = False
 
     @property
     def is_edited(self) -> bool:
@@ -50,13 +50,20 @@ class Permission:
         """The result as text for a model, followed by what the reviewer changed or said."""
         return self.decision.explain(result) if self.decision else as_text(result)
 
+    def opening(self) -> Flow[None]:
+        """The first step of `start`: put the request in the inbox, without waiting."""
+        if not self._is_open:
+            with self._permit.refusal_shown():
+                # If nobody is asked, a gated function inside the tool may still take this block.
+                self.block.is_claimed = yield from self._permit.open()
+            self._is_open = True
+
     def deciding(self) -> Flow[None]:
-        """The first half of `start`. Until the second, the approval can still be withdrawn."""
+        """The second step: wait for the decision. Until the third, an approval can still be withdrawn."""
         if self._is_decided:
             return
-        with self._permit.refusal_shown():
-            is_asked = self._permit.body.get("gated", True) or (yield from self._permit.open())
-        if is_asked:
+        yield from self.opening()
+        if self._permit.latest:
             self.decision = yield from self._permit.obtain()
             self.arguments = self.decision.arguments or {}
         self._is_decided = True

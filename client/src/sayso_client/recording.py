@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any
 
@@ -11,8 +12,11 @@ from sayso_client.responses import as_json, reasoning_text, to_chat, to_chat_too
 from sayso_client.runs import BaseRun, current_run
 from sayso_client.transcript import function_call
 
+# An adapter reports its agent's model calls itself, so recording them too would show each twice.
+is_reported_by_adapter: ContextVar[bool] = ContextVar("sayso_reported_by_adapter", default=False)
 
-class _ModelCall:
+
+class ModelCall:
     """One call to a model. Each subclass parses one of OpenAI's two wire formats."""
 
     def __init__(self, run: BaseRun, request: Json) -> None:
@@ -58,7 +62,7 @@ class _ModelCall:
         )
 
 
-class _ChatCall(_ModelCall):
+class _ChatCall(ModelCall):
     def begin(self) -> None:
         self.text_chunks: list[str] = []
         self.calls: dict[int, Json] = {}
@@ -103,7 +107,7 @@ class _ChatCall(_ModelCall):
         self.run.add_usage(usage.get("prompt_tokens"), usage.get("completion_tokens"))
 
 
-class _ResponsesCall(_ModelCall):
+class _ResponsesCall(ModelCall):
     def begin(self) -> None:
         messages = to_chat(self.request.get("input") or [], self.request.get("instructions") or None)
         tools = to_chat_tools(self.request.get("tools") or ()) or None
@@ -131,7 +135,7 @@ class _ResponsesCall(_ModelCall):
 class _RecordedStream:
     """Wraps the SDK's sync or async stream and records each chunk that passes through."""
 
-    def __init__(self, stream: Any, model_call: _ModelCall) -> None:
+    def __init__(self, stream: Any, model_call: ModelCall) -> None:
         self._stream, self._model_call = stream, model_call
 
     def __getattr__(self, name: str) -> Any:
@@ -175,17 +179,33 @@ class _RecordedStream:
 
 
 def record(client: Any) -> None:
+    if hasattr(client.copy, "sayso_records"):
+        return
     for resource, kind in ((client.chat.completions, _ChatCall), (client.responses, _ResponsesCall)):
         for name in ("create", "parse"):
-            if not hasattr(getattr(resource, name), "sayso_records"):
-                setattr(resource, name, _recorded(getattr(resource, name), kind))
+            setattr(resource, name, _recorded(getattr(resource, name), kind))
+    # These views are cached, and one that was made earlier holds the methods that do not record.
+    for owner in (client, client.chat, client.chat.completions, client.responses):
+        for view in ("with_raw_response", "with_streaming_response"):
+            vars(owner).pop(view, None)
+    client.copy = client.with_options = _recording_copies(client.copy)
 
 
-def _recorded(method: Callable[..., Any], kind: type[_ModelCall]) -> Callable[..., Any]:
+def _recording_copies(copy: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(copy)
+    def recorded_copy(**options: Any) -> Any:
+        record(client := copy(**options))
+        return client
+
+    recorded_copy.sayso_records = True  # type: ignore[attr-defined]
+    return recorded_copy
+
+
+def _recorded(method: Callable[..., Any], kind: type[ModelCall]) -> Callable[..., Any]:
     @wraps(method)
     def call(*arguments: Any, **request: Any) -> Any:
         run = current_run.get()
-        if run is None:
+        if run is None or is_reported_by_adapter.get():
             return method(*arguments, **request)
         # An iterator can be read only once, and both the SDK and the recorder read the arguments.
         request = {
@@ -201,18 +221,43 @@ def _recorded(method: Callable[..., Any], kind: type[_ModelCall]) -> Callable[..
             else _record_result(response, model_call)
         )
 
-    call.sayso_records = True  # type: ignore[attr-defined]
     return call
 
 
-async def _record_awaited(response: Awaitable[Any], model_call: _ModelCall) -> Any:
+async def _record_awaited(response: Awaitable[Any], model_call: ModelCall) -> Any:
     return _record_result(await response, model_call)
 
 
-def _record_result(response: Any, model_call: _ModelCall) -> Any:
+def _record_result(response: Any, model_call: ModelCall) -> Any:
     if hasattr(response, "__next__") or hasattr(response, "__anext__"):
         return _RecordedStream(response, model_call)
-    if hasattr(response, "model_dump"):  # Skips `with_raw_response`, whose body only the caller may read.
-        with log_failure("a model's reply"):
+    with log_failure("a model's reply"):
+        if hasattr(response, "model_dump"):
             model_call.record_response(as_json(response))
+        elif hasattr(response, "http_response"):
+            _record_raw(response, model_call)
     return response
+
+
+def _record_raw(response: Any, model_call: ModelCall) -> None:
+    """For `with_raw_response` and `with_streaming_response`. An unread body is left for the caller."""
+    parse = response.parse
+    recorded: list[Any] = []
+
+    def record_once(parsed: Any) -> Any:
+        if not recorded:
+            recorded.append(_record_result(parsed, model_call))
+        return recorded[0]
+
+    async def record_awaited(parsed: Awaitable[Any]) -> Any:
+        return record_once(await parsed)
+
+    def recording_parse(**options: Any) -> Any:
+        parsed = parse(**options)
+        if options:  # The caller wants a type of its own.
+            return parsed
+        return record_awaited(parsed) if inspect.isawaitable(parsed) else record_once(parsed)
+
+    response.parse = recording_parse
+    if response.http_response.is_closed and not inspect.iscoroutinefunction(parse):
+        response.parse()

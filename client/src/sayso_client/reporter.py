@@ -163,7 +163,11 @@ class Reporter:
             if error.code != "session_busy":
                 raise
         logger.warning("The session has an unfinished run, so this run gets a new session.")
-        return (yield from self._retry_until_answered(Call("/invocations", body | {"session_id": None})))
+        return (
+            yield from self._retry_until_answered(
+                Call("/invocations", body | {"session_id": None, "take_over": False})
+            )
+        )
 
     def _next_batch(self) -> list[_Report] | None:
         """Wait for reports to send. Return [] when a heartbeat is due, and None once closed and drained."""

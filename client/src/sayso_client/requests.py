@@ -50,11 +50,13 @@ class Request:
             yield from self.run.reporter.flush()
             body = body | {"invocation_id": self.run.reporter.run_id}
         yield from self._call(Call("/requests", body), self.connection.retry_for)
+        if not self.latest and self.body.get("gated", True):
+            raise Refused(204, "unexpected_reply", "The server opened no request. Check SAYSO_URL.")
         return bool(self.latest)
 
     def decide(self, *, wait: bool = True) -> Flow[Decision]:
-        if not (self.latest or (yield from self.open())):
-            raise Refused(204, "unexpected_reply", "The server opened no request. Check SAYSO_URL.")
+        if not self.latest:
+            yield from self.open()
         if self.decision.outcome == "pending" and self.on_pending:
             self.on_pending(self.decision)
         try:

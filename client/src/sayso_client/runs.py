@@ -5,14 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from types import TracebackType
 from typing import Any
+from urllib.parse import urlencode
 
 from typing_extensions import Self
 
 from sayso_client.blocks import Block, ToolCall
-from sayso_client.connection import Call, Connection, Flow, poll_delay
+from sayso_client.connection import Call, Connection, Flow, poll_delay, send
 from sayso_client.decisions import Decision
 from sayso_client.encoding import Json, describe, log_failure, logger, plain, without_none
-from sayso_client.errors import Aborted, Pending, Refused, SaysoError, Unreachable, denial
+from sayso_client.errors import Aborted, Pending, Refused, Unreachable, denial
 from sayso_client.permissions import Permission
 from sayso_client.reporter import EVENTS, Reporter
 from sayso_client.requests import PAUSE_SECONDS, Request, keyed_id
@@ -46,6 +47,7 @@ class BaseRun:
         self.usage: dict[str, float] = {}
         self.collectable: dict[str, bool] = {}  # By `hitl_id`: whether another process can still use it.
         self.transcript = Transcript(self)
+        self.is_taken_over = False  # Another process began this run.
         self._start = start
         self._reporter: Reporter | None = None
         self._outer: BaseRun | None = None
@@ -102,15 +104,17 @@ class BaseRun:
         message: str | None = None,
         schema: Json | None = None,
         editable: bool = True,
+        decisions: Sequence[str] | None = None,
         key: object = None,
+        hitl_id: str | None = None,
         expires_in: float | None = None,
         metadata: Json | None = None,
         block: ToolCall | None = None,
     ) -> Permission:
         """`with run.permission(name, arguments) as call: call.result(tool(**call.arguments))`.
 
-        With `gated=False`, only a rule can stop the call. Calls with the same `key`, in any process, share
-        one request. `block` is the call's block, if it is on the page already under no `call_id`.
+        With `gated=False`, only a rule can stop the call. Calls with the same `key` or `hitl_id`, in any
+        process, share one request. `block` is the call's block, if it is on the page already.
         """
         shown = plain(dict(arguments or {}))
         if block is None:
@@ -118,12 +122,13 @@ class BaseRun:
             block = transcript.call(name, shown, call_id) if call_id else transcript.claim(name, shown, shown)
         block.is_claimed = True
         body = without_none(
-            hitl_id=None if key is None else keyed_id(name, key),
+            hitl_id=hitl_id if key is None else keyed_id(name, key),
             tool_name=name,
             arguments=shown,
             gated=None if gated else False,
             schema=plain(schema),
             editable=editable,
+            decisions=plain(decisions),
             data=without_none(message=message, risk_level=risk),
             expires_in=expires_in,
             metadata=plain(metadata),
@@ -148,8 +153,37 @@ class BaseRun:
         began = time.monotonic()
         while self.id is None and not self.reporter.is_disconnected:
             yield poll_delay(began)
+        if self.id and self._start.get("take_over"):
+            yield from self._restore()
         self._outer = current_run.get()
         current_run.set(self)
+
+    def _restore(self) -> Flow[None]:
+        with log_failure("a run that was taken over"):
+            messages = yield from self._read_all(f"/invocations/{self.id}/messages?")
+            self.is_taken_over = bool(
+                messages or (yield from self._read_all(f"/requests?invocation_id={self.id}&"))
+            )
+            if self.is_taken_over:
+                self.transcript.restore(
+                    messages, (yield from self._read_all(f"/invocations/{self.id}/blocks?"))
+                )
+
+    def _read_all(self, path: str) -> Flow[list[Json]]:
+        items: list[Json] = []
+        query = "limit=1000"
+        while True:
+            page = yield from send(Call(path + query), self.connection.retry_for)
+            items += page["items"]
+            if not page["next"]:
+                return items
+            query = urlencode({"limit": 1000, "cursor": page["next"]})
+
+    def check_not_aborted(self) -> Flow[None]:
+        """A request that was cancelled may mean that its run was aborted."""
+        run = yield from send(Call(f"/invocations/{self.id}"), self.connection.retry_for)
+        if run["ended_at"]:
+            raise Aborted(f"The run has ended ({run['state']}).")
 
     def _exit(self, error: BaseException | None) -> Flow[None]:
         current_run.set(self._outer)
@@ -299,9 +333,3 @@ class AsyncRun(BaseRun):
 
     async def flush(self) -> None:
         await self.connection.aperform(self.reporter.flush())
-
-
-def require_run() -> BaseRun:
-    if run := current_run.get():
-        return run
-    raise SaysoError("This must run inside `async with sayso.run(...)`.")

@@ -26,12 +26,22 @@ class Transcript:
     def call(self, name: str, arguments: Any, call_id: str | None, **block_options: Any) -> ToolCall:
         """Return the open block of this tool call, or create one."""
         known = self.calls.get(call_id or "")
-        if known and not known.has_ended:
+        if known and known.name == name and not known.has_ended:
             return known
         call = ToolCall(self.run.reporter, name, arguments, call_id, **block_options)
         if call_id:
             self.calls[call_id] = call
         return call
+
+    def restore(self, messages: list[Json], blocks: list[Json]) -> None:
+        """Continue what another process stored, so that nothing is shown or recorded twice."""
+        self._recorded = [identity(message) for message in messages]
+        ended = {block["parent_id"] for block in blocks if block["kind"] == "tool_result"}
+        for block in blocks:
+            data = block["data"]
+            if block["kind"] == "tool_use" and block["block_id"] not in ended and "call_id" in data:
+                name, arguments = data.get("name", ""), data.get("arguments")
+                self.call(name, arguments, data["call_id"], exists=True, block_id=block["block_id"])
 
     def claim(self, name: str, arguments: Json, given: Json) -> ToolCall:
         """Match a gated function's call to a tool call in the model's last reply, or create a new one."""
@@ -155,3 +165,8 @@ def parse_arguments(text: str) -> Any:
 
 def function_call(call_id: str, name: str, arguments: str) -> Json:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def function_tool(name: str, description: str | None, parameters: Json) -> Json:
+    function = without_none(name=name, description=description, parameters=parameters)
+    return {"type": "function", "function": function}

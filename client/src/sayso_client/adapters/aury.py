@@ -1,4 +1,4 @@
-"""aury-agent: give every agent `SaysoMiddleware`, and read its events through `report`."""
+"""aury-agent: give the agent `SaysoMiddleware`, and read its events through `report`."""
 
 import asyncio
 import json
@@ -6,19 +6,21 @@ from collections import defaultdict
 from collections.abc import AsyncIterable, AsyncIterator, Collection
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
+from aury.agents.core.base import BaseAgent
 from aury.agents.core.context import get_current_ctx
 from aury.agents.llm import LLMMessage
-from aury.agents.middleware import BaseMiddleware, HookResult, MiddlewareConfig
+from aury.agents.middleware import BaseMiddleware, HookResult, MiddlewareChain, MiddlewareConfig
 
 from sayso_client.adapters.guidance import GuidanceHistory
+from sayso_client.adapters.shared import ToolGate, current_or_own_run, is_for_model, with_note
 from sayso_client.blocks import ToolCall
-from sayso_client.decisions import Decision
-from sayso_client.encoding import Json, as_text, log_failure, plain, without_none
+from sayso_client.encoding import Json, as_text, log_failure, without_none
 from sayso_client.errors import Aborted, SaysoError, denial
-from sayso_client.requests import Permit
-from sayso_client.runs import BaseRun, require_run
+from sayso_client.permissions import Permission
+from sayso_client.runs import BaseRun, current_run
 from sayso_client.transcript import function_call
 
 _CATCH_UP_SECONDS = 2.0
@@ -35,26 +37,50 @@ class _State:
         self.reported: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self.calls: dict[str, ToolCall] = {}  # By block id.
         self.last_text_block: str | None = None
+        self.chains: dict[Any, Any] = {}  # By sub-agent: its middleware, with its parent's gate added.
+        self.failure: SaysoError | None = None  # aury would give a hook's exception to the model.
 
 
-_states: dict[BaseRun, _State] = {}
-_executing: ContextVar[tuple[ToolCall, Decision | None]] = ContextVar("sayso_aury_call")
+_states: dict[BaseRun | None, _State] = {}
+# Of the tool call that this task runs. A sub-agent's task inherits them.
+_gate: ContextVar[ToolGate | None] = ContextVar("sayso_aury_gate", default=None)
+_permission: ContextVar[Permission | None] = ContextVar("sayso_aury_permission", default=None)
 
 
-async def report(events: AsyncIterable[Any]) -> AsyncIterator[Any]:
-    """Pass on the events of `agent.run(...)`, and show them on the current run's page."""
-    run = require_run()
-    state = _states[run] = _State(run)
-    try:
-        async for event in events:
-            if hasattr(event, "block_id"):
-                with log_failure("an event"):
-                    _report_event(run, state, event.to_dict())
-            yield event
-    finally:
-        del _states[run]
-    if run.aborted:
-        raise Aborted("The run was aborted.")
+async def report(events: AsyncIterable[Any], *, agent: str = "aury") -> AsyncIterator[Any]:
+    """Pass on the events of `agent.run(...)`, and show them in the current run or a new run of `agent`."""
+    _gate_sub_agents()
+    async with current_or_own_run(agent) as run:
+        state = _states[run] = _State(run)
+        try:
+            async for event in events:
+                if hasattr(event, "block_id"):
+                    with log_failure("an event"):
+                        _report_event(run, state, event.to_dict())
+                yield event
+        finally:
+            del _states[run]
+        if run.aborted:
+            raise Aborted("The run was aborted.")
+        if state.failure:
+            raise state.failure
+
+
+@cache
+def _gate_sub_agents() -> None:
+    """aury passes no middleware on, so add ours to any agent that a tool call starts inside `report`."""
+    own_chain = BaseAgent.middleware.fget
+
+    def middleware(agent: Any) -> Any:
+        chain, state = own_chain(agent), _states.get(current_run.get())
+        own = chain.middlewares if chain else []
+        if not (state and _gate.get()) or any(isinstance(each, SaysoMiddleware) for each in own):
+            return chain
+        if agent not in state.chains:
+            state.chains[agent] = MiddlewareChain([*own, SaysoMiddleware()])
+        return state.chains[agent]
+
+    BaseAgent.middleware = property(middleware)
 
 
 def _report_event(run: BaseRun, state: _State, event: Json) -> None:
@@ -79,8 +105,8 @@ def _report_event(run: BaseRun, state: _State, event: Json) -> None:
 
 
 def _current() -> tuple[BaseRun, _State]:
-    run = require_run()
-    if run not in _states:
+    run = current_run.get()
+    if run is None or run not in _states:
         raise SaysoError("Read the agent's events through `sayso_client.adapters.aury.report`.")
     return run, _states[run]
 
@@ -94,10 +120,12 @@ class SaysoMiddleware(BaseMiddleware):
         self, gate: Collection[str] = (), *, risk: str | None = None, expires_in: float | None = None
     ):
         super().__init__()
-        self.gate, self.risk, self.expires_in = set(gate), risk, expires_in
+        self.gate = ToolGate(gate, risk, expires_in)
 
     async def on_request(self, request: Json) -> Json:
         run, state = _current()
+        if state.failure:
+            raise state.failure
         context = get_current_ctx()
         state.root = state.root or context.invocation_id
         if context.invocation_id != state.root:
@@ -134,21 +162,36 @@ class SaysoMiddleware(BaseMiddleware):
         del state.reported[call_id]
         call = run.transcript.call(tool.name, params, call_id, exists=bool(block_id), block_id=block_id)
         state.calls[call.id] = call
-        _executing.set((call, None))
+        _gate.set(gate := self.gate.under(_gate.get()))
+        _permission.set(None)
         try:
             if question := _question_of(tool, params):
                 return HookResult.skip(await self._ask(run, call, *question))
-            if tool.name in self.gate or tool.config.requires_permission:
-                return await self._gate(run, call, tool, params)
+            permission = await gate.permission(
+                run,
+                tool.name,
+                params,
+                is_marked=tool.config.requires_permission,
+                block=call,
+                schema=tool.parameters,
+                message=tool.config.permission_message,
+            ).astart()
         except SaysoError as error:
             if not call.has_ended:
                 call.refuse(error)
+            if not is_for_model(error):
+                state.failure = error
             return HookResult.skip(str(error))  # `stop` would still run the tool.
-        return HookResult.proceed()
+        _permission.set(permission)
+        if not permission.is_edited:
+            return HookResult.proceed()
+        if not permission.arguments:
+            params.clear()  # aury takes empty arguments in `retry` for no change.
+        return HookResult.retry(permission.arguments)
 
     async def _ask(self, run: BaseRun, call: ToolCall, hitl_type: str, data: Json) -> str:
         call.patch({"status": "waiting"})
-        fields = {"block_id": call.id, "tool_call_id": call.call_id, "expires_in": self.expires_in}
+        fields = {"block_id": call.id, "tool_call_id": call.call_id, "expires_in": self.gate.expires_in}
         decision = await run.connection.aperform(run.request_decision(hitl_type, data, **fields))
         if decision.outcome not in ("replied", "approved"):
             raise denial(decision)
@@ -156,31 +199,11 @@ class SaysoMiddleware(BaseMiddleware):
         call.result(answer)
         return answer
 
-    async def _gate(self, run: BaseRun, call: ToolCall, tool: Any, params: Json) -> Any:
-        body = without_none(
-            tool_name=tool.name,
-            arguments=params,
-            schema=plain(tool.parameters),
-            data=without_none(message=tool.config.permission_message, risk_level=self.risk),
-            expires_in=self.expires_in,
-        )
-        permit = Permit(run.connection, run, body, call)
-        decision = await run.connection.aperform(permit.obtain())
-        await run.connection.aperform(permit.spend())
-        _executing.set((call, decision))
-        if decision.outcome != "edited":
-            return HookResult.proceed()
-        if not decision.arguments:
-            params.clear()  # aury takes empty arguments in `retry` for no change.
-        return HookResult.retry(decision.arguments)
-
     async def on_tool_end(self, tool: Any, result: Any) -> Any:
-        if executing := _executing.get(None):
-            call, decision = executing
-            call.result(result.output, is_error=result.is_error)
-            if decision:
-                result.output = decision.explain(result.output)
-                result.truncated_output = decision.explain(result.truncated_output)
+        if permission := _permission.get():
+            permission.result(result.output, is_error=result.is_error)
+            result.truncated_output = with_note(permission, result.truncated_output)
+            result.output = with_note(permission, result.output)
         return HookResult.proceed()
 
 

@@ -1,8 +1,9 @@
-"""Guidance for frameworks that rebuild the model's input index every step."""
+"""Guidance for frameworks that rebuild the model's input at every step."""
 
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
+from sayso_client.connection import Flow
 from sayso_client.runs import BaseRun
 
 T = TypeVar("T")
@@ -16,7 +17,10 @@ class GuidanceHistory(Generic[T]):
         self.messages: list[tuple[object, T]] = []
 
     async def merge_into(self, history: Sequence[T]) -> list[T]:
-        for guidance in await self.run.connection.aperform(self.run.collect_guidance()):
+        return await self.run.connection.aperform(self.merging(history))
+
+    def merging(self, history: Sequence[T]) -> Flow[list[T]]:
+        for guidance in (yield from self.run.collect_guidance()):
             self.messages.append((self.key_of(history[-1]), self.as_item(guidance.message)))
         positions = {self.key_of(item): index for index, item in enumerate(history)} if self.messages else {}
         merged = []

@@ -1,72 +1,76 @@
 """react-agent-harness: give the runtime `steering` and `Trajectories()`; read its events through `report`."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
+import uuid
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import cache
 from typing import Any
 
+from agents.base import BaseAgent
 from harness import hitl
 from harness.annotation import InMemoryAnnotationStore
+from tools.builtin.subagent import SubAgentTool
 
 from sayso_client.adapters.harness_events import EventRenderer
-from sayso_client.encoding import Json, as_text, log_failure, plain, without_none
+from sayso_client.adapters.shared import ToolGate, current_or_own_run, intercept, is_for_model
+from sayso_client.encoding import as_text, log_failure, plain
 from sayso_client.errors import Aborted, Corrected, Denied, SaysoError
-from sayso_client.requests import Permit
-from sayso_client.runs import AsyncRun, BaseRun, current_run, require_run
+from sayso_client.runs import AsyncRun, BaseRun, current_run
 
 
 class _Bridge:
-    def __init__(self, run: BaseRun, risk: str | None, expires_in: float | None) -> None:
-        self.run, self.risk, self.expires_in = run, risk, expires_in
+    def __init__(self, run: BaseRun, gate: ToolGate) -> None:
+        self.run, self.gate = run, gate
         self.renderer = EventRenderer(run)
         self.agents: list[tuple[Any, list[str]]] = []  # Each with its unread guidance from tokens.
         self.trajectories: list[Any] = []
+        self.failure: SaysoError | None = None  # The harness turns an exception into an event.
 
-    async def request_approval(self, request: Any, guard: Any) -> Any:
+    async def gate_action(self, agent: Any, state: Any, action: Any) -> Any:
+        agent_id, marked = agent.config.agent_id, agent.config.hitl_tools
+        if isinstance(agent._tools.get(action.tool), SubAgentTool):
+            self.gate = ToolGate(marked).under(self.gate)
+        # Saved before the wait, so that a run resumed from its checkpoint asks again with the same id.
+        action.approval_id = action.approval_id or str(uuid.uuid4())
+        await agent._persist(state)
         await asyncio.sleep(0.01)  # Parallel agents' events pass through a queue: let them arrive first.
-        action = self.renderer.action(
-            request.agent_id, request.step, request.tool, request.args, to_gate=True
-        )
-        action.call.is_claimed = True
-        body = without_none(
-            hitl_id=f"harness-{request.approval_id}",  # A resumed run asks again with the same id.
-            tool_name=request.tool,
-            arguments=plain(request.args),
+        permission = self.gate.permission(
+            self.run,
+            action.tool,
+            action.args,
+            is_marked=action.tool in marked,
+            block=self.renderer.action(agent_id, state.step, action.tool, action.args, to_gate=True).call,
+            hitl_id=f"harness-{action.approval_id}",
             editable=False,
-            data=without_none(risk_level=self.risk),
-            expires_in=self.expires_in,
         )
-        permit = Permit(self.run.connection, self.run, body, action.call)
         try:
-            with _budget_suspended(guard):
-                await self.run.connection.aperform(permit.obtain())
-                await self.run.connection.aperform(permit.spend())
+            with _budget_suspended(agent._guard):
+                await permission.astart()
         except SaysoError as error:
+            if not is_for_model(error):
+                self.failure = error
+                raise
             if type(error) is Denied and not error.reason:
-                return hitl.ApprovalResponse(request.approval_id, approved=False)
+                return hitl.ApprovalResponse(action.approval_id, approved=False)
             # A correction is the only way to get text to the model. The tool is skipped.
             correction = as_text(error.decision.value) if isinstance(error, Corrected) else str(error)
-            self.renderer.drop_step(
-                request.agent_id, request.step, "Not run: another call of its step was refused."
-            )
-            return hitl.ApprovalResponse(request.approval_id, approved=False, correction=correction)
-        return hitl.ApprovalResponse(request.approval_id, approved=True)
+            self.renderer.drop_step(agent_id, state.step, "Not run: another call of its step was refused.")
+            return hitl.ApprovalResponse(action.approval_id, approved=False, correction=correction)
+        permission.block.is_claimed = True
+        return hitl.ApprovalResponse(action.approval_id, approved=True) if permission.decision else None
 
     async def request_plan_approval(self, *, summary: str, guard: Any, **_: Any) -> Any:
         block, plan = self.renderer.proposed or (None, {"items": []})
         steps = [" — ".join(filter(None, (item["title"], item["note"]))) for item in plan["items"]]
-        data = {"message": f"Run this plan? {summary}", "steps": steps, "risk_level": self.risk}
+        data = {"message": f"Run this plan? {summary}", "steps": steps, "risk_level": self.gate.risk}
         flow = self.run.request_decision(
-            "workflow_human", data, block_id=block and block.id, expires_in=self.expires_in
+            "workflow_human", data, block_id=block and block.id, expires_in=self.gate.expires_in
         )
         with _budget_suspended(guard):
             decision = await self.run.connection.aperform(flow)
         correction = as_text(decision.value) if decision.outcome == "replied" else None
         return hitl.PlanApprovalResponse(approved=decision.outcome == "approved", correction=correction)
-
-    def is_allowed(self, tool: str, args: Json) -> bool:
-        return False  # Sayso's rules decide. The harness's own would let `git` allow `git status && rm -r x`.
 
     async def store_trajectories(self) -> None:
         """A run holds one conversation. If several agents worked, each gets a run of its own."""
@@ -101,33 +105,42 @@ def _budget_suspended(guard: Any) -> Iterator[None]:
 def _take_over_approvals() -> None:
     """Patch the harness's approval functions, which have no hook. Outside `report` the originals run."""
 
-    def redirected(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *args, **kwargs: getattr(_bridges.get(current_run.get()), name, original)(
-            *args, **kwargs
-        )
+    def redirect(owner: Any, name: str, replacement: Any) -> None:
+        def call(original: Any, *args: Any, **kwargs: Any) -> Any:
+            bridge = _bridges.get(current_run.get())
+            return replacement(bridge, *args, **kwargs) if bridge else original(*args, **kwargs)
 
-    for name in ("request_approval", "request_plan_approval", "is_allowed"):
-        setattr(hitl, name, redirected(name, getattr(hitl, name)))
+        intercept(owner, name, call)
+
+    # This also skips the harness's allow lists, which would let `git` allow `git status && rm -r x`.
+    redirect(BaseAgent, "_gate_action", _Bridge.gate_action)
+    redirect(hitl, "request_plan_approval", _Bridge.request_plan_approval)
 
 
 async def report(
-    events: AsyncIterable[Any], *, risk: str | None = None, expires_in: float | None = None
+    events: AsyncIterable[Any],
+    *,
+    agent: str = "harness",
+    risk: str | None = None,
+    expires_in: float | None = None,
 ) -> AsyncIterator[Any]:
-    """Pass on a runtime's events and show them on the current run's page. Approvals go to Sayso's inbox."""
-    run = require_run()
+    """Pass on a runtime's events, and show them in the current run, or in a new run of `agent`."""
     _take_over_approvals()
-    bridge = _bridges[run] = _Bridge(run, risk, expires_in)
-    try:
-        async for event in events:
-            with log_failure("an event"):
-                bridge.renderer.render(vars(event))
-            yield event
-    finally:
-        del _bridges[run]
-    if run.aborted:
-        raise Aborted("The run was aborted.")
-    with log_failure("the trajectories"):
-        await bridge.store_trajectories()
+    async with current_or_own_run(agent) as run:
+        bridge = _bridges[run] = _Bridge(run, ToolGate((), risk, expires_in))
+        try:
+            async for event in events:
+                with log_failure("an event"):
+                    bridge.renderer.render(vars(event))
+                yield event
+        finally:
+            del _bridges[run]
+        if run.aborted:
+            raise Aborted("The run was aborted.")
+        if bridge.failure:
+            raise bridge.failure
+        with log_failure("the trajectories"):
+            await bridge.store_trajectories()
 
 
 @asynccontextmanager

@@ -1,33 +1,83 @@
 """The OpenAI Agents SDK: call `run_agent` in place of `Runner.run`."""
 
 import asyncio
+import copy
 import inspect
+import json
+from collections.abc import Collection
+from contextvars import ContextVar
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
-from agents import FunctionTool, RunConfig, RunHooks, Runner
+from agents import (
+    AgentBase,
+    FunctionTool,
+    RunConfig,
+    RunHooks,
+    Runner,
+    ToolGuardrailFunctionOutput,
+    ToolInputGuardrail,
+    UserError,
+)
 from agents.run_config import ModelInputData
 
 from sayso_client.adapters.guidance import GuidanceHistory
-from sayso_client.encoding import Json, log_failure, plain, without_none
-from sayso_client.errors import Aborted, SaysoError
-from sayso_client.requests import Permit
+from sayso_client.adapters.shared import (
+    ToolGate,
+    current_or_own_run,
+    holding,
+    intercept,
+    is_sub_agent,
+    running_tool,
+    text_for_model,
+    with_note,
+)
+from sayso_client.encoding import Json, describe, log_failure
+from sayso_client.errors import SaysoError
+from sayso_client.permissions import Permission
+from sayso_client.recording import is_reported_by_adapter
 from sayso_client.responses import as_json, reasoning_text, to_chat
-from sayso_client.runs import BaseRun, require_run
-from sayso_client.transcript import parse_arguments
+from sayso_client.runs import BaseRun
+from sayso_client.transcript import function_tool, parse_arguments
 
 _TOOL_FAILED = "An error occurred while running the tool"  # The SDK's text for a tool's exception.
 
+_calls: ContextVar["_Calls | None"] = ContextVar("sayso_openai_agents", default=None)
+
 
 async def run_agent(
-    agent: Any, input: Any, *, risk: str | None = None, expires_in: float | None = None, **options: Any
+    agent: Any,
+    input: Any,
+    *,
+    gate: Collection[str] = (),
+    risk: str | None = None,
+    expires_in: float | None = None,
+    **options: Any,
 ) -> Any:
-    """Run to the end inside the current run, asking in Sayso's inbox about each call that `needs_approval`.
+    """Run to the end, asking in Sayso's inbox about each call that `needs_approval` or is named in `gate`.
 
     `options` are those of `Runner.run`. The result is its `RunResult`.
     """
-    run = require_run()
-    hooks = _ReportingHooks(run, options.pop("hooks", None) or RunHooks())
+    _gate_every_agent()
+    parent = _calls.get()
+    session_id = getattr(options.get("session"), "session_id", None)
+    async with current_or_own_run(agent.name, input, session_id=session_id) as run:
+        calls = _Calls(run, ToolGate(gate, risk, expires_in).under(parent.gate if parent else None))
+        try:
+            with holding(_calls, calls), holding(is_reported_by_adapter, True):
+                result = await _run_to_end(calls, agent, input, options)
+        except UserError as error:  # The SDK wraps whatever a tool's guardrail raises.
+            if isinstance(error.__cause__, SaysoError):
+                raise error.__cause__ from None
+            raise
+        if not is_sub_agent(run):
+            run.output = result.final_output
+        return result
+
+
+async def _run_to_end(calls: "_Calls", agent: Any, input: Any, options: Json) -> Any:
+    hooks = _ReportingHooks(calls.run, options.pop("hooks", None) or RunHooks())
     config = options.pop("run_config", None) or RunConfig()
     config = RunConfig(**config) if isinstance(config, dict) else config
     hooks.user_filter = config.call_model_input_filter
@@ -35,62 +85,114 @@ async def run_agent(
     result = await Runner.run(agent, input, **options)
     while result.interruptions:
         state = result.to_state()
-        permits = [_permit_for(run, item, risk, expires_in) for item in result.interruptions]
-        obtained = [run.connection.aperform(permit.obtain()) for permit in permits]
-        outcomes = await asyncio.gather(*obtained, return_exceptions=True)
-        # Spent only now that all are decided, so that an approval can be withdrawn until its tool runs.
-        for item, permit, outcome in zip(result.interruptions, permits, outcomes, strict=True):
-            try:
-                if isinstance(outcome, BaseException):
-                    raise outcome
-                await run.connection.aperform(permit.spend())
-            except Aborted:
-                raise
-            except SaysoError as error:
-                state.reject(item, rejection_message=str(error))
-            else:
-                state.approve(item)
+        await asyncio.gather(*(calls.decide(state, item) for item in result.interruptions))
         options.pop("context", None)  # The state holds it, along with the approvals.
         result = await Runner.run(agent, state, **options)
-    run.output = result.final_output
     return result
 
 
-def _permit_for(run: BaseRun, item: Any, risk: str | None, expires_in: float | None) -> Permit:
-    raw = as_json(item.raw_item)
-    arguments = parse_arguments(raw["arguments"]) if isinstance(raw.get("arguments"), str) else None
-    if not isinstance(arguments, dict):  # Shell, patch and computer calls each have a shape of their own.
-        arguments = {
-            key: value for key, value in raw.items() if key not in ("id", "call_id", "status", "type")
-        }
-    name = item.name or raw["type"]
-    tool = next((each for each in _function_tools(item.agent) if each.name == name), None)
-    body = without_none(
-        tool_name=name,
-        arguments=arguments,
-        editable=False,  # The SDK runs the call that the model wrote, or nothing.
-        data=without_none(risk_level=risk),
-        schema=tool and _for_display(tool.params_json_schema),
-        expires_in=expires_in,
-    )
-    return Permit(
-        run.connection, run, body, run.transcript.call(name, arguments, raw.get("call_id") or raw.get("id"))
-    )
+@cache
+def _gate_every_agent() -> None:
+    async def get_all_tools(original: Any, *args: Any, **kwargs: Any) -> Any:
+        tools, calls = await original(*args, **kwargs), _calls.get()
+        return [calls.gated(tool) if calls and isinstance(tool, FunctionTool) else tool for tool in tools]
+
+    intercept(AgentBase, "get_all_tools", get_all_tools)
+
+
+class _Calls:
+    """The permissions of one run's tool calls, those of its handoffs and sub-agents included."""
+
+    def __init__(self, run: BaseRun, gate: ToolGate) -> None:
+        self.run, self.gate = run, gate
+        self.schemas: dict[str, Json] = {}
+        self.decided: dict[tuple[str, str], Permission] = {}  # By tool name and call id, as is `started`.
+        self.started: dict[tuple[str, str], Permission] = {}
+
+    async def decide(self, state: Any, item: Any) -> None:
+        """Answer one of the SDK's interruptions."""
+        raw = as_json(item.raw_item)
+        name, call_id = item.name or raw["type"], raw.get("call_id") or raw.get("id")
+        is_function = raw.get("type") == "function_call"
+        arguments = parse_arguments(raw["arguments"]) if isinstance(raw.get("arguments"), str) else None
+        if not isinstance(arguments, dict):  # Shell, patch and computer calls each have a shape of their own.
+            arguments = {key: raw[key] for key in raw if key not in ("id", "call_id", "status", "type")}
+        permission = self._permission(name, arguments, call_id, is_marked=True, editable=is_function)
+        try:
+            # A function's approval is spent as it starts, and can be withdrawn until then.
+            await self.run.connection.aperform(
+                permission.deciding() if is_function else permission.starting()
+            )
+        except SaysoError as error:
+            state.reject(item, rejection_message=text_for_model(error))
+        else:
+            self.decided[name, call_id] = permission
+            state.approve(item)
+
+    def gated(self, tool: Any) -> Any:
+        """A copy that waits in a guardrail, where the wait does not count against the tool's timeout."""
+        self.schemas[tool.name] = _for_display(tool.params_json_schema)
+        gated = copy.copy(tool)
+        gated.tool_input_guardrails = [*(tool.tool_input_guardrails or ()), ToolInputGuardrail(self._start)]
+        gated.on_invoke_tool = invoker = _Invoker(self, gated)
+        if callable(tool.needs_approval):
+            gated.needs_approval = invoker.needs_approval
+        return gated
+
+    async def _start(self, data: Any) -> Any:
+        context = data.context
+        name, call_id = key = context.tool_name, context.tool_call_id
+        arguments = parse_arguments(context.tool_arguments)
+        if not isinstance(arguments, dict):
+            return ToolGuardrailFunctionOutput.reject_content("The arguments must be a JSON object.")
+        permission = self.decided.pop(key, None) or self._permission(name, arguments, call_id)
+        try:
+            self.started[key] = await permission.astart()
+        except SaysoError as error:
+            return ToolGuardrailFunctionOutput.reject_content(text_for_model(error))
+        return ToolGuardrailFunctionOutput.allow()
+
+    def _permission(self, name: str, arguments: Json, call_id: str, **options: Any) -> Permission:
+        schema = self.schemas.get(name)
+        return self.gate.permission(self.run, name, arguments, call_id=call_id, schema=schema, **options)
+
+
+class _Invoker:
+    """Runs a function tool with the approved arguments."""
+
+    def __init__(self, calls: _Calls, tool: Any) -> None:
+        self.calls, self.tool, self.invoke = calls, tool, tool.on_invoke_tool
+        self.policy = tool.needs_approval
+
+    async def needs_approval(self, context: Any, arguments: Json, call_id: str) -> Any:
+        """As the SDK does for its own invoker: ask if the tool gets other values than the policy sees."""
+        prepare = getattr(self.invoke, "prepare_arguments", None)
+        prepared = prepare and prepare(json.dumps(arguments), self.tool.name)
+        if prepared and not prepared.unchanged:
+            return True
+        verdict = self.policy(context, arguments, call_id)
+        return await verdict if inspect.isawaitable(verdict) else verdict
+
+    async def __call__(self, context: Any, arguments: str) -> Any:
+        permission = self.calls.started[context.tool_name, context.tool_call_id]
+        if permission.is_edited:
+            arguments = context.tool_arguments = json.dumps(permission.arguments)
+        try:
+            with running_tool(permission):
+                result = await self.invoke(context, arguments)
+        except Exception as error:
+            permission.result(describe(error), is_error=True)
+            raise
+        # An agent used as a tool returns nothing while one of its own calls waits, and is then called again.
+        if result or not self.tool._is_agent_tool:
+            permission.result(result, is_error=str(result).startswith(_TOOL_FAILED))
+        return result if self.tool.output_json_schema else with_note(permission, result)
 
 
 def _for_display(schema: Json) -> Json:
     # Strict mode lists every parameter as required, yet the SDK fills in defaults for those a model omits.
     defaulted = {name for name, each in schema.get("properties", {}).items() if "default" in each}
     return schema | {"required": [name for name in schema.get("required", ()) if name not in defaulted]}
-
-
-def _function_tools(agent: Any) -> list[Any]:
-    return [tool for tool in agent.tools if isinstance(tool, FunctionTool)]
-
-
-def _chat_tool(tool: Any) -> Json:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.params_json_schema}
-    return {"type": "function", "function": plain(function)}
 
 
 def _item_key(item: Any) -> object:
@@ -114,7 +216,7 @@ class _ReportingHooks(RunHooks):
         model_input = self.user_filter(call) if self.user_filter else call.model_data
         model_input = await model_input if inspect.isawaitable(model_input) else model_input
         # An agent used as a tool shares the filter, but not the conversation.
-        if call.agent is not self.agent:
+        if call.agent is not self.agent or is_sub_agent(self.run):
             return model_input
         return ModelInputData(
             input=await self.guidance.merge_into(model_input.input), instructions=model_input.instructions
@@ -134,9 +236,13 @@ class _ReportingHooks(RunHooks):
         self, context: Any, agent: Any, system_prompt: str | None, input_items: Any
     ) -> None:
         with log_failure("the model's input"):
-            tools = [_chat_tool(tool) for tool in _function_tools(agent)]
+            tools = [
+                function_tool(tool.name, tool.description, tool.params_json_schema)
+                for tool in agent.tools
+                if isinstance(tool, FunctionTool)
+            ]
             model = agent.model if isinstance(agent.model, str) else getattr(agent.model, "model", None)
-            self.is_recorded = self.run.transcript.record_input(
+            self.is_recorded = not is_sub_agent(self.run) and self.run.transcript.record_input(
                 to_chat(input_items, system_prompt), model=model, tools=tools
             )
         await self.user_hooks.on_llm_start(context, agent, system_prompt, input_items)
@@ -151,11 +257,10 @@ class _ReportingHooks(RunHooks):
         await self.user_hooks.on_llm_end(context, agent, response)
 
     async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
-        if call := self.run.transcript.calls.get(getattr(context, "tool_call_id", "")):
-            call.begin()
         await self.user_hooks.on_tool_start(context, agent, tool)
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: object) -> None:
-        if call := self.run.transcript.calls.get(getattr(context, "tool_call_id", "")):
-            call.result(result, is_error=str(result).startswith(_TOOL_FAILED))
+        call = self.run.transcript.calls.get(getattr(context, "tool_call_id", ""))
+        if call and not isinstance(tool, FunctionTool):  # `_Invoker` reports those.
+            call.result(result)
         await self.user_hooks.on_tool_end(context, agent, tool, result)
