@@ -17,6 +17,7 @@ Sayso puts people in charge of AI agents. To see it work, run: sayso demo
   adduser         Create a user, or give one a role
   changepassword  Set a forgotten password
   token           Print a new API token
+  rules           Export the rules, or apply a file or a preset
   steer           Send guidance to a run
   import          Import trajectories as runs
   export          Write a dataset

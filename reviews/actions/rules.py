@@ -106,9 +106,14 @@ def store_rule(rule: Rule, *, by: Caller) -> Rule:
 @transaction.atomic
 def change_rule(rule: Rule, draft: RuleDraft, *, by: Caller) -> Rule:
     by.require(ADMINS, "change a rule")
-    old, new = _lock(rule, by), build_rule(draft, by)
+    return replace_rule(rule, build_rule(draft, by), by=by)
+
+
+def replace_rule(rule: Rule, new: Rule, *, by: Caller) -> Rule:
+    """Save `new` in the place of `rule`. The caller has checked that `by` may, and holds a transaction."""
+    old = _lock(rule, by)
     new.pk, new.created_at, new.created_by_name = old.pk, old.created_at, old.created_by_name
-    new.schema = new.schema or old.schema
+    new.schema, new.source = new.schema or old.schema, new.source or old.source
     new.save()
     _audit_and_announce("rule.changed", new, by, before=_audit_detail(old), after=_audit_detail(new))
     return new

@@ -1,18 +1,23 @@
 """Rules, and the groups that they name."""
 
 from datetime import datetime
+from typing import Literal
 from uuid import UUID
 
 from ninja import Query, Router, Schema, Status
 from pydantic import BaseModel, ConfigDict
 
 from reviews.actions import groups, rules
+from reviews.actions.rule_sets import RuleSet, apply_rules, plan_rules
 from reviews.actions.rules import Condition, RuleDraft
 from reviews.models.groups import Group
+from reviews.reports.rule_changes import report_changes
 from runs.api.base import ApiRequest, Page, Paging, paginate
+from runs.api.idempotency import checks_first
 from runs.models import Caller, Rule
 from runs.models.access import ADMINS, ANSWERERS
-from runs.protocol.errors import NotFound
+from runs.models.rules import RuleSource
+from runs.protocol.errors import Invalid, NotFound
 from runs.protocol.strict_json import Json
 
 router = Router(tags=["Rules"])
@@ -37,6 +42,33 @@ class RuleOut(Schema):
     created_at: datetime
 
 
+class BacktestOut(Schema):
+    examined: int
+    decided: int
+    outcomes: dict[str, int]
+    overruled: int
+    unjudged: int
+    missed: int
+    conflicts: int
+    conflicting_requests: list[str]
+
+
+class RuleChangeOut(Schema):
+    action: Literal["create", "update", "delete"]
+    name: str
+    sentence: str
+    before: Json | None
+    after: Json | None
+    backtest: BacktestOut
+
+
+class AppliedRulesOut(Schema):
+    dry_run: bool
+    changes: list[RuleChangeOut]
+    unchanged: list[str]
+    adopted: list[str]
+
+
 class GroupMembers(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -52,6 +84,19 @@ class GroupOut(Schema):
 def create_rule(request: ApiRequest, body: RuleDraft) -> Status[Json]:
     """For admins. It applies to calls and edits from now on, not to requests that already wait."""
     return Status(201, _show_rule(rules.create_rule(body, by=request.auth)))
+
+
+@router.put("/rules", response=AppliedRulesOut, summary="Apply a list of rules")
+@checks_first
+def put_rules(request: ApiRequest, body: RuleSet, dry_run: bool = False) -> Json:
+    """For admins. Rules are matched by `name`. One that left the list is deleted, and others are left alone.
+
+    With `dry_run`, the reply is the same and nothing is saved.
+    """
+    for name in request.GET.keys() - {"dry_run"}:  # A misspelt dry run must not apply the rules.
+        raise Invalid("is not a parameter; the only one is dry_run", field=name[:100])
+    plan = (plan_rules if dry_run else apply_rules)(body, RuleSource.FILE, by=request.auth)
+    return report_changes(plan) | {"dry_run": dry_run}
 
 
 @router.get("/rules", response=Page[RuleOut], summary="List rules")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from reviews.reports.history import PastCall, calls_of, past_calls, project_rule_terms
 from runs.models import HitlRequest, Rule
-from runs.protocol.rules import ALLOW, ASK, DENY, decide, matches
+from runs.protocol.rules import ALLOW, ASK, DENY, Terms, decide, matches
 from runs.protocol.shell.compound import pieces_of
 
 SHOWN = 8
@@ -51,10 +51,11 @@ class Backtest:
         return [(outcome, self.outcomes[outcome]) for outcome in OUTCOMES if self.outcomes[outcome]]
 
 
-def backtest(rule: Rule) -> Backtest:
-    """Apply the rule, with the project's other rules, to the latest calls of its tools."""
+def backtest(rule: Rule, others: list[Terms] | None = None) -> Backtest:
+    """Apply the rule, with `others` or else the project's other rules, to the latest calls of its tools."""
     terms = rule.terms
-    others = [each for each in project_rule_terms(rule.project) if each.id != rule.pk]
+    if others is None:
+        others = [each for each in project_rule_terms(rule.project) if each.id != rule.pk]
     stronger = {ALLOW: (ASK, DENY), ASK: (DENY,), DENY: ()}[rule.effect]
     requests = calls_of(rule.project, rule.tool)
     if rule.session_id:

@@ -13,6 +13,13 @@ from runs.protocol.rules import Demands, Terms
 from runs.protocol.strict_json import Json
 
 
+class RuleSource(models.TextChoices):
+    """The list that a rule was applied from. Applying that kind of list again may delete the rule."""
+
+    FILE = "file"
+    PRESET = "preset"
+
+
 class Rule(models.Model):
     """Allows, denies or asks about matching tool calls. A `session` limits it to that conversation."""
 
@@ -39,6 +46,7 @@ class Rule(models.Model):
         default=0, help_text="The share of an allow rule's matches that ask anyway."
     )
 
+    source = models.CharField(max_length=10, choices=RuleSource, blank=True, default="", db_default="")
     created_by_name = Name()
     created_at = models.DateTimeField(default=timezone.now)
 
