@@ -33,6 +33,11 @@ class Permission:
     def is_edited(self) -> bool:
         return self.decision is not None and self.decision.outcome == "edited"
 
+    @property
+    def request(self) -> Decision | None:
+        """The request as it last stood, or None until it is open."""
+        return self._permit.decision if self._permit.latest else None
+
     def start(self) -> Self:
         """Wait for the decision and spend the approval, or raise `Denied`."""
         self._connection.perform(self.starting())
@@ -67,6 +72,11 @@ class Permission:
             self.decision = yield from self._permit.obtain()
             self.arguments = self.decision.arguments or {}
         self._is_decided = True
+
+    def withdrawing(self, reason: str) -> Flow[None]:
+        """Take back a request that waits, or an approval that is not spent."""
+        if self._permit.latest:
+            yield from self._permit.cancel(reason)
 
     def starting(self) -> Flow[None]:
         if self._is_started:
