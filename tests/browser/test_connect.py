@@ -41,7 +41,11 @@ def steps_for(page, label):
 
 def test_from_a_fresh_server_to_a_first_approval(site, visit, paste, tmp_path):
     site.start()
-    page = visit(None, re.search(r"\S+/setup/\S+", site.web.output)[0], permissions=["clipboard-read"])
+    page = visit(
+        None,
+        re.search(r"\S+/setup/\S+", site.web.output)[0],
+        permissions=["clipboard-read", "clipboard-write"],
+    )
     page.get_by_label("Name").fill("first")
     page.get_by_label("Password").fill("a long enough password")
     page.keyboard.press("Enter")

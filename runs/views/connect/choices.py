@@ -25,7 +25,7 @@ class Choice:
     steps: list[Step]
 
 
-def choices(server_url: str, client_url: str, secret: str) -> list[Choice]:
+def choices(server_url: str, client_url: str, secret: str, project: str) -> list[Choice]:
     variables = f"export SAYSO_URL={shlex.quote(server_url)}\nexport SAYSO_TOKEN={secret}"
     set_variables = Step("Paste this into a terminal.", variables)
 
@@ -48,6 +48,20 @@ def choices(server_url: str, client_url: str, secret: str) -> list[Choice]:
         steps = python_steps(read_file(f"client/examples/{file}"), extra, packages, needs)
         return Choice(key, label, "Framework", steps)
 
+    def coding_agent(key: str, label: str, note: str = "") -> Choice:
+        commands = re.sub(r" +#.*", "", read_block("docs/coding-agents.md", "sayso-hook install"))
+        install = f"uv tool install {requirement()}\n{variables}"
+        hooks = f"Add the hooks and test them, then restart {label}. {note}"
+        rules = (
+            "Every call now waits in the inbox. To allow reads without asking, run this on Sayso's server."
+        )
+        steps = [
+            Step("Paste this into a terminal. It needs `uv`, on Linux or macOS.", install),
+            Step(hooks, commands.replace("claude-code", key)),
+            Step(rules, f"sayso rules apply --preset coding --project {shlex.quote(project)}"),
+        ]
+        return Choice(key, label, "Coding agent", steps)
+
     function = python_steps(read_block("client/README.md", "@sayso.gate"))
     typescript = [
         set_variables,
@@ -65,6 +79,10 @@ def choices(server_url: str, client_url: str, secret: str) -> list[Choice]:
         Choice("python", "A Python function", "Your own code", function),
         Choice("typescript", "TypeScript", "Your own code", typescript),
         Choice("http", "Plain HTTP", "Your own code", curl),
+        coding_agent("claude-code", "Claude Code"),
+        coding_agent("codex", "Codex", "The test fails until you enter `/hooks` in Codex and trust them."),
+        coding_agent("gemini", "Gemini CLI", "It runs hooks only in folders that you have trusted."),
+        coding_agent("cursor", "Cursor"),
         framework("openai-agents", "OpenAI Agents SDK", "with_openai_agents.py", "openai-agents"),
         framework("openai", "A loop on the openai SDK", "plain.py", packages="openai"),
         framework("aury", "aury-agent (Python 3.13)", "with_aury.py", "aury"),

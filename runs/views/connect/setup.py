@@ -32,7 +32,9 @@ def connect(request: PageRequest) -> HttpResponse:
         except Invalid as refused:
             form.refuse(refused)
     server_url = settings.SAYSO_URL if settings.SAYSO_URL_IS_SET else request.build_absolute_uri("/")[:-1]
-    offered = choices(server_url, server_url + reverse("client_download"), secret)
+    offered = choices(
+        server_url, server_url + reverse("client_download"), secret, request.caller.project.slug
+    )
     wanted = request.POST.get("kind") or request.GET.get("kind")
     chosen = wanted if wanted in [AG_UI, *(each.key for each in offered)] else offered[0].key
     return render_form(request, "connect/page.html", form, choices=offered, chosen=chosen, token=token)

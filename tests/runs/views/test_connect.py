@@ -87,7 +87,7 @@ def test_the_lines_name_the_address_that_agents_can_reach(admin, settings, is_se
 
 
 def test_every_example_is_offered_and_every_extra_exists():
-    steps = [step.code for choice in choices("URL", "CLIENT", "TOKEN") for step in choice.steps]
+    steps = [step.code for choice in choices("URL", "CLIENT", "TOKEN", "default") for step in choice.steps]
     examples = {file.name: file.read_text().strip() for file in (CLIENT / "examples").glob("*.py")}
     assert [name for name, text in examples.items() if text not in steps] == []
     extras = tomllib.loads((CLIENT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
