@@ -33,19 +33,17 @@ def choices(server_url: str, client_url: str, secret: str, project: str) -> list
         name = f"sayso-client[{extra}]" if extra else "sayso-client"
         return shlex.quote(f"{name} @ {client_url}")
 
-    def python_steps(example: str, extra: str = "", packages: str = "", needs: str = "") -> list[Step]:
-        install = f"pip install {requirement(extra)} {packages}".strip()
+    def python_steps(example: str, extra: str = "", packages: str = "") -> list[Step]:
+        install = f"pip install {requirement(extra)} {packages}".strip() + f"\n{variables}"
+        needs = "It calls a model, so first set `OPENAI_API_KEY`, and set `SAYSO_MODEL` to the model's name."
         return [
-            Step(
-                "Paste this into a terminal, in your agent's virtual environment.", f"{install}\n{variables}"
-            ),
+            Step("Paste this into a terminal, in your agent's virtual environment.", install),
             Step("Save this as `try_sayso.py`.", example, "python"),
-            Step(f"Run it. {needs}", "python try_sayso.py"),
+            Step(f"Run it. {needs if 'SAYSO_MODEL' in example else ''}", "python try_sayso.py"),
         ]
 
     def framework(key: str, label: str, file: str, extra: str = "", packages: str = "") -> Choice:
-        needs = "It calls a model, so first set `OPENAI_API_KEY`, and set `SAYSO_MODEL` to the model's name."
-        steps = python_steps(read_file(f"client/examples/{file}"), extra, packages, needs)
+        steps = python_steps(read_file(f"client/examples/{file}"), extra, packages)
         return Choice(key, label, "Framework", steps)
 
     def coding_agent(key: str, label: str, note: str = "") -> Choice:
@@ -83,6 +81,9 @@ def choices(server_url: str, client_url: str, secret: str, project: str) -> list
         coding_agent("codex", "Codex", "The test fails until you enter `/hooks` in Codex and trust them."),
         coding_agent("gemini", "Gemini CLI", "It runs hooks only in folders that you have trusted."),
         coding_agent("cursor", "Cursor"),
+        framework("langchain", "LangChain", "with_langchain.py", "langchain", "langchain-openai"),
+        framework("langgraph", "LangGraph", "with_langgraph.py", "langchain"),
+        framework("pydantic-ai", "pydantic-ai", "with_pydantic_ai.py", "pydantic-ai", "openai"),
         framework("openai-agents", "OpenAI Agents SDK", "with_openai_agents.py", "openai-agents"),
         framework("openai", "A loop on the openai SDK", "plain.py", packages="openai"),
         framework("aury", "aury-agent (Python 3.13)", "with_aury.py", "aury"),
