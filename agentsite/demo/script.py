@@ -25,7 +25,7 @@ def reply(request: Json) -> Turn:
     ]
     task, *since = history[len(history) - 1 - is_task[::-1].index(True) :]
     role = re.match(r"You are (\w+)", system["content"])
-    script = SCENES.get(role[1] if role else "", _unknown_agent)(task["content"])
+    script = SCRIPTS.get(role[1] if role else "", _unknown_agent)(task["content"])
     results = [
         each["content"]
         for before, each in zip([task, *since], since, strict=False)
@@ -158,7 +158,7 @@ def _unknown_agent(task: str) -> Script:
     return Turn(OFF_SCRIPT.format("the demo’s own instructions"))
 
 
-SCENES: dict[str, Callable[[str], Script]] = {
+SCRIPTS: dict[str, Callable[[str], Script]] = {
     "support": _support,
     "ops": _ops,
     "analyst": _analyst,

@@ -74,14 +74,14 @@ def test_a_real_server_streams_a_gated_call_and_reads_its_result(llama, site, ad
         + api.post("/invocations", json={"agent": api_style, "input": "Refund A-1."}).json()["id"]
     )
 
-    def rest():
+    def wait_until_stopped():
         return until(lambda: (now := api.get(run).json())["state"] not in ("queued", "running") and now, 300)
 
-    assert rest()["state"] == "suspended", api.get(f"{run}/messages").json()
+    assert wait_until_stopped()["state"] == "suspended", api.get(f"{run}/messages").json()
     request = api.get("/requests?status=pending").json()["items"][0]
     edit = {"decision": "approve", "arguments": {"order_id": "A-2"}}
     api.post(f"/requests/{request['hitl_id']}/answer", json=edit).raise_for_status()
-    ended = rest()
+    ended = wait_until_stopped()
 
     messages = api.get(f"{run}/messages").json()["items"]
     print(*messages, ended["usage"], ended["error"], sep="\n")

@@ -51,8 +51,8 @@ def _mark_uncertain(run: Invocation) -> int:
 def _keep_votes(hitl_request: HitlRequest) -> None:
     """Carry earlier approvals over to the new revision. The last approver still sees the warning."""
     if hitl_request.approvals_given:
-        standing = hitl_request.votes.filter(revision=hitl_request.revision - REVISION_JUMP)
-        standing.update(revision=hitl_request.revision)
+        current_votes = hitl_request.votes.filter(revision=hitl_request.revision - REVISION_JUMP)
+        current_votes.update(revision=hitl_request.revision)
 
 
 def _restore_caller(run: Invocation) -> Caller:

@@ -44,7 +44,7 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Turn:
+class TrainingTurn:
     prompt: list[Json]
     message: Json
     tools: list[Json]
@@ -87,12 +87,12 @@ class Examples:
     def leave_out(self, reason: str, count: int = 1) -> None:
         self.report.left_out[reason] += count
 
-    def labelled_steps(self) -> Iterator[Turn]:
+    def labelled_steps(self) -> Iterator[TrainingTurn]:
         """Each judged step as the model wrote it. Unjudged steps before the first wrong one are not wrong."""
         for step, verdict in self._judged_steps(trust_first_mistake=True):
             yield self._turn(step, verdict, step.body, verdict.label)
 
-    def targets(self, *, with_bad: bool) -> Iterator[Turn]:
+    def targets(self, *, with_bad: bool) -> Iterator[TrainingTurn]:
         """Good turns, edits and corrections among them, and bad ones if asked."""
         for step, verdict in self._judged_steps():
             for message in verdict.good_turns:
@@ -139,7 +139,7 @@ class Examples:
             else:
                 yield step, verdict
 
-    def _turn(self, step: Step, verdict: Verdict, message: Json, label: str) -> Turn:
+    def _turn(self, step: Step, verdict: Verdict, message: Json, label: str) -> TrainingTurn:
         redactor = self.redactor
         key = step.model_call.prompt_id if step.model_call else None
         if key not in self._tools:
@@ -147,7 +147,7 @@ class Examples:
         reasons = tuple(map(redactor.value, verdict.reasons))
         origin = Origin(verdict.source, self.judged.run, (step.index,), reasons)
         prompt = redactor.messages(self.transcript.given(step))
-        return Turn(prompt, redactor.message(message), self._tools[key], label, origin)
+        return TrainingTurn(prompt, redactor.message(message), self._tools[key], label, origin)
 
     def _count_decisions_without_steps(self) -> None:
         steps = self.transcript.steps.values()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from reviews.datasets.examples import Examples, Origin, Pair, Turn
+from reviews.datasets.examples import Examples, Origin, Pair, TrainingTurn
 from reviews.datasets.record import Record
 from reviews.datasets.report import Unusable
 from reviews.datasets.wire import Writer, as_text, tools_as_text
@@ -23,7 +23,7 @@ class RowDraft:
     origin: Origin
 
 
-def _completion(turn: Turn, **more: bool) -> Json:
+def _completion(turn: TrainingTurn, **more: bool) -> Json:
     writer = Writer(for_openai=False)
     prompt, completion = writer.write(turn.prompt), writer.write([turn.message])
     return {"prompt": prompt, "completion": completion, **more, "tools": strict_json.dumps(turn.tools)}
@@ -75,13 +75,15 @@ def _pairs(write: Callable[[Pair], Json], examples: Examples) -> Iterator[RowDra
         yield RowDraft(partial(write, pair), pair.origin)
 
 
-def _continues(earlier: Turn, later: Turn) -> bool:
+def _continues(earlier: TrainingTurn, later: TrainingTurn) -> bool:
     length = len(earlier.prompt) + 1
     return later.tools == earlier.tools and later.prompt[:length] == [*earlier.prompt, earlier.message]
 
 
-def _chains(turns: Iterable[Turn], fits: Callable[[Turn, Turn], bool]) -> Iterator[list[Turn]]:
-    chain: list[Turn] = []
+def _chains(
+    turns: Iterable[TrainingTurn], fits: Callable[[TrainingTurn, TrainingTurn], bool]
+) -> Iterator[list[TrainingTurn]]:
+    chain: list[TrainingTurn] = []
     for turn in turns:
         if chain and not fits(chain[-1], turn):
             yield chain
@@ -91,7 +93,7 @@ def _chains(turns: Iterable[Turn], fits: Callable[[Turn, Turn], bool]) -> Iterat
         yield chain
 
 
-def _origin_of(chain: list[Turn]) -> Origin:
+def _origin_of(chain: list[TrainingTurn]) -> Origin:
     origins = [turn.origin for turn in chain]
     return replace(
         origins[-1],
@@ -100,7 +102,7 @@ def _origin_of(chain: list[Turn]) -> Origin:
     )
 
 
-def _openai_sft_row(chain: list[Turn]) -> Json:
+def _openai_sft_row(chain: list[TrainingTurn]) -> Json:
     last, trained = chain[-1], {len(turn.prompt) for turn in chain}
     messages = Writer(for_openai=True).write([*last.prompt, last.message])
     for position, message in enumerate(messages):
@@ -115,12 +117,12 @@ def _openai_sft(examples: Examples) -> Iterator[RowDraft]:
         yield RowDraft(partial(_openai_sft_row, chain), _origin_of(chain))
 
 
-def _is_next_step(earlier: Turn, later: Turn) -> bool:
+def _is_next_step(earlier: TrainingTurn, later: TrainingTurn) -> bool:
     between = later.prompt[len(earlier.prompt) + 1 :]
     return _continues(earlier, later) and all(message["role"] != "assistant" for message in between)
 
 
-def _steps_row(chain: list[Turn]) -> Json:
+def _steps_row(chain: list[TrainingTurn]) -> Json:
     # A step's text opens with what the model read since the last one, and ends with what it did.
     starts = [len(chain[0].prompt), *(len(turn.prompt) + 1 for turn in chain[:-1])]
     return {

@@ -90,6 +90,14 @@ class ConditionRow:
         return [own]
 
 
+class EditorButtons(forms.Form):
+    """A button that was not pressed is None. The value of `remove` is the number of a condition's row."""
+
+    save = forms.Field(required=False)
+    add = forms.Field(required=False)
+    remove = forms.Field(required=False)
+
+
 class RuleForm(Form):
     effect = forms.ChoiceField(choices=EFFECTS)
     tool = forms.CharField(max_length=200, widget=suggesting("known-tools"))

@@ -4,6 +4,7 @@ import json
 from functools import cached_property
 from typing import Any
 
+from django import forms
 from django.http import QueryDict
 
 from reviews.inbox.plan_editor import read_plan
@@ -16,6 +17,7 @@ from runs.protocol.answers import NOT_ALLOWED_HERE, Answer, Decision, RequestTyp
 from runs.protocol.errors import Conflict, Invalid, Refused
 from runs.protocol.strict_json import Json
 from runs.schema_forms import TypedForm
+from runs.views.form_base import Form, RawText, cleaned
 
 QUICK_REASONS = ["wrong arguments", "wrong tool", "not needed", "ask the user first", NOT_ALLOWED_HERE]
 _REPLY_REQUESTS = (RequestType.ASK_USER, RequestType.WORKFLOW_HUMAN)
@@ -25,6 +27,18 @@ REPLY_TYPES = {"text": "Text", "number": "A number", "json": "JSON"}
 _MODES = {"edit": "edit", "deny": "deny", "reply": "reply", "session": "allow", "always": "allow"}
 
 
+class FixedFields(Form):
+    """The fields that every request has. A `TypedForm` reads those that come from its schema."""
+
+    do = RawText()
+    revision = RawText()
+    note = RawText()
+    denial = RawText()
+    reply = RawText()
+    reply_type = RawText()
+    any_arguments = forms.BooleanField(required=False)
+
+
 class AnswerForm:
     """Each button posts `do`: approve, edit, session, always, deny[:N], reply, form or option:N."""
 
@@ -32,12 +46,13 @@ class AnswerForm:
 
     def __init__(self, hitl_request: HitlRequest, posted: QueryDict | None = None) -> None:
         self.request, self.posted = hitl_request, posted
+        self.values = cleaned(FixedFields(posted or {}))
         self.action, _, self.pick = self.text("do").partition(":")
         self.is_plan = is_team_plan(hitl_request)
         self.error = ""
 
     def text(self, name: str) -> str:
-        return str(self.posted.get(name, "")).replace("\r\n", "\n").strip() if self.posted else ""
+        return str(self.values[name]).strip()
 
     @property
     def mode(self) -> str:

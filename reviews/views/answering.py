@@ -14,7 +14,12 @@ from runs.actions.requests import describe_resolution
 from runs.models import HitlRequest
 from runs.models.access import ANSWERERS, PEOPLE
 from runs.protocol.errors import Conflict, Forbidden, Invalid
+from runs.views.form_base import Form, RawText, cleaned
 from runs.views.pages import PageRequest, page
+
+
+class CommentForm(Form):
+    comment = RawText()
 
 
 @page(PEOPLE, model=HitlRequest)
@@ -28,7 +33,7 @@ def panel(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
 def send_answer(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
     inbox_page, form = InboxPage(request), AnswerForm(hitl_request, request.POST)
     try:
-        any_arguments = "any_arguments" in request.POST
+        any_arguments = form.values["any_arguments"]
         answered = answer(hitl_request, form.read(), by=request.caller, any_arguments=any_arguments)
     except (Invalid, Forbidden) as error:
         if not hitl_request.is_pending:  # Being too late matters more than the mistake in the answer.
@@ -63,7 +68,7 @@ def withdraw(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
 @page(ANSWERERS, model=HitlRequest, methods=("GET", "POST"))
 def comments(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
     if request.method == "POST":
-        add_comment(hitl_request, request.POST.get("comment", ""), by=request.caller)
+        add_comment(hitl_request, cleaned(CommentForm(request.POST))["comment"], by=request.caller)
     template = "inbox/discussion.html" if request.method == "POST" else "inbox/comments.html"
     return render(request, template, InboxPage(request).context(hitl_request))
 

@@ -2,6 +2,7 @@
 
 from uuid import UUID
 
+from django import forms
 from django.http import HttpResponse
 
 from reviews.actions.answers import answer_all, why_not_approve_in_bulk
@@ -16,7 +17,19 @@ from runs.models import Caller, HitlRequest, Via
 from runs.models.access import ANSWERERS
 from runs.protocol.answers import Decision
 from runs.protocol.errors import Invalid
+from runs.views.form_base import Form, RawText, cleaned
 from runs.views.pages import PageRequest, page
+
+
+class BulkForm(Form):
+    do = RawText()
+    denial = RawText()
+    # The page lists, for each button, the requests that it said the button would answer.
+    approve = forms.Field(required=False, widget=forms.MultipleHiddenInput)
+    deny = forms.Field(required=False, widget=forms.MultipleHiddenInput)
+
+    def revision_seen(self, hitl_request: HitlRequest) -> int:
+        return read_revision(self.data.get(f"revision-{hitl_request.id}", ""))
 
 
 @page(ANSWERERS, methods=("GET", "POST"))
@@ -45,14 +58,14 @@ def _refusal(hitl_request: HitlRequest, request: PageRequest) -> str:
 
 
 def _answer(request: PageRequest, inbox: InboxPage) -> HttpResponse:
-    action, _, pick = request.POST.get("do", "").partition(":")
+    form = BulkForm(request.POST)
+    values = cleaned(form)
+    action, _, pick = values["do"].partition(":")
     if action not in (Decision.APPROVE, Decision.DENY):
         raise Invalid("Requests can only be approved or denied in bulk.")
     decision = Decision(action)
-    # The page lists, for each button, the requests that it said the button would answer.
-    chosen = _find(request.POST.getlist(decision), request.caller)
-    seen = {each: read_revision(request.POST.get(f"revision-{each.id}", "")) for each in chosen}
-    reason = read_denial(pick, request.POST.get("denial", "").strip()) if decision == Decision.DENY else ""
+    seen = {each: form.revision_seen(each) for each in _find(values[decision], request.caller)}
+    reason = read_denial(pick, values["denial"].strip()) if decision == Decision.DENY else ""
     refused = answer_all(seen, decision, reason, by=request.caller)
     verb = "Approved" if decision == Decision.APPROVE else "Denied"
     done = f"{verb} {len(seen) - len(refused)} of {len(seen)}."

@@ -17,9 +17,14 @@ from runs.protocol.errors import Invalid
 from runs.schema_forms import summarize_call
 from runs.text import plain
 from runs.views.confirmation import ask_first
+from runs.views.form_base import Form, RawText, cleaned
 from runs.views.pages import PageRequest, page
 
 PAGE_SIZE = 50
+
+
+class MemoryForm(Form):
+    text = RawText()
 
 
 @page(ANSWERERS)
@@ -51,7 +56,7 @@ def lesson(request: PageRequest, hitl_request: HitlRequest) -> HttpResponse:
 def _edit(
     request: PageRequest, agent: str, text: str, save: Callable[[str], object], memory: Memory | None = None
 ) -> HttpResponse:
-    error, text = None, request.POST.get("text", text).replace("\r\n", "\n")
+    error, text = None, cleaned(MemoryForm(request.POST or {"text": text}))["text"]
     if request.method == "POST":
         try:
             save(text)

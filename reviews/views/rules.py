@@ -15,7 +15,7 @@ from django.utils import timezone
 from reviews.actions import rules as actions
 from reviews.actions.quorum import answerers
 from reviews.actions.rules import rule_for_scope
-from reviews.forms.rules import FIRST_FLOOR, ConditionRow, RuleForm, as_typed
+from reviews.forms.rules import FIRST_FLOOR, ConditionRow, EditorButtons, RuleForm, as_typed
 from reviews.reports.backtest import backtest
 from reviews.reports.history import known_names, recent_arguments
 from reviews.reports.suggestions import is_quantity, suggest
@@ -28,6 +28,7 @@ from runs.protocol.conditions import ALL_ARGUMENTS, WORDS
 from runs.protocol.errors import NotFound
 from runs.protocol.strict_json import Json
 from runs.views.confirmation import ask_first
+from runs.views.form_base import cleaned
 from runs.views.pages import PageRequest, page
 
 PER_PAGE = 50
@@ -41,7 +42,7 @@ def rule_list(request: PageRequest) -> HttpResponse:
     strength = Case(When(effect="deny", then=0), When(effect="ask", then=1), default=2)
     listed = rules.filter(session__isnull=not for_sessions).order_by(strength, "-pk")
     shown = Paginator(listed, PER_PAGE).get_page(request.GET.get("page"))
-    counts = rules.aggregate(standing=Count("pk", Q(session=None)), sessions=Count("session"))
+    counts = rules.aggregate(always=Count("pk", Q(session=None)), sessions=Count("session"))
     context = {"page": shown, "rules": _with_usage(shown), "counts": counts, "for_sessions": for_sessions}
     return render(request, "rules/list.html", context)
 
@@ -102,7 +103,7 @@ def _handle_post(request: PageRequest, existing: Rule | None) -> HttpResponse:
     """The editor posts to try a rule as it is typed, to add or remove a condition, and to save."""
     if request.htmx:
         return render(request, "rules/preview.html", _preview(request, request.POST, existing))
-    if "save" not in request.POST:
+    if cleaned(EditorButtons(request.POST))["save"] is None:
         return _editor(request, request.POST, existing)
     form = RuleForm(request.POST, request.caller, existing)
     if not form.is_valid() or form.draft is None:
@@ -119,14 +120,16 @@ def _editor(
     request: PageRequest, typed: QueryDict, existing: Rule | None, refused: RuleForm | None = None
 ) -> HttpResponse:
     form = refused or RuleForm(typed, request.caller, existing, is_sent=False)
-    form.rows = [row for number, row in enumerate(form.rows) if str(number) != typed.get("remove")]
-    if "add" in typed or not form.rows:
+    pressed = cleaned(EditorButtons(typed))
+    is_added = pressed["add"] is not None
+    form.rows = [row for number, row in enumerate(form.rows) if str(number) != pressed["remove"]]
+    if is_added or not form.rows:
         form.rows.append(ConditionRow(floor=FIRST_FLOOR))
     typed = typed.copy()
     for name, column in {"path": "path", "op": "op", "value": "text", "floor": "floor"}.items():
         typed.setlist(name, [getattr(row, column) for row in form.rows])
     saved = existing and _with_usage([existing])[0]
-    context = {"form": form, "ops": WORDS, "added": "add" in typed, "saved": saved}
+    context = {"form": form, "ops": WORDS, "added": is_added, "saved": saved}
     tokens = request.caller.project.tokens.filter(user=None).order_by("name").values_list("name", flat=True)
     context["known_tokens"] = tokens.distinct()[:200]
     context |= known_names(request.caller.project) | _preview(request, typed, existing)

@@ -131,7 +131,7 @@ def recover(run: Invocation) -> None:
     run.lapses += 1
     fast_sql.save(run, "lapses")
     audit("run.lease_lapsed", run.agent, by=Caller.system(run.project), run=run.id)
-    if run.lapses < limits.LAPSES_IN_A_ROW:
+    if run.lapses < limits.EXPIRED_LEASES_IN_A_ROW:
         release(run)
     else:
         cause = f"Its worker died or froze {run.lapses} times in a row. See the server's log."

@@ -26,8 +26,6 @@ from runs.protocol.shell.effects import effects_of_call, riskiest
 from runs.protocol.strict_json import Json
 
 AUDITED_CHARACTERS = 4_000  # Longer arguments that nobody edited are left out of the audit entry.
-UNKNOWN_OUTCOME = RequestType.TOOL_OUTCOME
-RESTORED = state_keys.RESTORED
 _RULE_NOTES = {"rule_id": None, "rule_name": "", "rule_note": "", "asked_by_rule": False}
 
 

@@ -43,13 +43,18 @@ def by_body(request: HttpRequest, callback_id: str) -> Any:
     return _complete(request, callback_id)
 
 
-@router.get("/callbacks", response=Receipt, summary="OAuth's redirect address")
+@router.get("/callbacks", response=Receipt, summary="OAuth's redirect address", url_name="oauth_redirect")
 def by_state_in_query(request: HttpRequest, state: str) -> Any:
     """`state` is the callback's id."""
     return _complete(request, state)
 
 
-@router.post("/callbacks", response=Receipt, summary="OAuth's redirect address, for form_post")
+@router.post(
+    "/callbacks",
+    response=Receipt,
+    summary="OAuth's redirect address, for form_post",
+    url_name="oauth_redirect",
+)
 def by_state_in_body(request: HttpRequest) -> Any:
     """`state`, in the query or the body, is the callback's id."""
     state = _payload(request).get("state")

@@ -10,7 +10,7 @@ from uuid import UUID
 from django.urls import reverse
 
 from runs.conversation.history import Entry, Exchange, History, bodies, entries_of
-from runs.conversation.values import content_of, first_of, value_text
+from runs.conversation.values import content_of, first_filled, value_text
 from runs.models import Driver, Invocation, Message
 from runs.models.blocks import with_data
 from runs.protocol import strict_json
@@ -51,7 +51,7 @@ def display_message(body: Json, url: str = "") -> DisplayMessage:
         (value_text(call["function"]["name"]), strict_json.dumps(arguments_of(call)))
         for call in body.get("tool_calls") or []
     )
-    text = value_text(first_of(body, "content", "refusal"))
+    text = value_text(first_filled(body, "content", "refusal"))
     return DisplayMessage(
         value_text(body.get("role")), text, calls, value_text(body.get("reasoning_content")), url
     )
@@ -82,7 +82,7 @@ def conversation(run: Invocation) -> list[DisplayMessage]:
     for block in with_data(run.blocks.exclude(kind="thinking").order_by("first_seq")):
         data, url = block.data, block_url(run.id, block.block_id)
         if block.kind == "tool_use":
-            call = (value_text(data.get("name")), strict_json.dumps(first_of(data, "arguments", "args")))
+            call = (value_text(data.get("name")), strict_json.dumps(first_filled(data, "arguments", "args")))
             found.append(DisplayMessage("assistant", "", (call,), url=url))
         else:
             role = {"text": value_text((block.actor or {}).get("role")) or "assistant", "tool_result": "tool"}

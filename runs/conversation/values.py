@@ -27,13 +27,13 @@ def _is_message_part(part: Any) -> bool:
     return isinstance(part, dict) and part.get("type") in ("text", "image_url", "input_audio", "file")
 
 
-def first_of(data: Json, *names: str) -> Any:
+def first_filled(data: Json, *names: str) -> Any:
     """The first of these fields that has a value. Senders name some fields differently."""
     return next((data[name] for name in names if data.get(name) not in (None, "")), None)
 
 
 def content_of(data: Json) -> str:
-    return content_text(first_of(data, "content", "delta"))
+    return content_text(first_filled(data, "content", "delta"))
 
 
 def clip(value: Any, length: int = 200) -> str:

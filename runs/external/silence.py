@@ -56,5 +56,5 @@ def fail_abandoned_runs() -> None:
     # An approval that is not spent yet must stay valid, however late its agent comes back for it.
     unspent = HitlRequest.objects.filter(UNSPENT_APPROVAL, invocation=OuterRef("pk")).exclude(tool_name="")
     abandoned = _running().filter(~Exists(unspent), active_at__lte=timezone.now() - FAILED_AFTER)
-    cause = "Its agent gave no sign of life for 24 hours, and never reported how the run ended."
+    cause = "Its agent sent nothing for 24 hours, and never reported how the run ended."
     _for_each_locked("end abandoned run", abandoned, lambda run: end_run(run, State.FAILED, error=cause))

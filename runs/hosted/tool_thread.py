@@ -97,7 +97,7 @@ class ToolThread:
             checkpoint=checkpoint,
             callback_id=self._callback_id,
             callback_url=callback_url(self._callback_id),
-            redirect_uri=settings.SAYSO_URL + reverse("api-1:by_state_in_query"),
+            redirect_uri=settings.SAYSO_URL + reverse("api-1:oauth_redirect"),
             _block_id=self.call.block_id,
             _add=self._show,
             _is_aborted=self._is_abandoned,

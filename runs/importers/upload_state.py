@@ -98,7 +98,7 @@ def recover_uploads() -> None:
             return
         if not upload.is_complete:
             finish_upload(upload, "The server stopped while it stored the files. Upload them again.")
-        elif upload.is_claimed and upload.attempt >= limits.LAPSES_IN_A_ROW:
+        elif upload.is_claimed and upload.attempt >= limits.EXPIRED_LEASES_IN_A_ROW:
             finish_upload(upload, f"Its worker stopped {upload.attempt} times. Try `sayso import`.")
         else:
             _enqueue(upload)

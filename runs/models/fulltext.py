@@ -13,7 +13,7 @@ import regex
 from django.db import connection, models
 from django.db.models.expressions import RawSQL
 
-Row = TypeVar("Row", bound=models.Model)
+ModelT = TypeVar("ModelT", bound=models.Model)
 
 _WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*")
 _TERM = regex.compile(r'["“”]([^"“”]*)["“”]|(\S+)')
@@ -60,7 +60,7 @@ def matching(model: type[models.Model], terms: Sequence[Term], *, every: bool = 
     return models.Q(RawSQL("words @@ sayso_query(%s)", query, models.BooleanField()))
 
 
-def best_matches(rows: models.QuerySet[Row], terms: Sequence[Term], limit: int) -> list[Row]:
+def best_matches(rows: models.QuerySet[ModelT], terms: Sequence[Term], limit: int) -> list[ModelT]:
     """Those of `rows` that hold any of the terms, the most relevant first."""
     if not terms:
         return []

@@ -7,7 +7,7 @@ from django.utils.safestring import SafeString
 
 from runs.conversation.values import (
     clip,
-    first_of,
+    first_filled,
     image_of,
     number,
     one_line,
@@ -32,12 +32,12 @@ _KNOWN |= {"result", "output", "error", "table", "image", "is_context", "is_edit
 _OUTCOME_LABELS = {"pending": "Waiting for a decision", "edited": "Edited and approved"}
 
 
-def arguments_of(data: Json, requests: list[HitlRequest]) -> tuple[Any, Any]:
+def arguments_to_show(data: Json, requests: list[HitlRequest]) -> tuple[Any, Any]:
     """The arguments that run and, after an edit, the original ones. A request overrides the block."""
     for hitl_request in reversed(requests):
         if hitl_request.hitl_type == RequestType.PERMISSION and hitl_request.arguments is not None:
             return hitl_request.arguments, hitl_request.original_arguments if hitl_request.edited else None
-    return first_of(data, "arguments", "args"), data.get("original_arguments")
+    return first_filled(data, "arguments", "args"), data.get("original_arguments")
 
 
 def signature(name: str, arguments: Any, before: Any = None) -> SafeString:
@@ -63,14 +63,14 @@ def signature(name: str, arguments: Any, before: Any = None) -> SafeString:
 
 
 def tool_name_of(item: Item, width: int) -> str:
-    return one_line(first_of(item.data, "display_name", "name"), width)
+    return one_line(first_filled(item.data, "display_name", "name"), width)
 
 
 def describe_call(item: Item) -> Json:
     data, name = item.data, tool_name_of(item, 80) or "tool"
-    result = item.result.data.get("content") if item.result else first_of(data, "result", "output")
+    result = item.result.data.get("content") if item.result else first_filled(data, "result", "output")
     return {
-        "signature": signature(name, *arguments_of(data, item.requests)),
+        "signature": signature(name, *arguments_to_show(data, item.requests)),
         "preview": preview_of(data.get("error") or result),
         "size": len(value_text(result)),
         "took": seconds_of(data),
@@ -112,7 +112,7 @@ def describe_request(hitl_request: HitlRequest, owner: Item | None) -> Json:
     shows_call = shows_question or (owner and is_under_call and owner.data.get("name") == tool_name)
     has_call = tool_name and arguments is not None and not shows_call
     before = hitl_request.original_arguments if hitl_request.edited else None
-    question = first_of(hitl_request.data, "action", "message", "question")
+    question = first_filled(hitl_request.data, "action", "message", "question")
     hides_reply = hitl_request.is_pending or hitl_request.via == "callback"  # Its value is a credential.
     outcome = _OUTCOME_LABELS.get(hitl_request.outcome, hitl_request.outcome.capitalize())
     return {

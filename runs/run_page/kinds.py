@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from runs.conversation.values import (
     clip,
     content_of,
-    first_of,
+    first_filled,
     image_of,
     link_of,
     one_line,
@@ -57,7 +57,7 @@ def _result(item: Item) -> Json:
 
 
 def _agent_name(item: Item) -> str:
-    named = first_of(item.data, "display_name", "name", "agent")
+    named = first_filled(item.data, "display_name", "name", "agent")
     if isinstance(agents := item.data.get("agents"), list) and not named:
         named = ", ".join(map(value_text, agents))
     return one_line(item.child_run.agent if item.child_run else named or item.block.branch, 100)
@@ -67,9 +67,11 @@ def _sub_agent(item: Item) -> Json:
     child = item.child_run
     return {
         "name": _agent_name(item),
-        "task": clip(first_of(item.data, "task", "task_context", "input") or (child and child.input), 600),
+        "task": clip(
+            first_filled(item.data, "task", "task_context", "input") or (child and child.input), 600
+        ),
         "error": clip(child.error if child else item.data.get("error"), 600),
-        "output": "" if child else clip(first_of(item.data, "output", "result"), 1000),
+        "output": "" if child else clip(first_filled(item.data, "output", "result"), 1000),
     }
 
 
@@ -79,7 +81,7 @@ def _plan(item: Item) -> Json:
     tasks = [
         {
             "title": _task_title(entry),
-            "note": clip(first_of(entry, "error", "note"), 300),
+            "note": clip(first_filled(entry, "error", "note"), 300),
             "agent": one_line(entry.get("agent"), 60),
             "after": [clip(titles.get(value_text(id), id), 40) for id in _list(entry.get("depends_on"))[:12]],
             "mark": task_mark(item, entry.get("status")),
@@ -91,7 +93,7 @@ def _plan(item: Item) -> Json:
 
 
 def _task_title(task: Json) -> str:
-    return one_line(first_of(task, "title", "task", "description", "id"), 300)
+    return one_line(first_filled(task, "title", "task", "description", "id"), 300)
 
 
 def _list(value: object) -> list[object]:
@@ -99,7 +101,7 @@ def _list(value: object) -> list[object]:
 
 
 def _stage_name(item: Item) -> str:
-    name = one_line(first_of(item.data, "node_id", "workflow", "name"), 80)
+    name = one_line(first_filled(item.data, "node_id", "workflow", "name"), 80)
     return name if item.kind == "node" and name else f"{item.kind.capitalize()} {name}".strip()
 
 
@@ -108,9 +110,9 @@ def _stage(item: Item) -> Json:
     return {
         "name": _stage_name(item),
         "agent": "" if agent == item.data.get("node_id") else agent,
-        "inputs": rows_of(first_of(item.data, "inputs", "input")),
+        "inputs": rows_of(first_filled(item.data, "inputs", "input")),
         "output": rows_of(item.data.get("output")),
-        "preview": preview_of(first_of(item.data, "error", "output") or item.data.get("inputs") or None),
+        "preview": preview_of(first_filled(item.data, "error", "output") or item.data.get("inputs") or None),
         "error": clip(item.data.get("error"), 2000),
         "took": seconds_of(item.data),
     }
@@ -119,16 +121,16 @@ def _stage(item: Item) -> Json:
 def _hitl(item: Item) -> Json:
     data = item.data
     return {
-        "type": one_line(first_of(data, "hitl_type", "type"), 40).replace("_", " "),
-        "question": clip(first_of(data, "action", "message", "question"), 2000),
-        "details": clip(first_of(data, "details", "context"), 2000),
+        "type": one_line(first_filled(data, "hitl_type", "type"), 40).replace("_", " "),
+        "question": clip(first_filled(data, "action", "message", "question"), 2000),
+        "details": clip(first_filled(data, "details", "context"), 2000),
         "options": [one_line(option, 80) for option in _list(data.get("options"))[:20]],
         "link": link_of(data.get("auth_url")),
     }
 
 
 def _artifact_name(item: Item) -> str:
-    return one_line(first_of(item.data, "title", "name", "filename", "artifact_id"), 120) or "Artifact"
+    return one_line(first_filled(item.data, "title", "name", "filename", "artifact_id"), 120) or "Artifact"
 
 
 def _artifact(item: Item) -> Json:
@@ -136,12 +138,12 @@ def _artifact(item: Item) -> Json:
         "name": _artifact_name(item),
         "size": len(content_of(item.data)),
         "link": link_of(item.data.get("url")),
-        "has_image": bool(image_of(first_of(item.data, "image", "url", "content"))),
+        "has_image": bool(image_of(first_filled(item.data, "image", "url", "content"))),
     }
 
 
 def _error(item: Item) -> Json:
-    return {"message": clip(first_of(item.data, "message", "error", "content") or item.data, 4000)}
+    return {"message": clip(first_filled(item.data, "message", "error", "content") or item.data, 4000)}
 
 
 def _guidance(item: Item) -> Json:

@@ -79,7 +79,7 @@ def render_item_line(window: Window, item: Item, title: str, mark: Mark, depth: 
 
 def render_read_more(window: Window, item: Item, size: int) -> tuple[str, str]:
     url = f"{urls_of(item.run.id)['run_block']}?{_query(window, item)}"
-    return "run-rest", format_html('<a href="{}">Read all {} characters</a>', url, f"{size:,}")
+    return "run-read-more", format_html('<a href="{}">Read all {} characters</a>', url, f"{size:,}")
 
 
 def _render_custom_template(item: Item, context: Json) -> str | None:

@@ -11,7 +11,7 @@
   const states = new WeakMap();
   let shownAt = 0;
 
-  // The guard: nothing is sent for a moment after a request appears, nor while another is on its way.
+  // The guard: nothing is sent for a moment after a request appears, nor while another answer is being sent.
 
   // htmx puts a form on the page a little before it reports doing so.
   const isGuarded = (form) => !states.has(form) || performance.now() - shownAt < GUARD_MS || "leaving" in form.dataset;
@@ -45,8 +45,8 @@
     return bottom < 0 || top > innerHeight ? [bar, "end"] : null;
   }
 
-  // What was typed for another answer than this one.
-  function leftBehind(form, action) {
+  // What was typed for a different answer, which this action would not send.
+  function unsentInput(form, action) {
     const { denial, reply } = form.elements;
     if (action !== "deny" && denial?.value.trim()) return "your reason for denying";
     if (action !== "reply" && reply?.value.trim()) return "the reply that you wrote";
@@ -69,7 +69,7 @@
       hold("Not sent yet: there was more to see. Press again.");
       return guard();
     }
-    const dropped = leftBehind(form, action);
+    const dropped = unsentInput(form, action);
     if (!dropped || states.get(form).warnedOf === dropped) return states.get(form).notice?.remove();
     states.get(form).warnedOf = dropped;
     hold(`Not sent yet: this answer leaves out ${dropped}. Press again to send it anyway.`);
@@ -116,7 +116,7 @@
       if (draft.hadSecret && !("refused" in form.dataset)) notify("What you typed in a secret field was not kept. Type it again.", "warn");
       return;
     }
-    // The edit was discarded, or was of other arguments, but the words still hold.
+    // The edit was discarded, or was of other arguments, but the typed text still applies.
     all("[data-words]", form).forEach((box) => (box.value = values.get(box.name) ?? ""));
     if (draft.hadEdit && !draft.isDiscarded) notify("Someone changed this request, so your own edit of it was not kept.", "warn");
     save(form);
@@ -140,7 +140,7 @@
     const { mode } = form.dataset;
     const fields = shown(`[data-in="${mode}"] :is(input:not([type=checkbox]), textarea, select:not(.fields-state))`, form);
     const nameOf = (field) => (field.labels[0]?.textContent ?? field.ariaLabel ?? "").trim();
-    // An edit is seldom of an identifier, and typing would spoil one.
+    // Identifiers are seldom edited, and a stray key would corrupt one.
     const safe = fields.find((field) => mode !== "edit" || !(IDENTIFIER.test(nameOf(field)) || field.matches("select, .plan-task input")));
     const first = safe ?? fields[0] ?? form.closest("[tabindex]");
     first.focus({ preventScroll: !fields.length });
@@ -219,7 +219,7 @@
 
   setInterval(() => forms().forEach((form) => states.get(form)?.ifUnsaved && check(form)), 3000);
 
-  function greet() {
+  function setUpNewForms() {
     all("[data-draft]").forEach((box) => (box.value ||= sessionStorage[box.dataset.draft] ?? ""));
     for (const form of forms().filter((each) => !states.has(each))) {
       // A refused edit comes back in the fields, so they no longer show the unedited call.
@@ -235,11 +235,11 @@
     }
   }
 
-  on("htmx:after:process", greet);
+  on("htmx:after:process", setUpNewForms);
   on("htmx:after:swap", ({ detail: { ctx } }) => {
-    greet();
+    setUpNewForms();
     if (ctx.sourceElement?.matches(".inbox-status") && formOf(ctx.sourceElement)) statusArrived(formOf(ctx.sourceElement));
   });
   on("sayso:leaving", showGuard);
-  greet();
+  setUpNewForms();
 })();

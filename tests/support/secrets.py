@@ -27,7 +27,7 @@ TOOLS = [{"type": "function", "function": {"name": "log_in", "parameters": SCHEM
 
 
 def secret(name):
-    """With characters that JSON, HTML, Markdown and URLs would each spell in a way of their own."""
+    """With characters that JSON, HTML, Markdown and URLs would each escape differently."""
     return f'q~z qzx{name} "<_é_>" q~z'
 
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any
 
+from django import forms
 from django.contrib import messages
 from django.http import HttpResponse, JsonResponse
 from django.template.loader import render_to_string
@@ -26,18 +27,34 @@ from runs.models import Invocation
 from runs.models.access import ADMINS, PEOPLE
 from runs.protocol.errors import Conflict, Invalid, NotFound, Unauthenticated
 from runs.protocol.strict_json import Json
+from runs.views.form_base import Form, RawText, cleaned
 from runs.views.pages import PageRequest, page
 
 
+class SaveForm(Form):
+    key = RawText()
+    action = RawText()
+    change = RawText()
+    # These are None when they are not sent, which differs from being empty.
+    rater = forms.Field(required=False)
+    leaving = forms.Field(required=False)
+    undo = forms.Field(required=False)
+    note = forms.Field(required=False)
+
+
 def json_view(view: Callable[..., Json]) -> Callable[..., HttpResponse]:
-    """The reply is JSON: an `error` for a `field`, a form's `html`, changed `steps` or the `next` page."""
+    """Give the view the values of a `SaveForm`, and send its result as JSON.
+
+    That holds an `error` for a `field`, a form's `html`, changed `steps` or the `next` page.
+    """
 
     @wraps(view)
     def reply(request: PageRequest, *rows: Any, **route: Any) -> HttpResponse:
-        if request.POST.get("rater", request.caller.name) != request.caller.name:
+        sent = cleaned(SaveForm(request.POST))
+        if sent["rater"] not in (None, request.caller.name):
             raise Unauthenticated("Someone else is signed in now, so your labels are waiting.")
         try:
-            outcome = view(request, *rows, **route)
+            outcome = view(request, sent, *rows, **route)
         except Invalid as refused:
             outcome = {"error": refused.cause, "field": refused.field}
         return JsonResponse(outcome, status=422 if "error" in outcome else 200)
@@ -90,10 +107,10 @@ def _save(request: PageRequest, run: Invocation, fields: Json, save_key: str) ->
     return change
 
 
-def _steps_after_save(request: PageRequest, run: Invocation, index: int | None) -> Json:
+def _steps_after_save(request: PageRequest, run: Invocation, index: int | None, save_key: str) -> Json:
     """The step at `index` and all that the save changed, as stored, to replace the page's guess."""
     rater = rater_of(request, run)
-    changes = changes_of_save(run, rater, request.POST.get("key", ""))
+    changes = changes_of_save(run, rater, save_key)
     indexes = {index, *(each.annotation.message_index for each in changes)} - {None}
     if not indexes:
         return {}
@@ -119,32 +136,33 @@ def _steps_after_save(request: PageRequest, run: Invocation, index: int | None) 
 
 @page(PEOPLE, model=Invocation, methods=("POST",))
 @json_view
-def save(request: PageRequest, run: Invocation) -> Json:
+def save(request: PageRequest, sent: Json, run: Invocation) -> Json:
     """One `change`, or the key of a save to `undo`, or all that was unsent as the rater was `leaving`."""
-    key, index = request.POST.get("key", ""), None
-    if "leaving" in request.POST:
-        for unsent_key, fields in (chat.parse_object(request.POST["leaving"]) or {}).items():
+    key, index = sent["key"], None
+    if sent["leaving"] is not None:
+        for unsent_key, fields in (chat.parse_object(sent["leaving"]) or {}).items():
             with suppress(Invalid):  # The browser keeps it, and gets the error when it sends it again.
                 _save(request, run, chat.parse_object(fields) or {}, unsent_key)
-    elif "undo" in request.POST:
+    elif sent["undo"] is not None:
         settled = is_settling(request, run)
-        undo_save(run, request.POST["undo"], by=request.caller, settled=settled, save_key=key)
+        undo_save(run, sent["undo"], by=request.caller, settled=settled, save_key=key)
     else:
-        index = _save(request, run, chat.parse_object(request.POST.get("change")) or {}, key).message_index
-    return _steps_after_save(request, run, index)
+        index = _save(request, run, chat.parse_object(sent["change"]) or {}, key).message_index
+    return _steps_after_save(request, run, index, key)
 
 
 @page(PEOPLE, model=Invocation, methods=("POST",))
 @json_view
-def correct(request: PageRequest, run: Invocation, index: int) -> Json:
+def correct(request: PageRequest, sent: Json, run: Invocation, index: int) -> Json:
     """Shows the form, anew or with what was typed, and saves or removes the correction."""
-    transcript, action, key = load_transcript(run), request.POST.get("action"), request.POST.get("key", "")
+    transcript, action, key = load_transcript(run), sent["action"], sent["key"]
     if (step := transcript.steps.get(index)) is None:
         raise NotFound("The run has no such step.")
     own = run.annotations.filter(rater=rater_of(request, run), message_index=index).first()
     start = (own and own.correction) or first_draft(step)
     form = CorrectionForm(transcript, step, start, request.POST if "start" in request.POST else None)
-    note, error = request.POST.get("note", own.note if own else ""), None
+    stored_note, error = own.note if own else "", None
+    note = stored_note if sent["note"] is None else sent["note"]
     if action == "save" and not form.is_valid():
         error = "The correction is not saved: see the marked fields."
     elif action == "save" and (outdated := form.outdated_value()):
@@ -157,7 +175,7 @@ def correct(request: PageRequest, run: Invocation, index: int) -> Json:
             fields = {"correction": form.message, "note": note}
         try:
             _save(request, run, fields | {"message_index": index}, key)
-            return _steps_after_save(request, run, index)
+            return _steps_after_save(request, run, index, key)
         except Invalid as refused:
             cause = f"it {refused.cause}" if refused.field == "correction" else refused
             error = f"The correction is not saved: {cause}."
@@ -167,22 +185,22 @@ def correct(request: PageRequest, run: Invocation, index: int) -> Json:
 
 @page(PEOPLE, model=BatchTask, methods=("POST",))
 @json_view
-def finish(request: PageRequest, task: BatchTask) -> Json:
+def finish(request: PageRequest, sent: Json, task: BatchTask) -> Json:
     item, by = task.item, request.caller
-    if request.POST.get("action") == "skip":
+    if sent["action"] == "skip":
         batches.skip(task, by=by)
     else:
         batches.check_holder(task, by)
         if item.other and item.batch.unit:
-            compare(item.invocation, item.other, request.POST.get("action", ""), unit=item.batch.unit, by=by)
+            compare(item.invocation, item.other, sent["action"], unit=item.batch.unit, by=by)
         batches.submit(task, by=by)
     return {"next": next_url(request, item.batch, with_skipped=task.state != Progress.SKIPPED)}
 
 
 @page(PEOPLE, model=Invocation, methods=("POST",))
 @json_view
-def choose(request: PageRequest, run: Invocation, other: str) -> Json:
-    second, choice = find_invocation(request.caller, other), request.POST.get("action", "")
+def choose(request: PageRequest, sent: Json, run: Invocation, other: str) -> Json:
+    second, choice = find_invocation(request.caller, other), sent["action"]
     settled = is_settling(request, run, second)
     compare(run, second, choice, unit=unit_of(request), by=request.caller, settled=settled)
     return {}

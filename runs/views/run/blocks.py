@@ -8,7 +8,7 @@ from django.http import HttpResponse, HttpResponseRedirect
 from django.shortcuts import render
 from django.urls import is_valid_path
 
-from runs.conversation.values import content_of, first_of, image_of, value_text
+from runs.conversation.values import content_of, first_filled, image_of, value_text
 from runs.models import Block, Driver, Invocation, Status
 from runs.models.access import ADMINS, ANSWERERS, PEOPLE
 from runs.models.blocks import with_data
@@ -16,7 +16,7 @@ from runs.models.calls import Callback, ToolCall
 from runs.protocol import strict_json
 from runs.protocol.errors import Conflict, NotFound
 from runs.protocol.strict_json import Json
-from runs.run_page.calls import arguments_of
+from runs.run_page.calls import arguments_to_show
 from runs.run_page.replay import rewind
 from runs.run_page.window import blocks_of_messages
 from runs.schema_forms import show_arguments
@@ -39,9 +39,9 @@ def find_block(request: PageRequest, run: Invocation, name: str = "block") -> Bl
 
 
 def _main_text(block: Block) -> str:
-    value: Any = first_of(block.data, "content", "delta")
+    value: Any = first_filled(block.data, "content", "delta")
     if block.kind == "tool_use":
-        value = first_of(block.data, "result", "output")
+        value = first_filled(block.data, "result", "output")
     text = value_text(value)
     return pretty(value) if isinstance(value, dict | list) and text == strict_json.dumps(value) else text
 
@@ -50,7 +50,7 @@ def _call(request: PageRequest, run: Invocation, block: Block) -> Json:
     call_id = value_text(block.data.get("call_id")) or block.block_id
     related = run.requests.filter(block_id=block.block_id) | run.requests.filter(tool_call_id=call_id)
     requests = [] if "seq" in request.GET else list(related.order_by("created_at"))
-    arguments, before = arguments_of(block.data, requests)
+    arguments, before = arguments_to_show(block.data, requests)
     error = value_text(block.data.get("error"))
     context = {"is_call": True, "purpose": block.data.get("purpose"), "error": error}
     if len(strict_json.dumps([arguments, before])) > ARGUMENT_CHARACTERS:
@@ -123,7 +123,7 @@ def block_page(request: PageRequest, run: Invocation) -> HttpResponse:
 @page(PEOPLE, model=Invocation)
 def image(request: PageRequest, run: Invocation) -> HttpResponse:
     """An image has its own address, so that frames stay small."""
-    address = image_of(first_of(find_block(request, run).data, "image", "url", "content"))
+    address = image_of(first_filled(find_block(request, run).data, "image", "url", "content"))
     kind, _, encoded = address.removeprefix("data:").partition(";base64,")
     try:
         body = base64.b64decode(encoded)

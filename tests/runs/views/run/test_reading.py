@@ -105,7 +105,7 @@ def test_a_run_with_only_messages_reads_like_any_other(run, reviewer):
 def test_a_silent_run_does_not_look_alive(run, reviewer):
     Invocation.objects.filter(id=run.id).update(silent_since=timezone.now())
     page = words(reviewer.pages.get(run.get_absolute_url()).text)
-    assert "Silent" in page and "No sign of life since" in page and "Running" not in page
+    assert "Silent" in page and "No report since" in page and "Running" not in page
 
 
 def test_the_end_shows_the_result_once_or_the_error(agent, reviewer):
