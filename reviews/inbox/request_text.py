@@ -99,8 +99,9 @@ class RequestText:
             )
 
     @property
-    def riskiest_part(self) -> Effect | None:
-        return riskiest(self._effects) if self._effects else None
+    def command_kind(self) -> str:
+        """What a shell command's riskiest part does."""
+        return riskiest(self._effects).kind if self.is_call and self._effects else ""
 
     @property
     def command_parts(self) -> list[Effect]:

@@ -44,9 +44,9 @@ WORDS = {
     "command_prefix": "starts with the words",
     "path_under": "is in the folder",
     "only_keys": "has only the fields",
-    "only_reads": "only reads, in the folders",
-    "only_edits": "only reads or edits, in the folders",
-    "project_files": "names only ordinary project files, as",
+    "only_reads": "only reads in",
+    "only_edits": "only reads or edits in",
+    "project_files": "has only project files",
 }
 ON_ACCESS = ("only_reads", "only_edits")
 COMPARISONS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
@@ -185,7 +185,7 @@ def describe(condition: Json) -> str:
     if op in ON_ACCESS:
         folders = [each for each in values_of(condition) if each != WORKING_FOLDER]
         places = " or ".join(["its working folder", *map(strict_json.dumps, folders)])
-        return f"{path} {WORDS[op].partition(',')[0]} in {places}"
+        return f"{path} {WORDS[op]} {places}"
     if op == "project_files":
         return f"{path} names only ordinary project files ({condition['value']})"
     if path == ALL_ARGUMENTS and op == "eq":

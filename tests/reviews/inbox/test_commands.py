@@ -22,7 +22,9 @@ def test_the_riskiest_part_sets_the_risk_and_shows_in_the_row(reviewer, agent):
     request = command(agent, "ls; " * 30 + "rm -r '<b>data' && pytest", data={"risk_level": "low"})
     assert request.risk == Risk.HIGH
     page = page_of(reviewer, request)
-    assert "Bash: rm -r '<b>data' (1 of 32 parts)" in words(get(reviewer, "/inbox/list/"))
+    row = words(get(reviewer, "/inbox/list/"))
+    assert "Bash: rm -r '<b>data' (1 of 32 parts)" in row
+    assert "billing · deletes" in row
     assert "reads ls deletes rm -r '<b>data' runs code pytest 12 more" in words(page)
     assert b"<b>data" not in page.content
     assert "interactive" not in words(page)
