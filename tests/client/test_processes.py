@@ -125,6 +125,7 @@ def test_sayso_gate_runs_only_the_approved_command(sayso, desk, spawn, tmp_path)
     assert {path.name for path in tmp_path.iterdir() if path.suffix != ".log"} == {"approved", "keyed"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_client_installs_by_itself_and_its_readme_works(sayso, desk, spawn, tmp_path, source):
     def uv(*arguments):
@@ -151,6 +152,7 @@ def test_the_client_installs_by_itself_and_its_readme_works(sayso, desk, spawn, 
     assert desk.run()["output"] == "Refunded 20.00 on A-1."
 
 
+@pytest.mark.slow
 def test_the_round_trip_in_the_docs_works_in_curl(sayso, desk, spawn, reviewer):
     program("curl")
     section = (ROOT / "docs/api.md").read_text().split("## The round trip in curl")[1].split("\n## ")[0]

@@ -3,6 +3,7 @@
 Examples are read from the docs and from `client/examples/`, where tests run them.
 """
 
+import json
 import re
 import shlex
 from dataclasses import dataclass
@@ -73,6 +74,20 @@ def choices(server_url: str, client_url: str, secret: str, project: str) -> list
             "Answer in the inbox. Then spend the approval, and report.", read_block("docs/api.md", "/start")
         ),
     ]
+    mcp_settings = json.loads(read_block("docs/mcp.md", "mcpServers"))
+    for server in mcp_settings["mcpServers"].values():
+        server["env"] = {"SAYSO_URL": server_url, "SAYSO_TOKEN": secret}
+    mcp = [
+        Step(
+            "Install the gateway. It needs `uv`.", f"uv tool install --python '>=3.11' {requirement('mcp')}"
+        ),
+        Step(
+            "Add this to your MCP client's settings, with your own server's command after `--`. "
+            "Then restart the client, and have it call a tool.",
+            json.dumps(mcp_settings, indent=2),
+            "json",
+        ),
+    ]
     return [
         Choice("python", "A Python function", "Your own code", function),
         Choice("typescript", "TypeScript", "Your own code", typescript),
@@ -88,6 +103,7 @@ def choices(server_url: str, client_url: str, secret: str, project: str) -> list
         framework("openai", "A loop on the openai SDK", "plain.py", packages="openai"),
         framework("aury", "aury-agent (Python 3.13)", "with_aury.py", "aury"),
         framework("harness", "react-agent-harness", "with_harness.py", "harness"),
+        Choice("mcp", "An MCP server", "Server", mcp),
     ]
 
 

@@ -1,5 +1,6 @@
 import html
 import io
+import json
 import re
 import tomllib
 import zipfile
@@ -10,6 +11,7 @@ from django.test import Client
 from runs.agent import Agent
 from runs.models import Caller, Token
 from runs.views.connect.choices import choices
+from sayso_client.hooks.protocols import PROTOCOLS
 from tests.support.agents import host
 from tests.support.environments import CLIENT
 from tests.support.people import Api
@@ -92,6 +94,17 @@ def test_every_example_is_offered_and_every_extra_exists():
     assert [name for name, text in examples.items() if text not in steps] == []
     extras = tomllib.loads((CLIENT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert set() < set(re.findall(r"sayso-client\[(.+?)\] @", "\n".join(steps))) <= set(extras)
+
+
+def test_the_lines_for_coding_agents_and_mcp_are_filled_in(admin):
+    steps = {
+        each.key: [step.code for step in each.steps] for each in choices("URL", "CLIENT", "TOKEN", "ops")
+    }
+    for name in PROTOCOLS:
+        assert steps[name][1] == f"sayso-hook install {name}\nsayso-hook check {name}"
+    (server,) = json.loads(steps["mcp"][1])["mcpServers"].values()
+    assert (server["command"], server["env"]) == ("sayso-mcp", {"SAYSO_URL": "URL", "SAYSO_TOKEN": "TOKEN"})
+    assert 'value="ag-ui" checked' in admin.pages.get(PAGE, {"kind": "ag-ui"}).text
 
 
 def test_anyone_can_download_the_whole_client(db):
