@@ -108,11 +108,11 @@ def test_nobody_approves_what_they_have_not_seen(site, visit, reviewer, agent):
     first, second = ask(run), ask(run)
     long = ask(run, tool_name="shell", arguments={"command": "true\n" * 200 + "rm -r data"})
     site.start()
-    page = visit(reviewer, "/inbox/")
+    page = visit(reviewer, "/runs/")
     sent = []
     page.on("request", lambda request: "/answer/" in request.url and sent.append(request.url))
     page.clock.install()
-    page.reload()
+    page.goto("/inbox/")
     ready(page)
 
     page.clock.pause_at(page.evaluate("Date.now() / 1000") + 5)
