@@ -16,6 +16,7 @@ from daphne.server import Server
 from django.conf import settings
 from django.db import DatabaseError
 from twisted.internet import reactor as installed_reactor
+from twisted.web.http import HTTPChannel
 
 from runs.consumers.base import user_of_session
 from runs.live.database import in_thread
@@ -80,6 +81,7 @@ def _is_member(session_key: str) -> bool:
 
 
 class LimitedRequest(WebRequest):
+    is_upload = False
     is_refused = False
     received = 0
     limit = limits.BODY_BYTES
@@ -93,7 +95,7 @@ class LimitedRequest(WebRequest):
         headers = {name.lower(): values[0] for name, values in self.requestHeaders.getAllRawHeaders()}
         session_key = self.received_cookies.get(settings.SESSION_COOKIE_NAME.encode())
         may_be_large = length is None or length > self.limit
-        if session_key and may_be_large and self.channel._path.startswith(UPLOAD_PATH):
+        if session_key and may_be_large and self.is_upload:
             self.limit = UPLOAD_BYTES
             self._checking = asyncio.ensure_future(
                 self._check_uploader(session_key.decode("latin-1"), length)
@@ -151,7 +153,18 @@ class LimitedRequest(WebRequest):
         reactor.callLater(LINGER_SECONDS, transport.abortConnection)
 
 
+class LimitedChannel(HTTPChannel):
+    def lineReceived(self, line: bytes) -> None:
+        """Twisted gives a request its path only after the body, which is too late to choose a limit."""
+        earlier = len(self.requests)
+        super().lineReceived(line)
+        if len(self.requests) > earlier:  # The line began a request: "POST /path HTTP/1.1".
+            self.requests[-1].is_upload = line.partition(b" ")[2].startswith(UPLOAD_PATH)
+
+
 class LimitedFactory(HTTPFactory):
+    protocol = LimitedChannel
+
     def buildProtocol(self, address: Any) -> Any:
         protocol = super().buildProtocol(address)
         protocol.requestFactory = LimitedRequest
