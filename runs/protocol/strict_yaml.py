@@ -50,7 +50,7 @@ def load(data: bytes) -> Document:
     except ReaderError as error:
         raise _at(text[: error.position].count("\n"), "has a control character") from None
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error) from None
+        raise _syntax_error(error, text) from None
     reader = _Reader(text)
     return Document(root and reader.read(root, []), reader.lines)
 
@@ -63,7 +63,7 @@ def _at(index: int, cause: str) -> Invalid:
     return Invalid(cause, field=f"line {index + 1}")
 
 
-def _syntax_error(error: yaml.MarkedYAMLError) -> Invalid:
+def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Invalid:
     cause = ", ".join(filter(None, (error.context, error.problem)))
     if error.context_mark and error.problem_mark and error.context_mark.line != error.problem_mark.line:
         cause = f"{error.context} from line {error.context_mark.line + 1}, {error.problem}"
@@ -71,11 +71,15 @@ def _syntax_error(error: yaml.MarkedYAMLError) -> Invalid:
         cause += "; put quotes around text that starts with *"
     elif "'\\t'" in cause:
         cause += "; use spaces, not tabs"
+    elif "\xa0" in text:
+        line = text[: text.index("\xa0")].count("\n") + 1
+        cause += f"; line {line} has a no-break space, which is not a space to YAML"
     return _at(error.problem_mark.line if error.problem_mark else 0, f"is not valid YAML: {cause}")
 
 
 def _check_events(text: str) -> None:
     depth = 0
+    event: Any
     for event in yaml.parse(text, yaml.BaseLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > limits.JSON_DEPTH:

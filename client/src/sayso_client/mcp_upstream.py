@@ -82,7 +82,8 @@ class Upstream:
     async def request(self, method: str, params: Json, request_id: str = "", schema: Any = None) -> Json:
         """Make a request of the gateway's own, and return `{"result": ...}` or `{"error": ...}`."""
         request_id = request_id or new_id()
-        reply = self._replies[request_id] = asyncio.get_running_loop().create_future()
+        reply: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
+        self._replies[request_id] = reply
         try:
             await self.send({"id": request_id, "method": method, "params": params}, schema)
             return await reply

@@ -205,6 +205,7 @@ def test_a_preset_replaces_the_last_preset_and_leaves_a_files_rules(apply):
         ("effect: deny", "effect: deny\n    approvals: 2", 10, "only with the effect"),
         ("effect: deny", "<<: {effect: deny}", 9, "merges"),
         ("    effect: deny", "\teffect: deny", 9, "tabs"),
+        ("name: Not to", "name:\xa0Not to", 9, "line 8 has a no-break space"),
         ("      - {path: amount, op: lt, value: 50}", "", 6, "has no value"),
         ("Not to Norway", "Small refunds", 8, "also named"),
         ("name: Not to Norway", "agent: shop", 8, "is required"),
