@@ -21,7 +21,7 @@ from sayso_client.reporter import Reporter
 if TYPE_CHECKING:
     from sayso_client.runs import BaseRun
 
-POLL_SECONDS = 25  # Below the idle limit of common proxies.
+POLL_SECONDS = 50  # Below the 60 s for which nginx and most load balancers keep an idle connection.
 PAUSE_SECONDS = 1.0
 
 last_decision: ContextVar[Decision | None] = ContextVar("sayso_last_decision", default=None)
