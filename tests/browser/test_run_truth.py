@@ -18,7 +18,7 @@ helper = Agent(name="helper")
 
 
 def test_a_failed_model_call_is_found_and_an_earlier_run_says_what_followed(site, model, visit, reviewer):
-    model.play(Status(400, "the zeppelin is too large"), Turn("Hello.", thinking="A greeting."))
+    model.play(Status(400, "the zeppelin is too large"))
     api = site.agents(AGENT).start().api(reviewer)
     run = Invocation.objects.get(
         id=api.post("/invocations", json={"agent": "helper", "input": "Hi"}).json()["id"]
@@ -52,6 +52,7 @@ def test_a_failed_model_call_is_found_and_an_earlier_run_says_what_followed(site
     assert_accessible(page)
     assert "?ending" in reviewer.pages.get(f"{run.get_absolute_url()}jump/?to=error").url
 
+    model.play(Turn("Hello.", thinking="A greeting."))
     page.get_by_role("button", name="Retry").click()
     expect(page.locator("#run-state")).to_have_text("Completed")
     expect(page.locator("#run-failed-call")).to_be_visible()
@@ -60,7 +61,7 @@ def test_a_failed_model_call_is_found_and_an_earlier_run_says_what_followed(site
     ]
     assert events.index(("thinking", "success")) < events.index(("text", "streaming"))
 
-    model.play(Turn("Again."))
+    model.play(Turn("Hello."), Turn("Again."))
     api.post("/invocations", json={"agent": "helper", "input": "More", "session_id": str(run.session_id)})
     expect(page.get_by_role("link", name="Read the next run")).to_be_visible()
     page.get_by_role("link", name="Next error").click()
