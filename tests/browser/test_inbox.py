@@ -105,7 +105,7 @@ def test_every_kind_of_answer_from_the_keyboard(site, visit, reviewer, agent):
 
 def test_nobody_approves_what_they_have_not_seen(site, visit, reviewer, agent):
     run = external_run(agent)
-    first, second = ask(run), ask(run)
+    first, second = (ask(run, data={"risk_level": "high"}) for _ in range(2))  # As the command below is.
     long = ask(run, tool_name="shell", arguments={"command": "true\n" * 200 + "rm -r data"})
     site.start()
     page = visit(reviewer, "/runs/")
