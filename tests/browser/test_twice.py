@@ -15,9 +15,11 @@ from django.apps import apps
 from django.core.handlers.wsgi import WSGIHandler
 from django.core.servers.basehttp import ThreadedWSGIServer
 from django.test.testcases import QuietWSGIRequestHandler
-from django.urls import URLPattern, get_resolver, resolve
+from django.urls import resolve
 from playwright.sync_api import expect
 
+import reviews.urls
+import runs.urls
 from reviews.models.notifications import Delivery
 from runs.actions.control import abort
 from runs.agent import Agent
@@ -255,8 +257,8 @@ def test_every_form_acts_once(server, browser, admin, reviewer, agent, model, mo
     posts = list(server.posts.queue)
     assert not visit.errors
     assert [post for post in posts if post.changed_again or len(set(post.statuses)) > 1] == []
-    pages = [each for each in get_resolver().url_patterns if isinstance(each, URLPattern)]
+    pages = [*runs.urls.urlpatterns, *reviews.urls.urlpatterns]
     unguarded = {str(each.pattern) for each in pages if not hasattr(each.callback, "methods")}
-    assert unguarded == SIGNING_IN | {"healthz", "metrics", "client/sayso-client.zip"}
+    assert unguarded == SIGNING_IN | {"client/sayso-client.zip"}
     forms = {str(each.pattern) for each in pages if "POST" in getattr(each.callback, "methods", ())}
     assert forms - {post.route for post in posts if post.statuses[0] < 400} == set()

@@ -1,4 +1,5 @@
 import html
+import re
 
 from django.utils.html import strip_tags
 from hypothesis import given, settings
@@ -19,12 +20,12 @@ def test_a_call_fits_one_line():
 
 def test_text_is_told_from_numbers_and_hidden_characters_show():
     shown = show_arguments({"a": "50", "b": 50, "c": "", "d": "pay\u202eme", "e": "<script>"})
-    assert strip_tags(shown).split() == [
-        "a&quot;50&quot;",
-        "b50",
-        "c&quot;&quot;",
-        "dpayU+202Eme",
-        "e&lt;script&gt;",
+    assert [strip_tags(each).strip() for each in re.findall("<dd.*?</dd>", shown, re.DOTALL)] == [
+        "&quot;50&quot;",
+        "50",
+        "&quot;&quot;",
+        "payU+202Eme",
+        "&lt;script&gt;",
     ]
 
 
