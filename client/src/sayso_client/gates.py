@@ -10,6 +10,7 @@ from sayso_client.connection import Connection, Flow
 from sayso_client.decisions import Decision
 from sayso_client.encoding import Json, without_none
 from sayso_client.parameters import Arguments, Parameters, UnusableEdit
+from sayso_client.permissions import running_permission
 from sayso_client.requests import Permit, keyed_id
 from sayso_client.runs import current_run
 
@@ -88,6 +89,8 @@ class Gate:
         call = run.transcript.claim(name, shown, arguments.given) if run else None
         permit = Permit(self.connection, run, body, call)
         permit.on_pending = self.on_pending
+        if outer := running_permission.get():
+            outer.inner_permits.append(permit)
         decision = yield from permit.obtain(wait=self.wait)
         try:
             arguments.adopt(decision.arguments or {})

@@ -1,5 +1,6 @@
 """`run.permission`: ask about one tool call, spend the approval, and report the result."""
 
+from contextvars import ContextVar
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,9 @@ from sayso_client.requests import Permit
 if TYPE_CHECKING:
     from sayso_client.runs import BaseRun
 
+# Set by an adapter, while the framework runs the tool.
+running_permission: ContextVar["Permission | None"] = ContextVar("sayso_running_permission", default=None)
+
 
 class Permission:
     """Entering, with `with` or `async with`, returns only if the call may run now, with `arguments`.
@@ -25,6 +29,7 @@ class Permission:
         self.run, self.block = run, block
         self.arguments: Json = body["arguments"]
         self.decision: Decision | None = None  # It stays None for an ungated call that no rule stopped.
+        self.inner_permits: list[Permit] = []  # Those of the gated functions that the tool called.
         self._connection = run.connection
         self._permit = Permit(run.connection, run, body, block)
         self._is_open = self._is_decided = self._is_started = False

@@ -18,6 +18,7 @@ class Transcript:
     def __init__(self, run: "BaseRun") -> None:
         self.run = run
         self.calls: dict[str, ToolCall] = {}
+        self.tool_names: set[str] = set()  # Every tool that a model was offered or that was called.
         self.last_reply_text: str | None = None
         self._recorded: list[Identity] = []
         self._last_reply_calls: list[ToolCall] = []
@@ -25,6 +26,7 @@ class Transcript:
 
     def call(self, name: str, arguments: Any, call_id: str | None, **block_options: Any) -> ToolCall:
         """Return the open block of this tool call, or create one."""
+        self.tool_names.add(name)
         known = self.calls.get(call_id or "")
         if known and known.name == name and not known.has_ended:
             return known
@@ -68,6 +70,7 @@ class Transcript:
         self, given: list[Json], *, model: str | None, tools: list[Json] | None, only_new: bool = False
     ) -> bool:
         """Record the new messages in a model's input. Return False if it is another conversation."""
+        self.tool_names.update(tool["function"]["name"] for tool in tools or () if "function" in tool)
         for message in given:
             if message["role"] == "tool" and (call := self.calls.get(message.get("tool_call_id", ""))):
                 call.result(message_text(message))

@@ -129,6 +129,7 @@ class SaysoMiddleware(BaseMiddleware):
         context = get_current_ctx()
         state.root = state.root or context.invocation_id
         if context.invocation_id != state.root:
+            run.transcript.tool_names.update(tool.name for tool in request.get("tools") or ())
             return request
         messages = await state.guidance.merge_into(request["messages"])
         with log_failure("the model's input"):

@@ -29,6 +29,7 @@ class _Bridge:
 
     async def gate_action(self, agent: Any, state: Any, action: Any) -> Any:
         agent_id, marked = agent.config.agent_id, agent.config.hitl_tools
+        self.run.transcript.tool_names.update(agent._tools)
         if isinstance(agent._tools.get(action.tool), SubAgentTool):
             self.gate = ToolGate(marked).under(self.gate)
         # Saved before the wait, so that a run resumed from its checkpoint asks again with the same id.

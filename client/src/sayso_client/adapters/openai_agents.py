@@ -23,6 +23,7 @@ from agents import (
 from agents.run_config import ModelInputData
 
 from sayso_client.adapters.guidance import GuidanceHistory
+from sayso_client.adapters.openai_agents_tools import BuiltInTools
 from sayso_client.adapters.shared import (
     ToolGate,
     current_or_own_run,
@@ -42,6 +43,7 @@ from sayso_client.runs import BaseRun
 from sayso_client.transcript import function_tool, parse_arguments
 
 _TOOL_FAILED = "An error occurred while running the tool"  # The SDK's text for a tool's exception.
+_ITEM_FIELDS = ("id", "call_id", "name", "status", "type")
 
 _calls: ContextVar["_Calls | None"] = ContextVar("sayso_openai_agents", default=None)
 
@@ -95,7 +97,9 @@ async def _run_to_end(calls: "_Calls", agent: Any, input: Any, options: Json) ->
 def _gate_every_agent() -> None:
     async def get_all_tools(original: Any, *args: Any, **kwargs: Any) -> Any:
         tools, calls = await original(*args, **kwargs), _calls.get()
-        return [calls.gated(tool) if calls and isinstance(tool, FunctionTool) else tool for tool in tools]
+        if calls:  # The SDK lists the tools before each model call.
+            calls.built_in.raise_swallowed_error()
+        return [calls.gated(tool) for tool in tools] if calls else tools
 
     intercept(AgentBase, "get_all_tools", get_all_tools)
 
@@ -108,6 +112,7 @@ class _Calls:
         self.schemas: dict[str, Json] = {}
         self.decided: dict[tuple[str, str], Permission] = {}  # By tool name and call id, as is `started`.
         self.started: dict[tuple[str, str], Permission] = {}
+        self.built_in = BuiltInTools(run, gate, self.decided)
 
     async def decide(self, state: Any, item: Any) -> None:
         """Answer one of the SDK's interruptions."""
@@ -116,7 +121,7 @@ class _Calls:
         is_function = raw.get("type") == "function_call"
         arguments = parse_arguments(raw["arguments"]) if isinstance(raw.get("arguments"), str) else None
         if not isinstance(arguments, dict):  # Shell, patch and computer calls each have a shape of their own.
-            arguments = {key: raw[key] for key in raw if key not in ("id", "call_id", "status", "type")}
+            arguments = {key: raw[key] for key in raw if key not in _ITEM_FIELDS}
         permission = self._permission(name, arguments, call_id, is_marked=True, editable=is_function)
         try:
             # A function's approval is spent as it starts, and can be withdrawn until then.
@@ -131,6 +136,9 @@ class _Calls:
 
     def gated(self, tool: Any) -> Any:
         """A copy that waits in a guardrail, where the wait does not count against the tool's timeout."""
+        self.run.transcript.tool_names.add(tool.name)
+        if not isinstance(tool, FunctionTool):
+            return self.built_in.gated(tool)
         self.schemas[tool.name] = _for_display(tool.params_json_schema)
         gated = copy.copy(tool)
         gated.tool_input_guardrails = [*(tool.tool_input_guardrails or ()), ToolInputGuardrail(self._start)]
@@ -260,7 +268,4 @@ class _ReportingHooks(RunHooks):
         await self.user_hooks.on_tool_start(context, agent, tool)
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: object) -> None:
-        call = self.run.transcript.calls.get(getattr(context, "tool_call_id", ""))
-        if call and not isinstance(tool, FunctionTool):  # `_Invoker` reports those.
-            call.result(result)
         await self.user_hooks.on_tool_end(context, agent, tool, result)

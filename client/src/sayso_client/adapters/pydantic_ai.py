@@ -86,6 +86,7 @@ class _Sayso(AbstractCapability):
         parameters = request_context.model_request_parameters
         definitions = [*parameters.function_tools, *parameters.output_tools]
         self.schemas = {each.name: each.parameters_json_schema for each in definitions}
+        self.run.transcript.tool_names.update(self.schemas)
         with log_failure("the model's input"):
             if self.is_top:
                 instructions = "\n\n".join(part.content for part in parameters.instruction_parts or ())

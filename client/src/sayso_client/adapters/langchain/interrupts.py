@@ -9,7 +9,7 @@ from sayso_client.adapters.langchain.execution import Execution
 from sayso_client.adapters.shared import ToolGate, text_for_model
 from sayso_client.connection import Flow
 from sayso_client.encoding import Json, as_text, plain, without_none
-from sayso_client.errors import Corrected, SaysoError
+from sayso_client.errors import Corrected, SaysoError, denial
 from sayso_client.permissions import Permission
 from sayso_client.requests import Request, keyed_id
 
@@ -67,9 +67,11 @@ class Interrupt:
             action = {"name": name, "args": arguments, "description": fields.get("message")}
             self._ask_about(action, ["approve", "reject"])
             return lambda decisions: approval if decisions[0]["type"] == "approve" else False
-        form = None if is_boolean else schema
+        form, is_one_field = None if is_boolean else schema, False
+        if form and form.get("type") != "object":
+            form, is_one_field = _form_of_one_field(form), True
         self.questions.append(_Open(self._execution, self._gate, value, form, approval, self._key))
-        return lambda answers: answers[0]
+        return lambda answers: answers[0]["answer"] if is_one_field else answers[0]
 
     def _ask_about(self, action: Json, allowed: Collection[str], schema: Json | None = None) -> None:
         run, name = self._execution.run, action["name"]
@@ -161,7 +163,7 @@ class _Open:
             decisions=["approve", "deny"] if approval is True else None,
             expires_in=gate.expires_in,
         )
-        self.run, self.approval = execution.run, approval
+        self.run, self.approval, self.form = execution.run, approval, form
         self.request = Request(self.run.connection, self.run, body)
 
     def open(self) -> Flow[None]:
@@ -178,6 +180,8 @@ class _Open:
         if decision.outcome == "approved":
             return self.approval
         yield from self.run.check_not_aborted()
+        if self.form:  # No answer that fits the form says no, so the graph stays interrupted.
+            raise denial(decision)
         return False  # A node written `if interrupt(...)` would act on anything else.
 
 
@@ -192,6 +196,12 @@ def _inbox_response(decision: Json) -> Json:
 
 def _json_schema(schema: Any) -> Json | None:
     return schema if schema is None or isinstance(schema, dict) else TypeAdapter(schema).json_schema()
+
+
+def _form_of_one_field(schema: Json) -> Json:
+    field = {name: value for name, value in schema.items() if name != "$defs"}
+    form = {"type": "object", "properties": {"answer": field}, "required": ["answer"]}
+    return form | without_none(**{"$defs": schema.get("$defs")})
 
 
 def _decisions_in(schema: Json | None) -> list[str]:

@@ -29,12 +29,11 @@ class Recorder(BaseCallbackHandler):
         with log_failure("the model's input"):
             model = (details.get("metadata") or {}).get("ls_model_name")
             call = self.calls[run_id] = ModelCall(self.run, {"model": model})
+            offered = (details.get("invocation_params") or {}).get("tools") or ()
+            tools = [each for each in plain(list(map(convert_to_openai_tool, offered))) if "function" in each]
+            self.run.transcript.tool_names.update(each["function"]["name"] for each in tools)
             if not is_sub_agent(self.run):
-                tools = (details.get("invocation_params") or {}).get("tools") or ()
-                tools = [plain(convert_to_openai_tool(tool)) for tool in tools]
-                call.record_input(
-                    _to_chat(messages[0]), [each for each in tools if "function" in each] or None
-                )
+                call.record_input(_to_chat(messages[0]), tools or None)
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **details: Any) -> None:
         if (call := self.calls.get(run_id)) and (chunk := details.get("chunk")):
