@@ -57,13 +57,16 @@ def _reading_rules() -> list[Json]:
         _rule("list_directory", "lists files", {"dir_path": "folder"}, "ignore"),
         *(
             {"name": f"Coding: {tool} keeps a to-do list", "tool": tool, "effect": "allow"}
-            for tool in ("TodoWrite", "write_todos")
+            for tool in ("TodoWrite", "update_plan", "write_todos")
         ),
     ]
 
 
 def _search_rules() -> list[Json]:
-    """These tools search hidden files too. So a search must be of source code, or show only files' names."""
+    """These tools search hidden files too. So a search must be of source code, or show only files' names.
+
+    A `glob` can select a file that git ignores, and whether that matches gives its text away.
+    """
     options = f"{_GREP_OPTIONS} output_mode"
     names_only = {"path": "output_mode", "op": "in", "value": ["files_with_matches", "count"]}
     source_type = {"path": "type", "op": "in", "value": SOURCE_TYPES}
@@ -74,9 +77,9 @@ def _search_rules() -> list[Json]:
         _rule("Grep", "searches source files", {"glob": "search", **folder}, options),
         _rule("Grep", "searches a source file", {"path": "search"}, options),
         _rule("Grep", "searches a language's files", folder, f"{options} type", source_type),
-        _rule("Grep", "names matching files", folder, f"{options} glob type", names_only),
+        _rule("Grep", "names matching files", folder, f"{options} type", names_only),
         # Cursor's tool of the same name shows the lines by default.
-        _rule("Grep", "names matching files by default", folder, f"{_GREP_OPTIONS} glob type")
+        _rule("Grep", "names matching files by default", folder, f"{_GREP_OPTIONS} type")
         | {"agent": "claude-code"},
         _rule(
             "grep_search",

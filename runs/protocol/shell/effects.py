@@ -104,12 +104,19 @@ def riskiest(effects: Sequence[Effect]) -> Effect:
 def _effects_of(text: str, cwd: str) -> tuple[Effect, ...]:
     command = parse(text)
     if command.problem:
-        return (Effect(text, UNKNOWN, f"Its parts are not known, because {command.problem}."),)
+        note = f"Its parts are not known, because {command.problem}."
+        return (Effect(text, UNKNOWN, note, _seems_interactive(text)),)
     effects, is_piped = [], False
     for part in command.parts:
         effects.append(_effect(part, cwd, is_piped))
         is_piped = part.separator in ("|", "|&")
     return tuple(effects)
+
+
+def _seems_interactive(text: str) -> bool:
+    """For a command that cannot be parsed. Its lines after a `<<` are taken for input."""
+    pieces = re.split(r"&&|\|\||[;&()`\n]", text.partition("\n")[0] if "<<" in text else text)
+    return any(is_interactive(rough_words(piece)[:_INNER_WORDS]) for piece in pieces if "<" not in piece)
 
 
 def _effect(part: Part, cwd: str, is_piped: bool) -> Effect:
@@ -143,7 +150,7 @@ def _note_on_files(use: FileUse, cwd: str) -> str:
     if None in places.values():
         return "It may reach outside the working folder."
     if any(paths.is_agent_setting(places[path] or []) for path in use.changes):
-        return "It changes a hidden file, or an agent's instructions."
+        return "It changes a hidden file, an installed package or an agent's instructions."
     if any(paths.may_hold_secrets(places[path] or []) for path in use.reads):
         return "It reads a file that may hold secrets."
     return ""

@@ -103,12 +103,11 @@ _GREP = _Syntax(
 )
 _GREP_FILTER = re.compile(r"--(?:include|exclude)=\*\.\w+")
 _RIPGREP = _Syntax(
-    "FHILNPSUchilnoqsuvwx",
+    "FHINPSUchilnoqsuvwx",
     "ABCMTegmt",
     f"{_SEARCH_OPTIONS} column files glob= heading hidden max-columns= max-depth= multiline no-heading "
     "no-ignore smart-case sort= type= type-not=",
 )
-_SHOWS_NO_TEXT = "c l q count files files-with-matches files-without-match quiet"
 
 _GIT_DIFF = (
     "cached staged stat stat= numstat shortstat summary name-only name-status patch no-patch unified= check "
@@ -236,8 +235,9 @@ def _grep(words: Sequence[Word]) -> FileUse:
         return FileUse(reads=files)
     # After an `--exclude`, grep also reads the files that no `--include` names.
     included = [] if given.has("exclude") else given.values("include")
-    if given.has(_SHOWS_NO_TEXT) or (included and all(map(paths.is_source, included))):
+    if included and all(map(paths.is_source, included)):
         return FileUse(reads=files)
+    # Also with `-l` or `-c`: whether `^KEY=a` matches gives a secret away, a letter at a time.
     return FileUse(searches=files or [HERE])
 
 
@@ -299,7 +299,7 @@ def _git(words: Sequence[Word]) -> FileUse:
     _require(not any(word.text.startswith(":") or word.has_home for word in operands))
     revisions = (re.sub(r"@\{[\w-]+\}", "", word.text) for word in operands)
     named = [paths.as_pattern(piece) for text in revisions for piece in text.split(":") if piece]
-    if subcommand == "grep" and not given.has(_SHOWS_NO_TEXT):
+    if subcommand == "grep":
         return FileUse(searches=named or [HERE])
     return FileUse(lists=named) if subcommand in ("ls-files", "status") else FileUse(reads=named)
 

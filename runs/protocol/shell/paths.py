@@ -32,17 +32,27 @@ SOURCE_TYPES = [
 ]
 
 _SECRET_NAME = re.compile(
-    r"""(?:.*[._-])?(?:env|secrets?|credentials?|tfstate|tfvars|kubeconfig)(?:[._~-].*)?
+    r"""(?:.*[._-])?(?:env|envrc|secrets?|credentials?|passwords?|tfstate|tfvars|kubeconfig)(?:[._~-].*)?
+    | (?:.*[._-])?(?:tokens?|(?:access|api|deploy|private|ssh)[_-]?keys?)(?:\.\w+)?
+    | local\.settings\.json | .*-adminsdk-.*\.json
     | .*\.(?:pem|key|p8|p12|pfx|ppk|jks|keystore|kdbx|gpg)(?:[.~].*)?
     | id_(?:rsa|dsa|ecdsa|ed25519).* | service[_-]?account.*\.json | auth\.json""",
     re.VERBOSE,
 )
 _HARMLESS_HIDDEN = re.compile(
-    r"\.(?:github|gitignore|gitattributes|dockerignore|editorconfig|flake8|pre-commit-config\.yaml)"
+    r"\.(?:github|gitignore|gitattributes|dockerignore|editorconfig|flake8|pre-commit-config\.yaml"
+    r"|coveragerc|nvmrc|(?:node|python|ruby)-version|(?:babel|eslint|prettier)rc(?:\.(?:c?js|json|ya?ml))?)"
 )
 _INSTRUCTIONS = re.compile(r"(?:claude|agents|gemini)(?:\.\w+)?\.md")
 _SETTINGS_FOLDERS = {".claude", ".codex", ".cursor", ".gemini", ".git", ".config"}
 _SETTINGS_FOLDERS |= {".aws", ".azure", ".docker", ".gnupg", ".kube", ".ssh"}
+# An agent, or its hook, may be installed in one of these.
+_INSTALLED = {"dist-packages", "node_modules", "site-packages", "venv"}
+# Homes, and the system's settings and programs. A file that is written there may run at the next login.
+_NOT_A_PROJECT = re.compile(
+    r"(?:home|users)(?:/[^/]+)?|root|usr|usr/local|var|opt|(?:private/)?etc(?:/.*)?"
+    r"|(?:usr/(?:local/)?)?(?:s?bin|lib)(?:/.*)?"
+)
 _SYSTEM_FOLDERS = ("dev", "proc", "sys")  # They hold the environment, and bash's own way to the network.
 # A home folder, zsh's `=program`, a Windows path, a URL or its escapes: the tool decides where these lead.
 _UNCLEAR = re.compile(r"^[~=@\s]|\s$|[$\\]|^[A-Za-z][\w+.-]*:/|^[A-Za-z]:|%[0-9a-fA-F]{2}")
@@ -102,14 +112,17 @@ def may_hold_secrets(names: list[str], *, has_wildcard: bool = False) -> bool:
 
 def is_agent_setting(names: list[str]) -> bool:
     """Agents keep their settings in hidden files, and their standing instructions in files like AGENTS.md."""
-    return is_hidden(names) or any(_INSTRUCTIONS.fullmatch(name.casefold()) for name in names)
+    folded = [name.casefold() for name in names]
+    return is_hidden(names) or any(name in _INSTALLED or _INSTRUCTIONS.fullmatch(name) for name in folded)
 
 
 def is_work_folder(folder: str) -> bool:
-    """False for a folder of settings or keys, where even a plain relative name reaches them."""
+    """False for a home, or a folder of settings or keys, where even a plain relative name reaches them."""
     if not folder.startswith("/") or below(Word(folder), ["/"]) is None:
         return False
     names = steps(folder.casefold())
+    if _NOT_A_PROJECT.fullmatch("/".join(names)):
+        return False
     # Agents keep the copies of a project that they work on in their own folders.
     following = [*names[1:], ""]
     pairs = zip(names, following, strict=True)

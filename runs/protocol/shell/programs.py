@@ -41,6 +41,8 @@ _LONGEST_WRAPPING = 24  # Words. It bounds the search through wrappers of wrappe
 # Programs that take commands from their input when they are given none, besides shells and interpreters.
 _CONSOLES = names("bpython gdb ghci ipython irb mongosh mysql pdb psql r redis-cli sqlite su")
 _CONSOLES |= names("ed emacs ex nano screen script sftp telnet tmux vi vim")
+_CONSOLE_SUBCOMMANDS = {f"{name} shell" for name in ("django-admin", "flask", "hatch", "pipenv", "poetry")}
+_CONSOLE_SUBCOMMANDS |= {"docker attach", "rails c", "rails console", "rails dbconsole"}
 _GIVES_CODE = {"node": "-e -p --eval --print --test", "perl": "-e -E", "php": "-r", "ruby": "-e"}
 _GIVES_CODE |= {"mysql": "-e --execute", "psql": "-c --command -f --file -l", "python": "-c -m"}
 # Built-in commands after which a later word or path may mean something else.
@@ -184,9 +186,13 @@ def is_interactive(words: Sequence[Word]) -> bool:
         return _interpreter_waits(name, words)
     if name in _CONSOLES:
         return not set(texts) & set(_GIVES_CODE.get(name, "").split())
+    if texts and f"{name} {texts[0]}" in _CONSOLE_SUBCOMMANDS:
+        return True
     if wrapper := wrapper_of(words):
         wrapped = words[len(wrapper.split()) :][:_LONGEST_WRAPPING]
         operands = [word for word in wrapped if not is_option(word.text)]
+        if name in ("docker", "kubectl", "podman") and {"-it", "-ti", "--interactive"} & set(texts):
+            return True
         if (
             name in ("chroot", "doas", "nsenter", "ssh", "sudo", "unshare")
             and len(operands) <= WRAPPERS[wrapper]

@@ -23,7 +23,8 @@ def patch(*lines):
 
 READS = [
     *shell("ls -la", f"cat '{CWD}/a.py' .gitignore", "git status && git diff", "rg -n total src | head"),
-    *shell("grep -rn total . --include='*.py'", "grep -rl total .", "find . -name '*.py'", "cat src/*.py"),
+    *shell("grep -rn total . --include='*.py'", "rg -l total .", "find . -name '*.py'", "cat src/*.py"),
+    *shell("cat .eslintrc.json .python-version", "cat src/token.py", "cat node_modules/a/package.json"),
     ("Bash", {"command": "cd src && ls", "description": "List", "timeout": 5}),
     ("run_shell_command", {"command": "ls", "dir_path": "src"}),
     ("Read", {"file_path": f"{CWD}/app/[id]/page.tsx", "limit": 20}),
@@ -58,6 +59,12 @@ NEVER = [
         "echo x > .claude/settings.json", "rm .codex/hooks.json", "echo x >> AGENTS.md", "cp a/CLAUDE.md ."
     ),
     *shell("bash", "python3", "node -i", "ls | sh", "pytest", "cat /etc/passwd"),
+    *shell("grep -rl ^KEY=a .", "grep -rc ^KEY=a", "grep -rq ^KEY=a . && echo yes", "rg -L KEY"),
+    *shell("cat token.json", "cat api_key.txt", "cat passwords.txt", "cat deploy_key", "cat prod.envrc"),
+    *shell("echo x > venv/bin/sayso-hook", "touch py/lib/site-packages/a.pth", "rm node_modules/a/cli.js"),
+    *shell("git grep -l ^KEY=a"),
+    ("Grep", {"pattern": "^KEY=a", "glob": ".env"}),
+    ("Grep", {"pattern": "^KEY=a", "glob": "*", "output_mode": "count"}),
     ("Bash", {"command": "ls", "dangerouslyDisableSandbox": True}),
     ("run_shell_command", {"command": "cat settings.json", "dir_path": ".gemini"}),
     ("Shell", {"command": "cat passwd", "working_directory": "/etc"}),
@@ -99,8 +106,14 @@ def test_nothing_is_allowed_without_a_folder_to_work_in(cwd):
     assert allowed("coding-edits", [*READS, *EDITS], cwd) == []
 
 
-def test_an_agents_own_worktree_is_a_folder_to_work_in():
-    assert allowed("coding-edits", shell("rm a.py"), "/app/.claude/worktrees/fix") == shell("rm a.py")
+@pytest.mark.parametrize("cwd", ["/home/sam", "/Users/sam/", "/root", "/home", "/etc/ssl", "/usr/local/bin"])
+def test_a_home_or_a_system_folder_is_not_a_folder_to_work_in(cwd):
+    assert allowed("coding-edits", [*READS, *EDITS], cwd) == []
+
+
+@pytest.mark.parametrize("cwd", ["/app/.claude/worktrees/fix", "/usr/src/app", "/root/shop", "/var/www"])
+def test_a_worktree_or_a_containers_project_is_a_folder_to_work_in(cwd):
+    assert allowed("coding-edits", shell("rm a.py"), cwd) == shell("rm a.py")
 
 
 def test_the_rules_are_valid_and_decide_requests_by_their_folder(admin, agent):

@@ -230,7 +230,9 @@ def test_the_riskiest_part_is_found(command, kind, risk):
 def test_a_shell_or_interpreter_that_stays_open_is_recognised():
     opened = ["bash", "/bin/zsh -l", "python3", "python -i a.py", "node", "sudo -i", "ssh host", "psql shop"]
     opened += ["env A=1 sh", "docker exec -it c bash", "bash -lc python", "python -m pdb a.py", "ls; sh -s a"]
+    opened += ["docker run -it ubuntu", "poetry shell", "bin/rails console", "(bash)", "echo $(date); bash"]
     closed = ["bash a.sh", "bash -lc ls", "python a.py -i", "python -m pytest", "python --version", "sudo ls"]
     closed += ["ssh host ls", "python <<'E'\nx\nE", "psql -c 'select 1'", "which bash", "node -e 1"]
+    closed += ["echo $(which bash)", "cat $(ls) <<E\nbash\nE", "docker run a ls"]
     found = [each for each in [*opened, *closed] if any(effect.is_interactive for effect in effects(each))]
     assert found == opened
