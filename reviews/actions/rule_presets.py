@@ -10,6 +10,7 @@ from runs.protocol.strict_json import Json
 
 PRESETS = ("coding", "coding-edits")
 
+_TO_DO_TOOLS = {"claude-code": "TodoWrite", "codex": "update_plan", "gemini": "write_todos"}
 _GREP_OPTIONS = "pattern -i -n -A -B -C context head_limit offset multiline"
 _GEMINI_GREP_OPTIONS = "pattern case_sensitive fixed_strings context before after total_max_matches"
 
@@ -55,9 +56,10 @@ def _reading_rules() -> list[Json]:
         _rule("Glob", "lists files", {"pattern": "list", "path": "folder"}),
         _rule("glob", "lists files", {"pattern": "list", "dir_path": "folder"}, "case_sensitive"),
         _rule("list_directory", "lists files", {"dir_path": "folder"}, "ignore"),
+        # They name no file, so only the agent's name tells them from another agent's tools.
         *(
-            {"name": f"Coding: {tool} keeps a to-do list", "tool": tool, "effect": "allow"}
-            for tool in ("TodoWrite", "update_plan", "write_todos")
+            {"name": f"Coding: {tool} keeps a to-do list", "tool": tool, "agent": agent, "effect": "allow"}
+            for agent, tool in _TO_DO_TOOLS.items()
         ),
     ]
 

@@ -275,6 +275,7 @@ FILES = {
 def test_install_merges_repeats_and_is_undone(offline, name):
     theirs = {"command": "./lint"} if name == "cursor" else {"matcher": "X", "hooks": [{"command": "./lint"}]}
     before = {"version": 1, "theme": "dünkel", "hooks": {EVENTS[name][1]: [theirs], "Other": []}}
+    before["hooks"][EVENTS[name][0]] = [{"hooks": None}]
     path, linked = offline.home / FILES[name], offline.home / "dotfile.json"
     path.parent.mkdir()
     linked.write_text(json.dumps(before))
@@ -317,6 +318,18 @@ def test_install_changes_nothing_that_it_cannot_keep_and_the_token_goes_to_one_s
     event = json.dumps(CodingAgent(offline, "codex").tool_event(1, "ls"))
     done = offline.run("codex", text=event, SAYSO_URL=f"http://127.0.0.1:{free_port()}")
     assert "the saved token is for" in denial_text("codex", json.loads(done.stdout))
+
+
+def test_install_and_check_refuse_a_wrong_token_and_one_that_can_approve(laptop, admin):
+    for token, cause in {"sayso_wrong": "does not accept", admin.token: "approve its own calls"}.items():
+        done = laptop.run("install", "cursor", **laptop.credentials | {"SAYSO_TOKEN": token})
+        assert (done.returncode, cause in done.stderr) == (1, True)
+    assert [path.name for path in laptop.home.iterdir()] == ["input"]
+    laptop.install("cursor")
+    saved = laptop.home / ".config/sayso-hook/credentials.json"
+    saved.write_text(saved.read_text().replace(laptop.credentials["SAYSO_TOKEN"], admin.token))
+    done = laptop.run("check", "cursor")
+    assert (done.returncode, "approve its own calls" in done.stderr) == (1, True)
 
 
 def test_check_passes_only_if_a_call_would_be_gated(laptop, admin):

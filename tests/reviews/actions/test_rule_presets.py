@@ -101,6 +101,12 @@ def test_each_preset_allows_its_calls_and_no_others():
     assert allowed("coding", [("Grep", {"pattern": "KEY"})], agent="cursor") == []
 
 
+def test_another_agents_tools_of_the_same_names_are_not_allowed():
+    lists = [(tool, {}) for tool in ("TodoWrite", "update_plan", "write_todos")]
+    assert allowed("coding-edits", [*READS, *EDITS, *lists], cwd="", agent="billing") == []
+    assert allowed("coding", lists, agent="codex") == [("update_plan", {})]
+
+
 @pytest.mark.parametrize("cwd", ["", "/", "/home/sam/.claude", "/home/sam/.ssh", "/app/.git/hooks"])
 def test_nothing_is_allowed_without_a_folder_to_work_in(cwd):
     assert allowed("coding-edits", [*READS, *EDITS], cwd) == []

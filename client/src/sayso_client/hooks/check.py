@@ -16,7 +16,7 @@ from sayso_client.hooks.conversation import Conversation
 from sayso_client.hooks.credentials import saved_credentials
 from sayso_client.hooks.install import own_handlers, read_settings
 from sayso_client.hooks.protocols import Protocol, Verdict
-from sayso_client.hooks.server import Server, new_id
+from sayso_client.hooks.server import Server, new_id, require_agent_token
 from sayso_client.hooks.switches import check_switches
 
 PROBE_TOOL = "sayso_hook_check"
@@ -66,6 +66,7 @@ def _probe(protocol: Protocol, command: str) -> str:
     """Run the installed command on a made-up call, cancel its request, and compare the hook's answer."""
     if (credentials := saved_credentials()) is None:
         raise SaysoError(f"No token is saved. Run `sayso-hook install {protocol.name}` again.")
+    require_agent_token(credentials)
     event = {
         "hook_event_name": protocol.call_event,
         protocol.conversation_field: f"check-{new_id()}",

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sayso_client.encoding import Json
-from sayso_client.errors import SaysoError
+from sayso_client.errors import SaysoError, Unreachable
 from sayso_client.hooks.credentials import (
     credentials_path,
     find_credentials,
@@ -20,6 +20,7 @@ from sayso_client.hooks.credentials import (
 from sayso_client.hooks.events import BLOCKING_STATUS, REPORT_SECONDS
 from sayso_client.hooks.files import replace_file
 from sayso_client.hooks.protocols import Protocol
+from sayso_client.hooks.server import require_agent_token
 
 MARGIN_SECONDS = 30  # Between the hook's own deadline and the agent's.
 # Covers what the hook cannot catch: a broken installation, or being killed. The user's shell may be any.
@@ -37,6 +38,10 @@ def install(protocol: Protocol, project: Path | None, wait: float) -> Iterator[s
         place = next((at for at, entry in enumerate(entries) if own_handlers(protocol, entry)), len(entries))
         others = _without_own(protocol, entries)
         hooks[event] = [*others[:place], protocol.settings_entry(handler), *others[place:]]
+    try:
+        require_agent_token(credentials)
+    except Unreachable as error:
+        yield f"The token was not tested. {error} Until it can be, every call is denied."
     save_credentials(credentials, path)
     _write_settings(path, settings)
     yield f"Added Sayso's hooks to {path}."
@@ -94,6 +99,8 @@ def own_handlers(protocol: Protocol, entry: Any) -> list[Json]:
     """Sayso's handlers in an item of an event's list, which is a handler or a group of them."""
     own = re.compile(rf"(?:^|[/\s'\"])(?:sayso-hook|sayso_client\.hooks)['\"]? {protocol.name}(?:\s|$)")
     handlers = entry.get("hooks", [entry]) if isinstance(entry, dict) else []
+    if not isinstance(handlers, list):
+        return []
     return [each for each in handlers if isinstance(each, dict) and own.search(str(each.get("command")))]
 
 

@@ -8,7 +8,7 @@ from base64 import b64encode
 from urllib.parse import unquote, urlsplit
 
 from sayso_client.encoding import Json, describe
-from sayso_client.errors import Refused, Unreachable
+from sayso_client.errors import Refused, SaysoError, Unreachable
 from sayso_client.hooks.credentials import Credentials
 
 REPLY_SECONDS = 30.0
@@ -58,6 +58,21 @@ class Server:
         except (ValueError, KeyError, TypeError):
             code, message = "unexpected_reply", f"{self.url} does not answer like Sayso. Check SAYSO_URL."
         raise Refused(status, code, message)
+
+
+def require_agent_token(credentials: Credentials) -> None:
+    """Whoever may read the rules may also approve, and the agent's commands can read its token."""
+    try:
+        Server(credentials).get("/rules?limit=1", retry_for=0)
+    except Refused as error:
+        if error.status == 403 and error.code != "unexpected_reply":
+            return
+        if error.status != 401:
+            raise
+        fault = f"Sayso at {credentials.url} does not accept the token."
+    else:
+        fault = "The token is a person's, so the agent could approve its own calls with it."
+    raise SaysoError(f"{fault} Set SAYSO_TOKEN to one from `sayso token --agent NAME`, and install with it.")
 
 
 def new_id() -> str:
