@@ -1,4 +1,5 @@
 import ast
+import signal
 
 import pytest
 
@@ -23,6 +24,16 @@ def test_a_process_that_restarts_meets_its_request_and_goes_on_with_its_run(laun
     assert (HitlRequest.objects.count(), Invocation.objects.get().session.key) == (1, "thread-42")
     assert (run["state"], statuses(run)) == ("completed", ["success"])
     assert [each["role"] for each in run["messages"]] == ["user", "assistant", "tool", "assistant"]
+
+
+def test_ctrl_c_ends_an_agent_whose_calls_wait_in_worker_threads(launch, desk, model):
+    model.play(Turn(calls=[refund("A-1"), refund("A-2")]), Turn("Done."))
+    launch(python_for_graphs(), CASES / "langgraph_cases.py", "without_a_checkpointer")
+    asked = desk.pending(2)
+    assert desk.agent.stop(signal.SIGINT) == -signal.SIGINT
+    assert [desk.reread(each)["status"] for each in asked] == ["cancelled", "cancelled"]
+    assert desk.run()["state"] == "aborted"
+    assert "Refunding" not in desk.agent.output
 
 
 def test_each_shape_of_interrupt_gets_the_answer_that_it_expects(launch, desk):

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 import httpx
 
+from sayso_client import ctrl_c
 from sayso_client.encoding import Json, describe
 from sayso_client.errors import Refused, Unreachable
 
@@ -89,6 +90,7 @@ class Connection:
         return httpx.create_ssl_context()  # Cached: this is the slow part of creating a client.
 
     def perform(self, flow: Flow[T]) -> T:
+        listener = ctrl_c.Listener()
         with httpx.Client(verify=self._tls) as http:
             outcome: Any = None
             while True:
@@ -98,10 +100,10 @@ class Connection:
                     return end.value  # type: ignore[no-any-return]
                 try:
                     if isinstance(step, Call):
-                        outcome = self._read(http.request(**self._options(step)))
+                        outcome = self._read(listener.call(http.request, **self._options(step)))
                     else:
                         outcome = None
-                        time.sleep(step)
+                        listener.call(time.sleep, step)
                 except BaseException as error:  # Ctrl-C too: the flow may have a request to cancel.
                     outcome = self._translate(error)
 

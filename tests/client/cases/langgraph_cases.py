@@ -1,4 +1,5 @@
 import pickle
+import signal
 import sys
 from pathlib import Path
 from typing import TypedDict
@@ -47,6 +48,12 @@ def restart():
         invoke(agent, task, CONFIG)
     else:
         agent.invoke(None if is_restart else task, CONFIG, durability="sync")
+
+
+def without_a_checkpointer():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
+    agent = create_agent("openai:scripted", [refund], middleware=[SaysoMiddleware(gate={"refund"})])
+    agent.invoke({"messages": [("user", "Refund both.")]})
 
 
 class State(TypedDict):

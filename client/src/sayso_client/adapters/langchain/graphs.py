@@ -7,6 +7,7 @@ from typing import Any
 
 from langgraph.types import Command
 
+from sayso_client import ctrl_c
 from sayso_client.adapters.langchain import interception
 from sayso_client.adapters.langchain.execution import (
     Execution,
@@ -33,7 +34,8 @@ def invoke(
     **options: Any,
 ) -> Any:
     """Run a graph to its end and return its state. `options` are those of `graph.invoke`."""
-    with executing(graph, input, config) as execution, _gated(execution, ToolGate(gate, risk, expires_in)):
+    tool_gate = ToolGate(gate, risk, expires_in)
+    with executing(graph, input, config) as execution, _gated(execution, tool_gate), ctrl_c.relayed():
         if execution.run.is_taken_over and not isinstance(input, Command) and graph.get_state(config).next:
             input = None  # The same task, sent again after a restart: go on from the checkpoint.
         answers = _Answers(execution, graph, config)

@@ -11,6 +11,7 @@ from langchain_core.tools import BaseTool
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.pregel import Pregel
 
+from sayso_client import ctrl_c
 from sayso_client.adapters.langchain.execution import aexecuting, current_execution, executing
 from sayso_client.adapters.langchain.models import current_recorder
 from sayso_client.adapters.langchain.tools import arun_tool, run_tool
@@ -48,7 +49,7 @@ def _stream(items: Any, graph: Any, input: Any, config: Any) -> Iterator[Any]:
     with executing(graph, input, config) as execution, closing(items):
         current_run.set(outer)  # The caller's own code, between two items, is not part of this run.
         while True:
-            with execution.active():
+            with execution.active(), ctrl_c.relayed():
                 item = next(items, _END)
             if item is _END:
                 return
