@@ -1,11 +1,14 @@
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from runs.actions.members import grant_superuser
 from runs.models import Caller
 from tests.support.browser import assert_accessible
 from tests.support.teams import add_group, add_rule
+
+pytestmark = pytest.mark.any_mode
 
 
 def test_an_admin_is_warned_of_stranded_work_and_finds_the_changes_in_the_audit(site, visit, admin, reviewer):

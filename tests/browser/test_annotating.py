@@ -1,8 +1,11 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import assert_accessible
 from tests.support.labels import arguments_in, calls, recorded, refund_run, result, rows, user
 from tests.support.processes import until
+
+pytestmark = pytest.mark.any_mode
 
 
 def labels_of(run):

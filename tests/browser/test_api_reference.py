@@ -1,6 +1,9 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import assert_accessible
+
+pytestmark = pytest.mark.any_mode
 
 
 def test_the_reference_leads_from_a_route_to_its_shape(browser, live_server):

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from reviews.models.inbox import Claim
@@ -11,6 +12,8 @@ from tests.support.inbox import expect_open, ready
 from tests.support.processes import until
 from tests.support.runs import ask, external_run, fresh
 from tests.support.teams import add_rule, say
+
+pytestmark = pytest.mark.any_mode
 
 PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True}
 

@@ -1,9 +1,12 @@
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from reviews.models.snapshots import Snapshot
 from tests.support.labels import label, refund_run
+
+pytestmark = pytest.mark.any_mode
 
 
 def test_a_mask_typed_just_before_a_download_or_a_snapshot_applies(site, visit, admin, agent):

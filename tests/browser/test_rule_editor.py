@@ -1,9 +1,12 @@
+import pytest
 from playwright.sync_api import expect
 
 from runs.models import Rule
 from tests.support.browser import assert_accessible
 from tests.support.runs import ask, external_run
 from tests.support.teams import refund, say
+
+pytestmark = pytest.mark.any_mode
 
 
 def test_the_editor_bounds_a_rule_and_points_only_at_fields_in_sight(site, visit, admin, reviewer, agent):

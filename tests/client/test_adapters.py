@@ -24,7 +24,10 @@ from tests.support.inbox_by_api import data_of
 from tests.support.labels import rows
 from tests.support.model import Turn
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]  # The first run installs the frameworks.
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.timeout(600),
+]  # The first run installs the frameworks., pytest.mark.any_mode]
 
 
 def test_a_plain_loop_tells_its_model_of_an_edit_and_exports_it(launch, desk, model, admin):

@@ -89,6 +89,7 @@ def type_like_a_person(page, keys):
     return page.evaluate("() => (advance(1000), acted.splice(0))")
 
 
+@pytest.mark.any_mode
 @pytest.mark.timeout(1200)  # Thousands of real key presses.
 def test_no_run_of_ordinary_typing_answers_or_leaves_a_request(site, visit, reviewer, agent):
     def alone(*arguments, **fields):

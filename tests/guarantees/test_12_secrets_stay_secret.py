@@ -187,6 +187,7 @@ def planted(monkeypatch, tmp_path, caplog, model, admin, reviewer, annotator, ag
     )
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)  # It reads thousands of addresses.
 def test_no_route_page_socket_export_or_log_shows_a_secret(planted, agent, caplog):
     leaks, masks, shown_to_decide = {}, Counter(), set()

@@ -90,6 +90,7 @@ def test_the_loader_names_what_is_wrong_with_a_file(tmp_path, content, cause):
         load_export(tmp_path / "rows")
 
 
+@pytest.mark.slow
 def test_memory_is_flat_and_queries_come_by_the_chunk(agent, admin, django_assert_max_num_queries):
     def peak_with(first, last):
         for number in range(first, last):

@@ -77,6 +77,7 @@ def test_guidance_keeps_who_sent_it_and_older_files_still_import(admin, agent):
         assert [each.is_from_token for each in Invocation.objects.get().guidance.order_by("pk")] == expected
 
 
+@pytest.mark.slow
 def test_the_public_trajectories_round_trip(corpus, admin):
     for path in sorted((corpus / "trajectories").glob("*/*")):
         with path.open("rb") as file:

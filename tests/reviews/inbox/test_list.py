@@ -67,6 +67,7 @@ def test_comments_reach_the_team_and_the_audit_log(reviewer, teammate, agent):
     assert AuditEntry.objects.get(action="request.commented").actor == "reviewer"
 
 
+@pytest.mark.slow
 def test_ten_thousand_waiting_take_no_more_queries_than_three(reviewer, agent):
     def queries():
         with CaptureQueriesContext(connection) as captured:

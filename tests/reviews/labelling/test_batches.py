@@ -162,6 +162,7 @@ def test_a_denied_turn_is_queued_corrected_and_becomes_a_pair(agent, admin, revi
     assert (arguments_in(pair["chosen"])["amount"], arguments_in(pair["rejected"])["amount"]) == (129.5, 480)
 
 
+@pytest.mark.slow
 def test_sides_are_randomised_per_rater_and_the_choice_follows_the_run(agent, admin):
     _, better = refund_run(agent, task_key="lamp"), refund_run(agent, amount=129.5, task_key="lamp")
     batch = make(admin, kind="turn_pairs", raters=20)

@@ -3,6 +3,7 @@
 import json
 from itertools import count
 
+import pytest
 from django.db import transaction
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -131,6 +132,7 @@ class Rater:
             self.undoable.append((self.change(label=key), before))
 
 
+@pytest.mark.slow
 @settings(max_examples=25, suppress_health_check=list(HealthCheck))
 @given(st.sampled_from(["", "approve", "edit", "deny"]), st.lists(KEYS, min_size=2, max_size=7))
 def test_the_page_and_the_export_show_what_the_rater_left(agent, reviewer, annotator, admin, decision, keys):

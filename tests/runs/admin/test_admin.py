@@ -46,6 +46,7 @@ def test_it_takes_the_products_sign_in_and_an_admins_role(admin, reviewer):
     assert all(f"/admin/runs/{name}/" in index for name in wanted)
 
 
+@pytest.mark.slow
 def test_every_record_opens_for_its_own_admin_alone_and_cannot_be_changed(admin, outsider):
     fill(admin)
     set_role(outsider.user, "reviewer", by=admin.caller)

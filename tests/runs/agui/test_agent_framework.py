@@ -11,7 +11,7 @@ from tests.support.model import ScriptedModel, Turn
 from tests.support.processes import Process, free_port, is_listening
 from tests.support.remote_agents import TOOLS
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.any_mode]
 
 PACKAGES = ["agent-framework-ag-ui==1.8.1", "agent-framework-openai==1.18.2", "fastapi", "uvicorn"]
 

@@ -70,6 +70,7 @@ def test_our_resume_is_the_one_that_worked(name, corpus, remote, server):
         assert list(map(to_chat, sent["messages"])) == list(map(to_chat, recorded["messages"]))
 
 
+@pytest.mark.slow
 def test_every_recording_is_read_as_it_was_observed(corpus, remote, server):
     """Each is denied throughout: whatever the recorded client sent, ours must send a safe refusal."""
     folders = sorted(path.parent for path in corpus.glob("ag-ui/*/*/observed.json"))

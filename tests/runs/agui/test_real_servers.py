@@ -12,7 +12,7 @@ from tests.support.processes import ROOT, Process, free_port, is_listening
 from tests.support.remote_agents import add_rule
 from tests.support.runs import fresh
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.any_mode]
 
 PACKAGES = [
     "ag-ui-langgraph==0.0.47",

@@ -36,6 +36,7 @@ def spec():
         signal.connect(close_old_connections)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "path"), ROUTES)
 def test_generated_calls_get_no_500_and_no_reply_outside_the_spec(admin, spec, method, path):
     operation = spec[path][method]
