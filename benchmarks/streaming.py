@@ -41,7 +41,7 @@ def _text_deltas(block_id, count):
 @contextmanager
 def _watched_run(deployment):
     api = deployment.api()
-    run_id = start_run(api, "Talk.", external=True)
+    run_id = start_run(api, "Talk.", agent="talker", external=True)
     with connect(**_socket_of(deployment, deployment.signed_in(), run_id)) as viewer:
         threading.Thread(target=lambda: all(viewer), daemon=True).start()
         yield lambda body: api.post(f"/invocations/{run_id}/events", json=body).raise_for_status()
@@ -78,7 +78,10 @@ def deltas(folder):
 def viewers(folder):
     for mode, shape in MODES.items():
         with running(folder, **shape) as deployment:
-            browser, run_id = deployment.signed_in(), start_run(deployment.api(), "Talk.", external=True)
+            browser, run_id = (
+                deployment.signed_in(),
+                start_run(deployment.api(), "Talk.", agent="talker", external=True),
+            )
             received, sent = list(_broadcast(deployment, browser, run_id)), _stored_at(deployment)
             page = browser.get(f"/runs/{run_id}/").text
         fresh = {
