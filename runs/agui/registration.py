@@ -14,6 +14,7 @@ from runs.models.access import ADMINS
 from runs.models.invocations import UNFINISHED
 from runs.models.remote import Dialect, RemoteAgent
 from runs.protocol import strict_json
+from runs.protocol.addresses import check_address
 from runs.protocol.chat import check_tools
 from runs.protocol.errors import Conflict, Invalid
 
@@ -135,18 +136,8 @@ def _check_model_input(given: ModelInput) -> None:
 
 
 def _check_url(url: str) -> None:
-    try:
-        parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable or len(url) > 2000 or " " in url or not url.isprintable():
-        example = "https://agents.example.com/billing"
-        raise Invalid(f"must be an http or https address, such as {example}", field="url")
-    if "@" in parts.netloc:
-        raise Invalid(
-            "may not hold a user name or password; put them in a header, which is encrypted", field="url"
-        )
+    example = "https://agents.example.com/billing"
+    check_address(url, field="url", example=example, credentials_go_in="a header")
 
 
 def _check_headers(headers: dict[str, str]) -> None:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+DEFAULT_BASE_URL = "https://api.openai.com/v1"
 ATTEMPTS = 4
 FIRST_WAIT_SECONDS = 0.5
 SILENCE_SECONDS = 600
@@ -41,14 +42,16 @@ def ask_model(
     *,
     on_piece: Callable[[Piece], None],
     stop: threading.Event,
+    timeout: float | None = None,
 ) -> Reply:
-    """Block until the reply is complete. `on_piece` is called on this thread."""
+    """Block until the reply is complete. `on_piece` is called on this thread. May raise `TimeoutError`."""
     with _setup_lock:
         client, loop = _client_for(settings), _loop()
     # The SDK sends UTF-8, which has no lone surrogates.
     messages = json.loads(strict_json.storable(json.dumps(messages, ensure_ascii=False)))
     pieces: SimpleQueue[Piece | None] = SimpleQueue()
-    future = asyncio.run_coroutine_threadsafe(_ask(client, settings, messages, tools, pieces.put), loop)
+    asking = asyncio.wait_for(_ask(client, settings, messages, tools, pieces.put), timeout)
+    future = asyncio.run_coroutine_threadsafe(asking, loop)
     future.add_done_callback(lambda _: pieces.put(None))
     try:
         while not stop.is_set():
@@ -128,6 +131,8 @@ def _client_for(settings: ModelSettings) -> "AsyncOpenAI":
     if not settings.model:
         raise ModelError("No model is named. Set SAYSO_MODEL, or give the agent a `model`.")
     base_url = settings.base_url or os.environ.get("OPENAI_BASE_URL") or None
+    if settings.api_key is not None:
+        return _isolated_client(base_url or DEFAULT_BASE_URL, settings.api_key or "none")
     key = os.environ.get(settings.api_key_env, "").strip()
     # A self-hosted server often needs no key, and returns an error if it does.
     if not key and (base_url is None or settings.api_key_env != "OPENAI_API_KEY"):
@@ -139,7 +144,7 @@ def _client_for(settings: ModelSettings) -> "AsyncOpenAI":
         raise ModelError(
             f"The model's address '{base_url}' must start with http:// or https://. Check OPENAI_BASE_URL."
         )
-    return _client(base_url or "https://api.openai.com/v1", key or "none")
+    return _client(base_url or DEFAULT_BASE_URL, key or "none")
 
 
 @cache
@@ -148,6 +153,18 @@ def _client(base_url: str, key: str) -> "AsyncOpenAI":
 
     timeout = openai.Timeout(SILENCE_SECONDS, connect=10)
     return openai.AsyncOpenAI(base_url=base_url, api_key=key, max_retries=0, timeout=timeout)
+
+
+def _isolated_client(base_url: str, key: str) -> "AsyncOpenAI":
+    """A client without the headers that the SDK takes from the environment, which may hold credentials."""
+    import openai
+
+    custom = [
+        line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
+    ]
+    names = ["OpenAI-Organization", "OpenAI-Project", *custom]
+    headers: Json = {name: openai.omit for name in names if name and name.lower() != "authorization"}
+    return _client(base_url, key).with_options(default_headers=headers | {"Authorization": f"Bearer {key}"})
 
 
 @cache

@@ -45,9 +45,10 @@ def explain(error: Exception, settings: ModelSettings, base_url: str) -> Failure
     if isinstance(error, openai.APITimeoutError):
         return Failure(f"The model at {address} stopped answering.", is_transient=True)
     if isinstance(error, openai.APIConnectionError):
+        setting = "OPENAI_BASE_URL or the agent's base_url" if settings.api_key is None else "the base URL"
         return Failure(
             f"The model at {address} cannot be reached, or hung up ({error.__cause__ or error}). "
-            "Check that it is running, and OPENAI_BASE_URL or the agent's base_url.",
+            f"Check that it is running, and {setting}.",
             is_transient=True,
         )
     text, codes = _error_text(error, settings), _codes(error)
@@ -80,6 +81,8 @@ def public_address(base_url: str) -> str:
 def _explain_status(error: openai.APIStatusError, settings: ModelSettings, cause: str, text: str) -> Failure:
     status = error.status_code
     if status in (401, 403):
+        if settings.api_key is not None:
+            return Failure(f"{cause} Enter an API key that it accepts.")
         return Failure(f"{cause} Set {settings.api_key_env} to a key that it accepts.")
     workaround = workaround_for(text) if status in (400, 404, 422) else None
     if workaround == Workaround.RESPONSES_API and settings.api == "chat":
@@ -119,7 +122,7 @@ def _error_text(error: Exception, settings: ModelSettings) -> str:
     text = str(body.get("message") or body if isinstance(body, dict) else body or error)
     if upstream := _upstream(error):
         text = f"{text.rstrip('. ')}: {upstream}"
-    if len(key := os.environ.get(settings.api_key_env, "")) > 8:
+    if len(key := settings.api_key or os.environ.get(settings.api_key_env, "")) > 8:
         text = text.replace(key, "[the key]")  # Some servers repeat the key that they refuse.
     return text[:600].rstrip(". ") + "."
 

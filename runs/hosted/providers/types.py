@@ -14,6 +14,8 @@ class ModelSettings:
     base_url: str | None = None
     api_key_env: str = "OPENAI_API_KEY"
     sampling: Mapping[str, Any] = field(default_factory=dict)
+    # If given, even empty, it is the only credential that is sent: none comes from the environment.
+    api_key: str | None = field(default=None, repr=False)
 
     def for_plain_text(self) -> "ModelSettings":
         """Without the options that shape the agent's own replies, such as a JSON schema."""
