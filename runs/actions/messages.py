@@ -4,9 +4,11 @@ import hashlib
 from collections.abc import Sequence
 
 from django.db.models import Max
+from django.utils import timezone
 
 from runs.actions.events import emit
 from runs.models import Invocation, Message, Prompt
+from runs.models.blocks import with_data
 from runs.protocol import limits, strict_json
 from runs.protocol.events import BlockEvent
 from runs.protocol.strict_json import Json
@@ -43,10 +45,16 @@ def store_prompt(project_id: int, system: str, tools: list[Json]) -> Prompt:
 
 
 def add_transcript(run: Invocation, turns: Sequence[ImportedMessage]) -> list[Message]:
-    """Append messages, with their blocks, to a locked run. The message that is its input gets no block."""
-    start = _next_index(run)
+    """Append messages, with their blocks, to a locked run. The message that is its input gets no block.
+
+    A result may answer a call that was appended earlier.
+    """
+    start, now = _next_index(run), timezone.now()
     shown_as_input = input_position(turns, run.input)
-    calls: dict[str, BlockEvent] = {}
+    if start and run.messages.filter(role="user", block_id="").exists():
+        shown_as_input = None
+    earlier = _unanswered_calls(run) if start and any(turn.body["role"] == "tool" for turn in turns) else {}
+    calls = dict(earlier)
     events: list[BlockEvent] = []
     messages = []
     for position, turn in enumerate(turns):
@@ -68,8 +76,20 @@ def add_transcript(run: Invocation, turns: Sequence[ImportedMessage]) -> list[Me
                 body=turn.body,
                 block_id=blocks[0].block_id if blocks else "",
                 is_context=turn.is_context,
+                created_at=turn.at or now,
             )
         )
+    events += [patch for patch in earlier.values() if patch.data]
     for first in range(0, len(events), limits.EVENTS_PER_BATCH):
         emit(run, events[first : first + limits.EVENTS_PER_BATCH])
     return Message.objects.bulk_create(messages)
+
+
+def _unanswered_calls(run: Invocation) -> dict[str, BlockEvent]:
+    """An empty patch for each stored call that has no result, by the call's id."""
+    blocks = with_data(run.blocks.filter(kind="tool_use"), is_locked=True)
+    return {
+        block.data["call_id"]: BlockEvent(block.block_id, "patch", {})
+        for block in blocks
+        if block.data.get("status") == "unknown" and "call_id" in block.data
+    }

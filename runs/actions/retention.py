@@ -135,7 +135,8 @@ def prune(cutoff: datetime, *, by: Caller, only: Collection[UUID] | None = None)
 
 def _older(project: Project, cutoff: datetime) -> QuerySet[Invocation]:
     runs = Invocation.objects.filter(project=project, parent=None, created_at__lt=cutoff)
-    return runs.exclude(ended_at__gte=cutoff)
+    # An import is dated by its file, which may be old. `active_at` is when it was last added to.
+    return runs.exclude(ended_at__gte=cutoff).exclude(driver=Driver.IMPORTED, active_at__gte=cutoff)
 
 
 def _is_annotated() -> Q:
@@ -153,6 +154,7 @@ def _reads_history() -> Q:
 def _is_history(cutoff: datetime) -> Q:
     """Runs whose messages are read by a later run of the session that is not being pruned."""
     stays = Q(state__in=UNFINISHED) | Q(created_at__gte=cutoff) | Q(ended_at__gte=cutoff) | _is_annotated()
+    stays |= Q(driver=Driver.IMPORTED, active_at__gte=cutoff)
     later = Invocation.objects.filter(session=OuterRef("session"), created_at__gt=OuterRef("created_at"))
     return Q(Exists(later.filter(stays, _reads_history())))
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import uuid
+from datetime import timedelta
 from typing import Any
 
 from django.db import IntegrityError, transaction
@@ -21,6 +22,8 @@ from runs.protocol.transcript import delegation_block_id
 from runs.protocol.values import others
 from runs.search.index import index_later
 
+TICK = timedelta(microseconds=1)
+
 
 def import_run(trajectory: Trajectory, origin: Json, *, by: Caller) -> Invocation | None:
     """Returns None if the project has it already. `origin` has the `format`, `file` and `line`."""
@@ -33,7 +36,7 @@ def import_run(trajectory: Trajectory, origin: Json, *, by: Caller) -> Invocatio
     try:
         with transaction.atomic():
             announce(by.project.pk, "runs")
-            return _store(trajectory, origin, by, session=_session(trajectory, by), source_digest=digest)
+            return _store(trajectory, origin, by, session=session_of(trajectory, by), source_digest=digest)
     except IntegrityError:
         if same.exists():  # Another import of the same record came first.
             return None
@@ -54,7 +57,7 @@ def _normalized(body: Json) -> Json:
     return body | {"tool_calls": calls}
 
 
-def _session(trajectory: Trajectory, by: Caller) -> Session:
+def session_of(trajectory: Trajectory, by: Caller) -> Session:
     if not trajectory.session_key:
         return Session.objects.create(project=by.project)
     key = f"import:{trajectory.session_key}"
@@ -64,13 +67,45 @@ def _session(trajectory: Trajectory, by: Caller) -> Session:
 
 
 def _store(trajectory: Trajectory, origin: Json, by: Caller, **place: Any) -> Invocation:
+    run = create_run(trajectory, origin, by, **place)
+    add_transcript(run, trajectory.turns)
+    index_later(run)  # The sweep indexes it if the import dies first.
+    for index, turn in enumerate(trajectory.turns):
+        for number, child in enumerate(turn.delegated):
+            nested = place_under(run, delegation_block_id(index, number))
+            _store(child, others(origin, "warnings"), by, **nested)
+    return run
+
+
+def place_under(parent: Invocation, block_id: str) -> Json:
+    """The columns that make a run a sub-agent's."""
+    return {
+        "session": parent.session,
+        "parent": parent,
+        "root_id": parent.tree_id,
+        "parent_block_id": block_id,
+    }
+
+
+def create_run(trajectory: Trajectory, origin: Json, by: Caller, **place: Any) -> Invocation:
+    """The run's row, with no messages yet. `place` has its `session` and any other columns."""
+    columns = columns_of(trajectory, origin, place.get("parent"))
+    columns |= {"started_by": by.user, "started_by_name": by.name}
+    return Invocation.objects.create(project=by.project, driver=Driver.IMPORTED, **columns | place)
+
+
+def columns_of(trajectory: Trajectory, origin: Json, parent: Invocation | None) -> Json:
     own = [turn for turn in trajectory.turns if not turn.is_context]
-    input_text, now = _first_text(own, "user"), timezone.now()
+    input_text = _first_text(own, "user")
     if trajectory.warnings:
         origin = origin | {"warnings": [*origin.get("warnings", []), *trajectory.warnings]}
     # These come first, where a page shows them, and win over the file's fields of the same names.
     ours = ({} if trajectory.reward is None else {"reward": trajectory.reward}) | {"import": origin}
-    columns = {
+    undated = parent.ended_at if parent and parent.ended_at else timezone.now()
+    started_at, ended_at = trajectory.period or (undated, undated)
+    if parent:  # Pages rely on a child being younger than its parent.
+        started_at = max(started_at, parent.created_at + TICK)
+    return {
         "agent": trajectory.agent or origin["format"],
         "state": State.FAILED if trajectory.error else State.COMPLETED,
         "error": trajectory.error,
@@ -82,20 +117,9 @@ def _store(trajectory: Trajectory, origin: Json, by: Caller, **place: Any) -> In
         "usage": trajectory.usage,
         "metadata": ours | trajectory.metadata | ours,
         "task_key": trajectory.task_key,
-        "started_by": by.user,
-        "started_by_name": by.name,
-        "created_at": now,
-        "ended_at": now,
+        "created_at": started_at,
+        "ended_at": max(started_at, ended_at),
     }
-    run = Invocation.objects.create(project=by.project, driver=Driver.IMPORTED, **columns | place)
-    add_transcript(run, trajectory.turns)
-    index_later(run)  # The sweep indexes it if the import dies first.
-    for index, turn in enumerate(trajectory.turns):
-        for number, child in enumerate(turn.delegated):
-            block_id = delegation_block_id(index, number)
-            nested = {"parent": run, "root_id": run.tree_id, "parent_block_id": block_id}
-            _store(child, others(origin, "warnings"), by, session=run.session, **nested)
-    return run
 
 
 def _first_text(turns: list[ImportedMessage], role: str) -> str | None:

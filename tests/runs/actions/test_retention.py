@@ -29,7 +29,7 @@ from tests.support.runs import ask, external_run
 
 def aged(run, days, ended=None):
     rows, now = Invocation.objects.filter(pk=run.pk), timezone.now()
-    rows.update(created_at=now - timedelta(days))
+    rows.update(created_at=now - timedelta(days), active_at=now - timedelta(days))
     rows.exclude(ended_at=None).update(ended_at=now - timedelta(days if ended is None else ended))
     return run
 
