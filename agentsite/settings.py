@@ -1,5 +1,6 @@
 """Every setting comes from the environment; docs/configuration.md lists them."""
 
+import os
 from datetime import timedelta
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -43,6 +44,15 @@ def _with_verified_tls(url: str) -> str:
     return parts._replace(query=urlencode(options)).geturl()
 
 
+def _check_issuer(url: str) -> None:
+    parts = urlsplit(url)
+    is_local = parts.scheme == "http" and parts.hostname in ("localhost", "127.0.0.1", "::1")
+    if not (is_local or (parts.scheme == "https" and parts.hostname)) or "/.well-known/" in url:
+        raise ImproperlyConfigured(
+            f"SAYSO_OIDC_ISSUER must be the provider's https:// address, without /.well-known/, not '{url}'."
+        )
+
+
 SAYSO_HOME = home.prepare()
 SAYSO_DEMO = env.bool("SAYSO_DEMO", False)
 SAYSO_SCRIPTED = False  # Set by the demo when it uses its scripted model.
@@ -59,6 +69,31 @@ SAYSO_SOCKETS = int(_positive("SAYSO_SOCKETS", 5000))
 SAYSO_CLIENT_IP_HEADER = env.str("SAYSO_CLIENT_IP_HEADER", "")
 SAYSO_METRICS_TOKEN = env.str("SAYSO_METRICS_TOKEN", "")
 SAYSO_TRACES = env.bool("SAYSO_TRACES", False)
+
+SAYSO_OIDC_ISSUER = env.str("SAYSO_OIDC_ISSUER", "").strip()
+SAYSO_OIDC_CLIENT_ID = env.str("SAYSO_OIDC_CLIENT_ID", "").strip()
+# Not through `env`, which would take a secret that starts with `$` for the name of another variable.
+SAYSO_OIDC_CLIENT_SECRET = os.environ.get("SAYSO_OIDC_CLIENT_SECRET", "").strip()
+SAYSO_OIDC_SCOPES = env.str("SAYSO_OIDC_SCOPES", "").replace(",", " ").split() or ["email", "profile"]
+SAYSO_OIDC_GROUPS_CLAIM = env.str("SAYSO_OIDC_GROUPS_CLAIM", "").strip() or "groups"
+SAYSO_OIDC_CONTACT = env.str("SAYSO_OIDC_CONTACT", "")
+SAYSO_OIDC_SESSION_HOURS = _positive("SAYSO_OIDC_SESSION_HOURS", 12)
+SAYSO_OIDC_ACCESS_DAYS = _positive("SAYSO_OIDC_ACCESS_DAYS", 7)
+SAYSO_PASSWORDS = _choice("SAYSO_PASSWORDS", "on", "off") == "on"
+_oidc = {
+    "SAYSO_OIDC_ISSUER": SAYSO_OIDC_ISSUER,
+    "SAYSO_OIDC_CLIENT_ID": SAYSO_OIDC_CLIENT_ID,
+    "SAYSO_OIDC_CLIENT_SECRET": SAYSO_OIDC_CLIENT_SECRET,
+}
+if any(_oidc.values()) and not all(_oidc.values()):
+    _unset = " and ".join(name for name, value in _oidc.items() if not value)
+    raise ImproperlyConfigured(f"Single sign-on also needs {_unset}.")
+if SAYSO_OIDC_ISSUER:
+    _check_issuer(SAYSO_OIDC_ISSUER)
+elif not SAYSO_PASSWORDS:
+    raise ImproperlyConfigured("SAYSO_PASSWORDS=off needs SAYSO_OIDC_ISSUER, or nobody could sign in.")
+if SAYSO_OIDC_ACCESS_DAYS > 366:
+    raise ImproperlyConfigured("SAYSO_OIDC_ACCESS_DAYS must be at most 366.")
 
 DATABASE_URL = env.str("DATABASE_URL", "")
 REDIS_URL = _with_verified_tls(env.str("REDIS_URL", ""))

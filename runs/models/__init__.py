@@ -1,6 +1,6 @@
 """Every model of this app. Django finds only those that are imported here."""
 
-from runs.models.access import Caller, Membership, Project, Role, Token
+from runs.models.access import Caller, Identity, Membership, Project, Role, Token
 from runs.models.audit import AuditEntry
 from runs.models.blocks import Block, Event
 from runs.models.calls import Callback, Checkpoint, ToolCall
@@ -26,6 +26,7 @@ __all__ = [
     "Facet",
     "Guidance",
     "HitlRequest",
+    "Identity",
     "IndexProgress",
     "Invocation",
     "Membership",

@@ -9,7 +9,7 @@ from django.db import models
 from django.utils import timezone
 
 from runs.models import fast_sql
-from runs.models.fields import Name
+from runs.models.fields import ExactJSON, Name
 from runs.protocol.errors import Forbidden
 
 
@@ -20,6 +20,7 @@ class Role(models.TextChoices):
 
 
 AGENT = "agent"  # What an agent token has in place of a role.
+AUDITOR = "auditor"  # The same for a token that only reads the audit feed.
 
 ADMINS = (Role.ADMIN,)
 ANSWERERS = (Role.ADMIN, Role.REVIEWER)
@@ -40,6 +41,9 @@ class Membership(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="memberships")
     user = models.ForeignKey(User, models.CASCADE, related_name="memberships")
     role = models.CharField(max_length=20, choices=Role)
+    is_mapped = models.BooleanField(
+        default=False, db_default=False, help_text="The provider's groups decide the role."
+    )
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "user"], name="one_role_per_project")]
@@ -48,8 +52,38 @@ class Membership(models.Model):
         return f"{self.user} in {self.project}"
 
 
+class Identity(models.Model):
+    """Who an account is at the OpenID Connect provider. Such an account has no password."""
+
+    user = models.OneToOneField(User, models.CASCADE, related_name="identity")
+    issuer = Name(max_length=500)
+    subject = Name(max_length=255)
+    groups = ExactJSON(default=list, help_text="The provider's groups at the last sign-in.")
+    access_until = models.DateTimeField(help_text="Each sign-in at the provider moves it on.")
+
+    class Meta:
+        verbose_name_plural = "identities"
+        constraints = [models.UniqueConstraint(fields=["issuer", "subject"], name="one_account_per_person")]
+
+    def __str__(self) -> str:
+        return f"{self.subject} at {self.issuer}"
+
+
+def has_current_access(user: User) -> bool:
+    """False for a deactivated account, and for one whose last single sign-on is too long ago."""
+    return user.is_active and not _any_has_run_out([user.pk])
+
+
+def _any_has_run_out(user_ids: list[int]) -> bool:
+    return any(each.access_until <= timezone.now() for each in fast_sql.rows(Identity, user=user_ids))
+
+
+def is_linked(user: User) -> bool:
+    return Identity.objects.filter(user=user.pk).exists()
+
+
 class Token(models.Model):
-    """A user's token, or with no user an agent's. Only its hash is stored."""
+    """A user's token, or with no user an agent's or an auditor's. Only its hash is stored."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="tokens")
     user = models.ForeignKey(User, models.CASCADE, null=True, blank=True, related_name="tokens")
@@ -61,6 +95,8 @@ class Token(models.Model):
         related_name="owned_tokens",
         help_text="Counts as the starter of an agent token's runs.",
     )
+    made_by = models.ForeignKey(User, models.CASCADE, null=True, blank=True, related_name="made_tokens")
+    is_auditor = models.BooleanField(default=False, db_default=False)
     name = Name()
     digest = models.CharField(max_length=64, unique=True)
     hint = models.CharField(max_length=4, help_text="The token's last characters.")
@@ -68,6 +104,11 @@ class Token(models.Model):
 
     def __str__(self) -> str:
         return f"{self.name} (…{self.hint})"
+
+    @property
+    def has_run_out(self) -> bool:
+        """A token lasts only as long as the single sign-on of its user, its owner and its maker."""
+        return _any_has_run_out([each for each in (self.user_id, self.owner_id, self.made_by_id) if each])
 
     @staticmethod
     def digest_of(secret: str) -> str:
@@ -96,18 +137,19 @@ class Caller:
         else:
             membership = fast_sql.row(Membership, project=project.pk, user=user.pk)
             role = membership.role if membership else None
-        return cls(project, user.username, role, user, token) if role and user.is_active else None
+        return cls(project, user.username, role, user, token) if role and has_current_access(user) else None
 
     @classmethod
-    def for_token(cls, secret: str) -> "Caller | None":
+    def for_token(cls, secret: str, *, allow_auditor: bool = False) -> "Caller | None":
+        """An auditor's token is no caller unless asked for, so a new route cannot forget to refuse it."""
         token = fast_sql.row(Token, digest=Token.digest_of(secret))
-        if token is None:
+        if token is None or (token.is_auditor and not allow_auditor) or token.has_run_out:
             return None
         (token.project,) = fast_sql.rows(Project, id=token.project_id)
         if token.user_id:
             (token.user,) = fast_sql.rows(User, id=token.user_id)
         if token.user is None:
-            return cls(token.project, token.name, AGENT, token=token)
+            return cls(token.project, token.name, AUDITOR if token.is_auditor else AGENT, token=token)
         return cls.for_user(token.user, token.project, token)
 
     @property

@@ -33,12 +33,19 @@ class AuditEntry(Masked):
     subject = Name()
     invocation_id = models.UUIDField(null=True, blank=True, db_index=True)
     detail = ExactJSON(default=dict)
+    position = models.BigIntegerField(
+        null=True, blank=True, help_text="Its place in the feed, which it is given after it has committed."
+    )
 
     objects = AppendOnly.as_manager()  # type: ignore[misc]
 
     class Meta:
         verbose_name_plural = "audit entries"
-        indexes = [models.Index(fields=["project", "-id"]), models.Index(fields=["project", "action", "-id"])]
+        indexes = [
+            models.Index(fields=["project", "-id"]),
+            models.Index(fields=["project", "action", "-id"]),
+            models.Index(fields=["project", "position", "id"]),
+        ]
 
     def __str__(self) -> str:
         return f"{self.actor}: {self.action} {self.subject}"
