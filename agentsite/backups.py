@@ -23,6 +23,7 @@ from django.db.models import Model
 from agentsite.home import DATABASE_FILE, SECRET_KEY_FILE
 from reviews.actions.restores import Held, hold_unfinished
 from runs.models import AuditEntry, Invocation
+from runs.models.search import index_copied_passages
 
 SOURCE = "backup"
 
@@ -60,6 +61,7 @@ def restore_backup(backup: Path, *, may_have_run: bool) -> tuple[str, Held]:
             raise CommandError(f"{backup} is not a whole file from `sayso backup`: {error}") from None
         with _open_source(database), transaction.atomic():
             _copy_all_rows()
+            index_copied_passages()
             return key, hold_unfinished(may_have_run=may_have_run)
 
 

@@ -70,7 +70,9 @@ def _run(source, chance):
         thought = source.take(source.prose, chance.expovariate(1 / 250))
         reply = f"THOUGHT: {thought}\n\n```bash\ncat <<'EOF' >> {source.name}\n{command}\nEOF\n```"
         steps.append({"role": "assistant", "content": reply})
-        steps.append({"role": "user", "content": f"<returncode>0</returncode>\n<output>\n{result}\n</output>"})
+        steps.append(
+            {"role": "user", "content": f"<returncode>0</returncode>\n<output>\n{result}\n</output>"}
+        )
     system = {"role": "system", "content": source.take(source.prose, 600)}
     task = {"role": "user", "content": f"Please solve this issue: {source.take(source.prose, 5000)}"}
     info = {"exit_status": "Submitted", "submission": source.take(source.code, 1500)}

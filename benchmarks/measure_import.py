@@ -35,7 +35,9 @@ def floor(folder, database):
 
 def size_of(database):
     with closing(sqlite3.connect(database)) as db:
-        return db.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[0]
+        return db.execute(
+            "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        ).fetchone()[0]
 
 
 def main(which, folder):

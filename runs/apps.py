@@ -1,7 +1,7 @@
 """Every hook and sweep job of this app, in order. `urls.py` has its addresses."""
 
 from django.apps import AppConfig
-from django.db.models.signals import post_delete, post_migrate, post_save
+from django.db.models.signals import post_delete, post_migrate, post_save, pre_delete
 
 from runs import hooks
 from runs.hooks import Stage
@@ -22,6 +22,7 @@ class RunsConfig(AppConfig):
         from runs.hosted.tool_calls import close_turn, settle_checkpoint
         from runs.importers.upload_state import recover_uploads
         from runs.live.sign_outs import announce_changed_user, announce_ended_session
+        from runs.models.search import delete_passages_of_run
         from runs.models.sqlite_stats import store_sqlite_stats
         from runs.search.index import index_later, index_quiet_runs
         from runs.worker.sweep import expire_requests, recover_expired_leases, resend_wake_ups
@@ -43,6 +44,7 @@ class RunsConfig(AppConfig):
         )
         hooks.sweep.connect(index_quiet_runs, stage=Stage.RECORD)
 
+        pre_delete.connect(delete_passages_of_run, sender="runs.Invocation")
         post_delete.connect(announce_ended_session, sender="sessions.Session")
         post_save.connect(announce_changed_user, sender="auth.User")
         post_delete.connect(announce_changed_user, sender="auth.User")

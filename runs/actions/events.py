@@ -1,9 +1,10 @@
 """Storing a run's events, and merging them into its blocks."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
+from functools import cache
 from itertools import groupby
 
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
@@ -19,6 +20,7 @@ from runs.protocol.events import BlockEvent
 from runs.protocol.merge import fold, merge_custom
 from runs.protocol.paths import limited_padding
 from runs.protocol.strict_json import Json
+from runs.protocol.transcript import without_shared
 
 # Each event with its position in the batch and its seq.
 Numbered = list[tuple[int, int, BlockEvent]]
@@ -27,9 +29,22 @@ _PROGRESS = ("last_seq", "tail_size", "updated_at")
 _SNAPSHOT = ("snapshot", "snapshot_seq", "snapshot_size")
 
 
-def emit(run: Invocation, events: Sequence[BlockEvent]) -> int:
-    """Store events on a locked run, all or none, and return its `seq`."""
-    now = timezone.now()
+@dataclass
+class Origin:
+    """The message that a block was made from, and when the block began and ended."""
+
+    index: int
+    body: Json | None  # None if the block shows none of it.
+    started_at: datetime
+    ended_at: datetime
+
+
+def emit(run: Invocation, events: Sequence[BlockEvent], origins: Mapping[str, Origin] | None = None) -> int:
+    """Store events on a locked run, all or none, and return its `seq`.
+
+    `origins` is by block id, for the blocks of a transcript. Store its messages in the same transaction.
+    """
+    now, origins = timezone.now(), origins or {}
     persistent = [(position, event) for position, event in enumerate(events) if not event.transient]
     numbered = [(position, seq, event) for seq, (position, event) in enumerate(persistent, run.seq + 1)]
     by_block: dict[str, Numbered] = defaultdict(list)
@@ -37,9 +52,10 @@ def emit(run: Invocation, events: Sequence[BlockEvent]) -> int:
         by_block[each[2].block_id].append(each)
 
     stored = fast_sql.rows(Block, invocation=run.id, block_id=list(by_block), defer="snapshot")
+    _stop_sharing([block.pk for block in stored if block.message_index is not None])
     blocks = {block.block_id: block for block in stored}
     for block_id, own in by_block.items():
-        block = blocks[block_id] = blocks.get(block_id) or _new_block(run, *own[0][1:])
+        block = blocks[block_id] = blocks.get(block_id) or _new_block(run, *own[0][1:], now)
         block.tail_size += len(strict_json.dumps([event.data for _, _, event in own]))
         block.last_seq, block.updated_at = own[-1][1], now
     rewritten = {key: block for key, block in blocks.items() if _needs_snapshot(block, by_block[key])}
@@ -49,11 +65,13 @@ def emit(run: Invocation, events: Sequence[BlockEvent]) -> int:
         if block.snapshot_size + block.tail_size > limits.BLOCK_BYTES:
             cause = f"the block '{block_id}' would pass {limits.BLOCK_BYTES // 2**20} MiB"
             raise TooLarge(cause, field=f"events[{by_block[block_id][-1][0]}].data")
+    for block_id in blocks.keys() & origins.keys():
+        _apply_origin(blocks[block_id], origins[block_id], by_block[block_id])
 
+    _insert(run, numbered, blocks)
     fast_sql.update([block for block in rewritten.values() if block.pk], _SNAPSHOT + _PROGRESS)
     fast_sql.update([block for key, block in blocks.items() if block.pk and key not in rewritten], _PROGRESS)
     fast_sql.insert([block for block in blocks.values() if not block.pk])
-    _insert(run, numbered, now)
     run.seq += len(numbered)
     run.active_at = now
     fast_sql.save(run, "seq", "active_at")
@@ -94,7 +112,24 @@ def _snapshot_custom_blocks(run: Invocation, block_ids: list[str]) -> None:
             )
 
 
-def _new_block(run: Invocation, seq: int, event: BlockEvent) -> Block:
+def _apply_origin(block: Block, origin: Origin, own: Numbered) -> None:
+    block.updated_at = origin.ended_at
+    if not block.pk:
+        block.created_at = origin.started_at
+        if origin.body and len(own) == 1 and block.kind not in kinds.merges:
+            block.message_index, block.snapshot = origin.index, without_shared(own[0][2], origin.body)
+
+
+@unmasked()
+def _stop_sharing(pks: list[int]) -> None:
+    """Give blocks that are about to change, and their first events, their own copies of their data."""
+    for block in with_data(fast_sql.rows(Block, id=pks)):
+        Event.objects.filter(invocation=block.invocation_id, seq=block.first_seq).update(data=block.data)
+        block.snapshot, block.message_index = block.data, None
+        fast_sql.save(block, "snapshot", "message_index")
+
+
+def _new_block(run: Invocation, seq: int, event: BlockEvent, now: datetime) -> Block:
     return Block(
         invocation_id=run.id,
         block_id=event.block_id,
@@ -103,6 +138,8 @@ def _new_block(run: Invocation, seq: int, event: BlockEvent) -> Block:
         branch=event.branch or "",
         actor=event.actor,
         first_seq=seq,
+        created_at=now,
+        updated_at=now,
     )
 
 
@@ -138,15 +175,19 @@ def _merged(kind: str, data: Json, own: Numbered) -> Json:
     return data
 
 
-def _insert(run: Invocation, numbered: Numbered, now: datetime) -> None:
+def _insert(run: Invocation, numbered: Numbered, blocks: dict[str, Block]) -> None:
     # In plain SQL: building a model for each row would cost more than all the rest.
     connection = connections[DEFAULT_DB_ALIAS]
     run_id = Invocation._meta.pk.get_db_prep_value(run.id, connection)
-    at = connection.ops.adapt_datetimefield_value(now)
+    stored_time = cache(connection.ops.adapt_datetimefield_value)
     rows = []
     for _, seq, event in numbered:
         block_id = strict_json.storable(event.block_id)[: limits.NAME_LENGTH]
-        rows.append((run_id, seq, block_id, event.op, strict_json.dumps(event.data), at))
+        block = blocks[event.block_id]
+        is_first = seq == block.first_seq
+        data = None if is_first and block.message_index is not None else strict_json.dumps(event.data)
+        at = stored_time(block.created_at if is_first else block.updated_at)
+        rows.append((run_id, seq, block_id, event.op, data, at))
     columns = '("invocation_id", "seq", "block_id", "op", "data", "at") VALUES (%s, %s, %s, %s, %s, %s)'
     if rows:
         with connection.cursor() as cursor:

@@ -1,12 +1,13 @@
 """Storing a run's chat messages and prompts."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 from django.db.models import Max
 from django.utils import timezone
 
-from runs.actions.events import emit
+from runs.actions.events import Origin, emit
 from runs.models import Invocation, Message, Prompt
 from runs.models.blocks import with_data
 from runs.protocol import limits, strict_json
@@ -49,24 +50,31 @@ def add_transcript(run: Invocation, turns: Sequence[ImportedMessage]) -> list[Me
 
     A result may answer a call that was appended earlier.
     """
-    start, now = _next_index(run), timezone.now()
+    start = _next_index(run)
     shown_as_input = input_position(turns, run.input)
     if start and run.messages.filter(role="user", block_id="").exists():
         shown_as_input = None
     earlier = _unanswered_calls(run) if start and any(turn.body["role"] == "tool" for turn in turns) else {}
     calls = dict(earlier)
     events: list[BlockEvent] = []
+    origins: dict[str, Origin] = {}
     messages = []
-    for position, turn in enumerate(turns):
+    for position, (turn, at) in enumerate(zip(turns, _times_of(turns), strict=True)):
         index = start + position
         blocks = [] if position == shown_as_input else blocks_of_turn(turn, f"m{index}", calls)
         for event in blocks if turn.is_context else ():
             event.data["is_context"] = True
         if blocks and turn.source:
             blocks[0].data["source"] = turn.source
+        for event in blocks:
+            origins[event.block_id] = Origin(index, turn.body, at, at)
+            if event.parent_id:  # A call lasts until its result.
+                call = origins.setdefault(event.parent_id, Origin(index, None, at, at))
+                call.ended_at = max(at, call.started_at)
         for number, child in enumerate(turn.delegated):
             data = {"agent": child.agent, "name": child.agent, "status": "completed"}
             blocks.append(BlockEvent(delegation_block_id(index, number), data=data, kind="sub_agent"))
+            origins[blocks[-1].block_id] = Origin(index, None, at, at)
         events += blocks
         messages.append(
             Message(
@@ -76,18 +84,26 @@ def add_transcript(run: Invocation, turns: Sequence[ImportedMessage]) -> list[Me
                 body=turn.body,
                 block_id=blocks[0].block_id if blocks else "",
                 is_context=turn.is_context,
-                created_at=turn.at or now,
+                created_at=at,
             )
         )
     events += [patch for patch in earlier.values() if patch.data]
+    stored = Message.objects.bulk_create(messages)
     for first in range(0, len(events), limits.EVENTS_PER_BATCH):
-        emit(run, events[first : first + limits.EVENTS_PER_BATCH])
-    return Message.objects.bulk_create(messages)
+        emit(run, events[first : first + limits.EVENTS_PER_BATCH], origins)
+    return stored
+
+
+def _times_of(turns: Sequence[ImportedMessage]) -> Iterator[datetime]:
+    """A message without a time gets that of the one before it, or else the first that there is."""
+    at = next((turn.at for turn in turns if turn.at), timezone.now())
+    for turn in turns:
+        yield (at := turn.at or at)
 
 
 def _unanswered_calls(run: Invocation) -> dict[str, BlockEvent]:
     """An empty patch for each stored call that has no result, by the call's id."""
-    blocks = with_data(run.blocks.filter(kind="tool_use"), is_locked=True)
+    blocks = with_data(run.blocks.filter(kind="tool_use", snapshot__contains='"unknown"'), is_locked=True)
     return {
         block.data["call_id"]: BlockEvent(block.block_id, "patch", {})
         for block in blocks

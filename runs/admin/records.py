@@ -10,7 +10,7 @@ from runs.admin.base import ReadOnlyAdmin, link
 from runs.admin.site import site
 from runs.conversation.messages import block_url
 from runs.models import AuditEntry, Block, Event, Membership, Message, ModelCall, Project
-from runs.models.blocks import with_data
+from runs.models.blocks import events_with_data, with_data
 from runs.models.rules import Rule
 
 
@@ -40,6 +40,9 @@ class BlockAdmin(PartOfRunAdmin):
 @admin.register(Event, site=site)
 class EventAdmin(PartOfRunAdmin):
     list_display = ("seq", "op", "block_id", "at", "run")
+
+    def value_of(self, row: Event, name: str) -> Any:
+        return getattr(events_with_data([row])[0], name)
 
 
 @admin.register(Message, site=site)

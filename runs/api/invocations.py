@@ -3,7 +3,7 @@
 from typing import Any
 from uuid import UUID
 
-from django.db.models import F
+from django.db.models import BigIntegerField, Case, F, When
 from ninja import Query, Router, Status
 from pydantic import BaseModel, Field
 
@@ -74,7 +74,10 @@ def get_invocation(request: ApiRequest, invocation_id: str) -> Json:
 def list_blocks(request: ApiRequest, invocation_id: str, paging: Query[Paging]) -> Json:
     """In order of first appearance, each with all its events merged."""
     blocks = find_invocation(request.auth, invocation_id).blocks.all()
-    size = stored_bytes(Block) + F("tail_size")
+    in_message = Case(
+        When(message_index=None, then=0), default=F("snapshot_size"), output_field=BigIntegerField()
+    )
+    size = stored_bytes(Block) + F("tail_size") + in_message
     return paginate(
         blocks, paging, ("first_seq",), lambda page: [show_block(b) for b in with_data(page)], size=size
     )

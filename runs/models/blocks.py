@@ -13,10 +13,12 @@ from django.utils import timezone
 from runs.models.fields import ExactJSON, Name
 from runs.models.invocations import Invocation
 from runs.models.masking import Column, Masked, masks, unmasked
+from runs.models.messages import stored_bodies
 from runs.protocol import kinds
 from runs.protocol.masker import Masker
 from runs.protocol.merge import fold
 from runs.protocol.strict_json import Json, clone
+from runs.protocol.transcript import lacks_shared, with_shared
 
 _BLOCK_DATA = Column(lambda masker, block, data: masker.block(block.kind, data))
 _EVENTS_AT_A_TIME = 250
@@ -33,13 +35,14 @@ def _mask_event(masker: Masker, event: "Event", data: Json) -> Json:
             last_seq__gte=event.seq,
         )
         blocks = with_data(near)
+        data_of = defaultdict(dict, {block.block_id: block.data for block in blocks})
         by_block: dict[str, dict[tuple[UUID, int], Json]] = defaultdict(dict)
         events = Event.objects.filter(invocation=event.invocation_id, block_id__in=near.values("block_id"))
         first = min((block.first_seq for block in blocks), default=0)
         last = max((block.last_seq for block in blocks), default=0)
         rows = events.filter(seq__range=(first, last)).values_list("seq", "block_id", "data")
         for seq, block_id, each in sorted(rows, key=itemgetter(0)):
-            by_block[block_id][event.invocation_id, seq] = each
+            by_block[block_id][event.invocation_id, seq] = data_of[block_id] if each is None else each
         for block in blocks:
             own, tool = by_block[block.block_id], block.data.get("name") if block.kind == "tool_use" else None
             known.update(zip(own, masker.events(tool, list(own.values())), strict=True))
@@ -48,7 +51,12 @@ def _mask_event(masker: Masker, event: "Event", data: Json) -> Json:
 
 @masks(snapshot=_BLOCK_DATA, data=_BLOCK_DATA)
 class Block(Masked):
-    """One thing on a run's page. Its data is `snapshot` plus later events: read it through `with_data`."""
+    """One thing on a run's page. Its data is `snapshot` plus later events: read it through `with_data`.
+
+    A block with a `message_index` was made from that message, and does not store its text again. Its snapshot
+    has None in place of a long value, and its only event has no data. A second event ends this: `emit` first
+    gives both their own copies.
+    """
 
     invocation = models.ForeignKey(Invocation, models.CASCADE, related_name="blocks", db_index=False)
     block_id = Name()
@@ -60,6 +68,7 @@ class Block(Masked):
     snapshot_seq = models.PositiveBigIntegerField(default=0)
     snapshot_size = models.PositiveBigIntegerField(default=0)
     tail_size = models.PositiveBigIntegerField(default=0, help_text="The size of the later events.")
+    message_index = models.PositiveIntegerField(null=True, blank=True)
     first_seq = models.PositiveBigIntegerField()
     last_seq = models.PositiveBigIntegerField()
     created_at = models.DateTimeField(default=timezone.now)
@@ -77,6 +86,8 @@ class Block(Masked):
 
 @masks(data=Column(_mask_event))
 class Event(Masked):
+    """One change to a block. Its `data` may be left to the block: read it through `events_with_data`."""
+
     invocation = models.ForeignKey(Invocation, models.CASCADE, related_name="events", db_index=False)
     seq = models.PositiveBigIntegerField()
     block_id = Name()
@@ -97,7 +108,42 @@ def with_data(blocks: Iterable[Block], *, is_locked: bool = False) -> list[Block
     With `is_locked`, no user's code runs: a kind with its own merge shows only its snapshot, with any
     newer `status`.
     """
-    return _merge_later_events(list(blocks), is_locked)
+    return _add_shared_values(_merge_later_events(list(blocks), is_locked))
+
+
+def events_with_data(events: Iterable[Event]) -> list[Event]:
+    """Set the `data` of those events, all of one run, that store none."""
+    return _add_blocks_data(list(events))
+
+
+@unmasked()
+def _add_blocks_data(events: list[Event]) -> list[Event]:
+    if empty := [event for event in events if event.data is None]:
+        seqs = [event.seq for event in empty]
+        blocks = Block.objects.filter(
+            invocation=empty[0].invocation_id, first_seq__range=(min(seqs), max(seqs))
+        ).exclude(message_index=None)
+        data = {block.block_id: block.data for block in with_data(blocks)}
+        for event in empty:
+            if event.block_id in data:
+                event.data = data[event.block_id]
+            else:  # The block has had a second event meanwhile.
+                event.refresh_from_db(fields=["data"])
+    return events
+
+
+@unmasked()
+def _add_shared_values(blocks: list[Block]) -> list[Block]:
+    lacking = [
+        (block, (block.invocation_id, block.message_index))
+        for block in blocks
+        if block.message_index is not None and lacks_shared(block.kind, block.snapshot)
+    ]
+    bodies = stored_bodies(key for _, key in lacking)
+    for block, key in lacking:
+        if key in bodies:  # Or the run was deleted meanwhile.
+            block.data = with_shared(block.kind, block.block_id, block.snapshot, bodies[key])
+    return blocks
 
 
 @unmasked()

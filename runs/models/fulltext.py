@@ -1,11 +1,12 @@
-"""Full-text search on a table's `text` column: FTS5 on SQLite, `tsvector` on PostgreSQL.
+"""Full-text search on a table's text: FTS5 on SQLite, `tsvector` on PostgreSQL.
 
-The database keeps each index in step with its table; the migration `0002_search` sets that up. Both
-split words at punctuation, ignore case and accents, and stem English.
+Both split words at punctuation, ignore case and accents, and stem English. The database keeps the index of
+memories in step with their table. Passages may not hold their text, so they use `add_words` and
+`remove_words`.
 """
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -50,6 +51,29 @@ def break_words(text: str) -> str:
 
 def unbreak_words(text: str) -> str:
     return text.replace(_BREAK, "")
+
+
+def add_words(model: type[models.Model], texts: Iterable[tuple[int, str]]) -> None:
+    """Index stored rows, each given as its key and its text."""
+    table = model._meta.db_table
+    if connection.vendor == "sqlite":
+        statement = f"INSERT INTO {table}_fts (text, rowid) VALUES (%s, %s)"
+    else:
+        statement = f"UPDATE {table} SET words = sayso_words(%s) WHERE id = %s"
+    with connection.cursor() as cursor:
+        cursor.executemany(statement, [(text, pk) for pk, text in texts])
+
+
+def remove_words(model: type[models.Model], texts: Iterable[tuple[int, str]]) -> None:
+    """Call it before deleting rows. FTS5 needs exactly the text that it was given.
+
+    PostgreSQL keeps the words in the row, and so does not read `texts`.
+    """
+    if connection.vendor == "sqlite":
+        index = f"{model._meta.db_table}_fts"
+        statement = f"INSERT INTO {index} ({index}, rowid, text) VALUES ('delete', %s, %s)"
+        with connection.cursor() as cursor:
+            cursor.executemany(statement, texts)
 
 
 def matching(model: type[models.Model], terms: Sequence[Term], *, every: bool = False) -> models.Q:

@@ -1,5 +1,11 @@
 """Models' inputs and replies. Resuming and training read these, never blocks."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import reduce
+from operator import or_
+from uuid import UUID
+
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
@@ -7,14 +13,16 @@ from django.utils import timezone
 from runs.models.access import Project
 from runs.models.fields import ExactJSON, Name, SafeText
 from runs.models.invocations import Invocation
-from runs.models.masking import ANY, MESSAGE, Column, Masked, masks
+from runs.models.masking import ANY, MESSAGE, Column, Masked, masks, unmasked
 from runs.protocol.masker import Masker
 from runs.protocol.strict_json import Json
+
+_BODIES_AT_A_TIME = 500
 
 
 @masks(body=MESSAGE)
 class Message(Masked):
-    """One message in OpenAI's chat form. It is never rewritten."""
+    """One message in OpenAI's chat form. It is never rewritten: blocks and passages may refer to its text."""
 
     invocation = models.ForeignKey(Invocation, models.CASCADE, related_name="messages", db_index=False)
     index = models.PositiveIntegerField()
@@ -31,6 +39,20 @@ class Message(Masked):
 
     def __str__(self) -> str:
         return f"{self.index}: {self.role}"
+
+
+@unmasked()
+def stored_bodies(wanted: Iterable[tuple[UUID, int]]) -> dict[tuple[UUID, int], Json]:
+    """The unmasked bodies of messages, by run and index. Put what is taken from them in a masked column."""
+    keys, bodies = sorted(set(wanted)), {}
+    for start in range(0, len(keys), _BODIES_AT_A_TIME):
+        by_run = defaultdict(list)
+        for run_id, index in keys[start : start + _BODIES_AT_A_TIME]:
+            by_run[run_id].append(index)
+        named = (models.Q(invocation=run_id, index__in=own) for run_id, own in by_run.items())
+        rows = Message.objects.filter(reduce(or_, named)).values_list("invocation", "index", "body")
+        bodies.update({(run_id, index): body for run_id, index, body in rows})
+    return bodies
 
 
 @masks(system=ANY)

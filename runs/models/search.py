@@ -1,25 +1,94 @@
 """What search and filters read. All of it is derived from runs, by `runs.search.index`."""
 
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
 from django.db import models
 
+from runs.models import fast_sql
 from runs.models.access import Project
-from runs.models.fields import Name, SafeText
+from runs.models.fields import ExactJSON, Name, SafeText
+from runs.models.fulltext import add_words, remove_words
 from runs.models.invocations import Invocation
-from runs.models.masking import ANY, Masked, masks
+from runs.models.masking import ANY, Masked, masks, unmasked
+from runs.models.messages import stored_bodies
+
+_PASSAGES_AT_A_TIME = 200
 
 
 @masks(text=ANY)
 class Passage(Masked):
-    """Text from one part of a run, under a full-text index. Long text is several passages."""
+    """Text from one part of a run, under a full-text index. Long text is several passages.
+
+    Text that stands unchanged in a message is stored as a `span`: read it through `with_text`. Write
+    passages with `add_passages` and `delete_passages`, which keep the index in step.
+    """
 
     invocation = models.ForeignKey(Invocation, models.CASCADE, related_name="passages", db_index=False)
     key = Name(max_length=220, help_text="The part that it was taken from.")
     block_id = Name()
     caption = Name()
     text = SafeText()
+    span = ExactJSON(help_text="The message's index, the key in its body, and the start and stop.")
 
     class Meta:
         indexes = [models.Index(fields=["invocation", "key"])]
+
+
+def with_text(passages: Iterable[Passage]) -> list[Passage]:
+    """Set the `text` of those that store a span."""
+    listed = list(passages)
+    spans = [each for each in listed if each.span]
+    bodies = stored_bodies((each.invocation_id, each.span[0]) for each in spans)
+    for passage in spans:
+        index, key, start, stop = passage.span
+        if body := bodies.get((passage.invocation_id, index)):  # Or the run was deleted meanwhile.
+            passage.text = body[key][start:stop]
+    return listed
+
+
+@unmasked()
+def add_passages(new: Sequence[Passage]) -> None:
+    """Store and index passages of one run, as its only indexer. Each has its text, even with a span."""
+    if not new:
+        return
+    texts = [each.text for each in new]
+    for each in new:
+        each.text = "" if each.span else each.text
+    fast_sql.insert(new)
+    stored = Passage.objects.filter(invocation=new[0].invocation_id).order_by("-pk")
+    add_words(Passage, zip(sorted(stored.values_list("pk", flat=True)[: len(new)]), texts, strict=True))
+
+
+@unmasked()
+def delete_passages(passages: models.QuerySet[Passage]) -> None:
+    for batch in _in_batches(passages):
+        remove_words(Passage, _texts(batch))
+    passages.delete()
+
+
+def delete_passages_of_run(instance: Invocation, **_: Any) -> None:
+    """Receives `pre_delete`, when the run's messages still exist."""
+    delete_passages(Passage.objects.filter(invocation=instance))
+
+
+@unmasked()
+def index_copied_passages() -> None:
+    """Fill the empty index, after a restore has copied the rows."""
+    for batch in _in_batches(Passage.objects.all()):
+        add_words(Passage, _texts(batch))
+
+
+def _in_batches(passages: models.QuerySet[Passage]) -> Iterator[list[int]]:
+    pks = iter(sorted(passages.values_list("pk", flat=True)))
+    while batch := list(islice(pks, _PASSAGES_AT_A_TIME)):
+        yield batch
+
+
+def _texts(pks: list[int]) -> Iterator[tuple[int, str]]:
+    for passage in with_text(Passage.objects.filter(pk__in=pks).order_by("pk")):
+        yield passage.pk, passage.text
 
 
 class Facet(models.Model):

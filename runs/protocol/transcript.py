@@ -5,7 +5,13 @@ from typing import Any
 
 from runs.protocol.chat import arguments_of, content_text
 from runs.protocol.events import BlockEvent
+from runs.protocol.strict_json import Json
 from runs.protocol.trajectory import ImportedMessage
+
+# By a block's kind, the key of its message's body that its `content` comes from.
+TEXT_KEYS = {"text": "content", "tool_result": "content", "thinking": "reasoning_content"}
+# A shorter text is copied, since looking its message up would cost more than it saves.
+SHORTEST_SHARED = 100
 
 
 def delegation_block_id(index: int, number: int) -> str:
@@ -49,3 +55,28 @@ def blocks_of_turn(turn: ImportedMessage, name: str, calls: dict[str, BlockEvent
         )
         blocks.append(calls[tool_call["id"]])
     return blocks
+
+
+def without_shared(event: BlockEvent, body: Json) -> Json:
+    """The data of one of `blocks_of_turn`, with None in place of a long value that the message holds."""
+    if event.kind == "tool_use":
+        is_long = len(str(_call_of(event.block_id, body)["function"].get("arguments"))) >= SHORTEST_SHARED
+        return event.data | {"arguments": None} if is_long else event.data
+    text = event.data.get("content", "")
+    is_shared = len(text) >= SHORTEST_SHARED and text == body.get(TEXT_KEYS[event.kind])
+    return event.data | {"content": None} if is_shared else event.data
+
+
+def lacks_shared(kind: str, data: Json) -> bool:
+    return data.get("arguments" if kind == "tool_use" else "content", "") is None
+
+
+def with_shared(kind: str, block_id: str, data: Json, body: Json) -> Json:
+    """Undoes `without_shared`."""
+    if kind == "tool_use":
+        return data | {"arguments": arguments_of(_call_of(block_id, body))}
+    return data | {"content": body[TEXT_KEYS[kind]]}
+
+
+def _call_of(block_id: str, body: Json) -> Json:
+    return body["tool_calls"][int(block_id.rpartition("-call")[2])]

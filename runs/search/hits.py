@@ -14,7 +14,7 @@ from django.urls import reverse
 
 from runs.models import Invocation
 from runs.models.fulltext import Term, matching, unbreak_words
-from runs.models.search import Passage
+from runs.models.search import Passage, with_text
 
 HITS_PER_RUN = 3
 BEFORE, LENGTH = 50, 220
@@ -40,7 +40,7 @@ def find_hits(runs: Sequence[Invocation], terms: Sequence[Term]) -> dict[UUID, l
     rank = Window(RowNumber(), partition_by=F("invocation"), order_by=order)
     found = Passage.objects.filter(matching(Passage, terms), invocation__in=runs).annotate(rank=rank)
     pattern = _pattern(terms)
-    for passage in found.filter(rank__lte=HITS_PER_RUN).order_by("rank"):
+    for passage in with_text(found.filter(rank__lte=HITS_PER_RUN).order_by("rank")):
         pieces, shown = _excerpt(passage.text, pattern), hits[passage.invocation_id]
         if all(hit.pieces != pieces for hit in shown):
             shown.append(Hit(passage.caption, _url(passage), pieces))

@@ -20,7 +20,7 @@ from runs.masking.readers import Reader
 from runs.models import Invocation, Project, fast_sql
 from runs.models.blocks import with_data
 from runs.models.invocations import UNFINISHED
-from runs.models.search import Facet, IndexProgress, Passage
+from runs.models.search import Facet, IndexProgress, Passage, add_passages, delete_passages
 from runs.protocol import limits
 from runs.protocol.strict_json import Json
 from runs.search import passages
@@ -61,6 +61,20 @@ def catch_up(project: Project | None = None) -> None:
 def index_now(run: Invocation) -> None:
     while not index_step(run):
         pass
+
+
+def forget_index(run: Invocation) -> None:
+    """Call it on a locked run before deleting any of its messages. The run is then indexed afresh."""
+    delete_passages(run.passages.all())
+    run.facets.all().delete()
+    # The row stays, with a time that it never had, so an indexer that has read the old rows writes nothing.
+    afresh = IndexProgress(
+        invocation_id=run.id, secrets=-1, active_at=timezone.now() - QUIET_FOR, is_due=True
+    )
+    names = ["seq", "version", "messages", "secrets", "active_at", "is_due"]
+    IndexProgress.objects.bulk_create(
+        [afresh], update_conflicts=True, update_fields=names, unique_fields=["invocation"]
+    )
 
 
 def index_step(run: Invocation) -> bool:
@@ -131,11 +145,7 @@ def _index_all(job: str, runs: QuerySet[Invocation], deadline: float, project: P
 def _store(
     run: Invocation, known: IndexProgress, progress: Json, parts: list[Part], metadata: Json | None
 ) -> None:
-    rows = [
-        Passage(invocation_id=run.pk, key=part.key, block_id=part.block_id, caption=part.caption, text=text)
-        for part in parts
-        for text in passages.split(part.text)
-    ]
+    rows = [passage for part in parts for passage in passages.passages_of(run, part)]
     pairs = {(Facet.TOOL, tool) for part in parts for tool in part.tools if tool}
     pairs.update(_metadata_values(metadata))
     facets = [
@@ -153,8 +163,8 @@ def _store(
         if progress["secrets"] != known.secrets:
             _delete_stale(run, progress["secrets"])
         elif known.version >= 0:
-            run.passages.filter(key__in=[part.key for part in parts]).delete()
-        fast_sql.insert(rows)
+            delete_passages(run.passages.filter(key__in=[part.key for part in parts]))
+        add_passages(rows)
         Facet.objects.bulk_create(facets, ignore_conflicts=True)
 
 
@@ -162,8 +172,8 @@ def _delete_stale(run: Invocation, secrets: int) -> None:
     """Delete the index rows of this session that were written before the current secrets were known."""
     in_session = IndexProgress.objects.filter(invocation__session=run.session_id)
     stale = list(in_session.exclude(secrets__in=(secrets, -1)).values_list("pk", flat=True))
-    for model in (Passage, Facet):
-        model._default_manager.filter(invocation__in=[run.pk, *stale]).delete()
+    delete_passages(Passage.objects.filter(invocation__in=[run.pk, *stale]))
+    Facet.objects.filter(invocation__in=[run.pk, *stale]).delete()
     IndexProgress.objects.filter(pk__in=stale).update(secrets=-1, active_at=None, is_due=True)
 
 

@@ -6,9 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from runs.models import Block, HitlRequest, Invocation, Message
+from runs.models import Block, HitlRequest, Invocation, Message, Passage
 from runs.models.fulltext import break_words
+from runs.models.masking import unmasked
 from runs.protocol import strict_json
+from runs.protocol.transcript import TEXT_KEYS, lacks_shared
 
 PASSAGE_CHARACTERS = 8_000
 PART_CHARACTERS = 1_000_000
@@ -25,12 +27,22 @@ CAPTIONS = {
 
 
 @dataclass(frozen=True)
+class Stored:
+    """A text as it stands, unmasked, under a key of a message's body."""
+
+    index: int
+    key: str
+    text: str
+
+
+@dataclass(frozen=True)
 class Part:
     key: str
     caption: str
     text: str
     block_id: str = ""
     tools: tuple[str, ...] = ()
+    stored: Stored | None = None
 
 
 def run_parts(run: Invocation) -> list[Part]:
@@ -48,7 +60,18 @@ def block_part(block: Block) -> Part:
     # A system prompt is the same in all of an agent's runs, so indexing it would match them all.
     text = "" if speaker == "system" else _content(block.data)
     tools = (name,) if isinstance(name, str) else ()
-    return Part(f"block {block.block_id}", _caption(speaker), text, block.block_id, tools)
+    return Part(f"block {block.block_id}", _caption(speaker), text, block.block_id, tools, _stored(block))
+
+
+@unmasked()
+def _stored(block: Block) -> Stored | None:
+    if (
+        block.message_index is None
+        or block.kind not in TEXT_KEYS
+        or not lacks_shared(block.kind, block.snapshot)
+    ):
+        return None
+    return Stored(block.message_index, TEXT_KEYS[block.kind], block.data["content"] or "")
 
 
 def message_part(message: Message) -> Part:
@@ -69,16 +92,32 @@ def request_part(hitl_request: HitlRequest) -> Part:
     return Part(f"request {hitl_request.pk}", caption, text, hitl_request.block_id, (hitl_request.tool_name,))
 
 
-def split(text: str) -> Iterator[str]:
-    """Passages that end between words, and overlap so that a short phrase is whole in one of them."""
-    text, start = text[:PART_CHARACTERS], 0
+def passages_of(run: Invocation, part: Part) -> Iterator[Passage]:
+    """A passage refers to its message unless masking, decoding or breaking words has changed its text."""
+    for start, text in _split(part.text):
+        span = None
+        if part.stored and part.stored.text.startswith(text, start):
+            span = [part.stored.index, part.stored.key, start, start + len(text)]
+        yield Passage(
+            invocation_id=run.pk,
+            key=part.key,
+            block_id=part.block_id,
+            caption=part.caption,
+            text=text,
+            span=span,
+        )
+
+
+def _split(text: str) -> Iterator[tuple[int, str]]:
+    """Pieces that end between words, and overlap so that a short phrase is whole in one of them."""
+    text, start = strict_json.storable(text[:PART_CHARACTERS]), 0
     while len(text) - start > PASSAGE_CHARACTERS:
         limit = start + PASSAGE_CHARACTERS
         end = max(text.rfind(" ", limit - 500, limit), 0) or limit
-        yield break_words(text[start:end])
+        yield start, break_words(text[start:end])
         start = max(text.find(" ", end - 200, end), 0) or end - 200
     if text[start:].strip():
-        yield break_words(text[start:])
+        yield start, break_words(text[start:])
 
 
 def flatten(value: Any, may_hold_json: bool = True) -> str:

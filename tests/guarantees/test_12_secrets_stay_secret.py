@@ -31,8 +31,8 @@ from runs.agent import Agent
 from runs.masking.readers import masked
 from runs.models import AuditEntry, HitlRequest, Invocation, ModelCall, Session
 from runs.models.fields import ExactJSON, SafeText
-from runs.models.masking import UnmaskedRead
-from runs.models.search import Facet, Passage
+from runs.models.masking import UnmaskedRead, unmasked
+from runs.models.search import Facet, Passage, with_text
 from runs.protocol.secrets import MASK
 from runs.run_page.frames import Frames
 from runs.run_page.window import Window
@@ -241,8 +241,10 @@ def test_no_route_page_socket_export_or_log_shows_a_secret(planted, agent, caplo
         check(f"socket {run.driver} {run.id}", json.dumps(Frames(Window(run)).next([])))
 
     catch_up()
+    with unmasked():
+        passages = [each.text for each in with_text(Passage.objects.all())]
     stored = {
-        "index": [*Passage.objects.values_list("text"), *Facet.objects.values_list("value")],
+        "index": [*passages, *Facet.objects.values_list("value")],
         "notifications": list(Delivery.objects.values_list("data")),
         "audit": list(AuditEntry.objects.values_list("detail")),
     }

@@ -13,6 +13,7 @@ from runs.agui.serving.interrupts import as_interrupt
 from runs.conversation.values import json_text
 from runs.masking.readers import Reader
 from runs.models import Block, Event, HitlRequest, Invocation, State, Status
+from runs.models.blocks import events_with_data
 from runs.models.masking import unmasked
 from runs.protocol.chat import call_ids
 from runs.protocol.strict_json import Json
@@ -80,8 +81,8 @@ class Follower:
                 self._blocks[block.block_id] = block
         events = Event.objects.filter(invocation=run, seq__gt=since, seq__lte=run.seq).order_by("seq")
         with unmasked():  # `_sendable` masks the text, which may hold half a secret.
-            for block_id, data in events.filter(block_id__in=self._blocks).values_list("block_id", "data"):
-                changes[block_id].append(data)
+            for event in events_with_data(events.filter(block_id__in=self._blocks)):
+                changes[event.block_id].append(event.data)
         return changes
 
     def _write(self, changes: dict[str, list[Json]], up_to: int) -> Iterator[Json]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from django.core.paginator import Paginator
 from django.http import HttpResponse
@@ -11,6 +12,7 @@ from runs.conversation.messages import conversation, display_message, display_me
 from runs.conversation.values import clip, value_text
 from runs.models import Event, Invocation, ModelCall, Status
 from runs.models.access import PEOPLE
+from runs.models.blocks import events_with_data
 from runs.protocol import strict_json
 from runs.protocol.errors import NotFound
 from runs.run_page.calls import describe_request
@@ -76,9 +78,14 @@ def events(request: PageRequest, run: Invocation) -> HttpResponse:
     later = run.events.filter(seq__gt=read_number(request.GET, "after") or 0).order_by("seq")
     if block_id := request.GET.get("block", ""):
         later = later.filter(block_id=block_id)
-    rows = [_event_row(run, event) for event in later[: PAGE_ROWS + 1].iterator(20)]
+    rows = [_event_row(run, event) for event in _with_data(later[: PAGE_ROWS + 1].iterator(20))]
     context = {"run": run, "rows": rows[:PAGE_ROWS], "has_more": len(rows) > PAGE_ROWS, "block_id": block_id}
     return render(request, "runs/events.html", context)
+
+
+def _with_data(events: Iterator[Event]) -> Iterator[Event]:
+    while batch := list(islice(events, 20)):  # Few at a time, since each may be large.
+        yield from events_with_data(batch)
 
 
 def _event_row(run: Invocation, event: Event) -> dict[str, object]:
