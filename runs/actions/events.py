@@ -56,7 +56,8 @@ def emit(run: Invocation, events: Sequence[BlockEvent], origins: Mapping[str, Or
     blocks = {block.block_id: block for block in stored}
     for block_id, own in by_block.items():
         block = blocks[block_id] = blocks.get(block_id) or _new_block(run, *own[0][1:], now)
-        block.tail_size += len(strict_json.dumps([event.data for _, _, event in own]))
+        if block.kind in kinds.merges or _are_deltas(own):  # Other events go into the snapshot at once.
+            block.tail_size += len(strict_json.dumps([event.data for _, _, event in own]))
         block.last_seq, block.updated_at = own[-1][1], now
     rewritten = {key: block for key, block in blocks.items() if _needs_snapshot(block, by_block[key])}
     if rewritten:
@@ -150,8 +151,11 @@ def _needs_snapshot(block: Block, own: Numbered) -> bool:
     """
     if block.kind in kinds.merges:
         return False
-    plain_deltas = all(event.op == "delta" for _, _, event in own)
-    return not plain_deltas or block.tail_size > block.snapshot_size
+    return not _are_deltas(own) or block.tail_size > block.snapshot_size
+
+
+def _are_deltas(own: Numbered) -> bool:
+    return all(event.op == "delta" for _, _, event in own)
 
 
 def _rewrite(blocks: dict[str, Block], by_block: dict[str, Numbered]) -> None:
@@ -165,6 +169,8 @@ def _rewrite(blocks: dict[str, Block], by_block: dict[str, Numbered]) -> None:
 
 
 def _merged(kind: str, data: Json, own: Numbered) -> Json:
+    if len(own) == 1 and own[0][2].op == "apply":
+        return strict_json.clone(own[0][2].data)
     # Consecutive deltas are merged at once. Other events can fail, so each is merged alone to name it.
     for _, together in groupby(own, lambda each: -1 if each[2].op == "delta" else each[0]):
         group = list(together)

@@ -8,7 +8,7 @@ from django.db.models import Max
 from django.utils import timezone
 
 from runs.actions.events import Origin, emit
-from runs.models import Invocation, Message, Prompt
+from runs.models import Invocation, Message, Prompt, fast_sql
 from runs.models.blocks import with_data
 from runs.protocol import limits, strict_json
 from runs.protocol.events import BlockEvent
@@ -48,7 +48,7 @@ def store_prompt(project_id: int, system: str, tools: list[Json]) -> Prompt:
 def add_transcript(run: Invocation, turns: Sequence[ImportedMessage]) -> list[Message]:
     """Append messages, with their blocks, to a locked run. The message that is its input gets no block.
 
-    A result may answer a call that was appended earlier.
+    A result may answer a call that was appended earlier. The returned messages have no `pk`.
     """
     start = _next_index(run)
     shown_as_input = input_position(turns, run.input)
@@ -88,10 +88,10 @@ def add_transcript(run: Invocation, turns: Sequence[ImportedMessage]) -> list[Me
             )
         )
     events += [patch for patch in earlier.values() if patch.data]
-    stored = Message.objects.bulk_create(messages)
+    fast_sql.insert(messages)
     for first in range(0, len(events), limits.EVENTS_PER_BATCH):
         emit(run, events[first : first + limits.EVENTS_PER_BATCH], origins)
-    return stored
+    return messages
 
 
 def _times_of(turns: Sequence[ImportedMessage]) -> Iterator[datetime]:

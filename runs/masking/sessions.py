@@ -10,7 +10,7 @@ from uuid import UUID
 
 from django.db.models import Case, F, Max, Q, QuerySet, When
 
-from runs.models import Block, HitlRequest, Invocation, Message, ModelCall, Prompt
+from runs.models import Block, HitlRequest, Invocation, Message, ModelCall, Prompt, fast_sql
 from runs.models.blocks import with_data
 from runs.models.masking import unmasked
 from runs.protocol import state_keys, strict_json
@@ -120,8 +120,11 @@ class SecretFinder:
                     session.add_schema(function.get("name"), parse_arguments(function.get("parameters")))
         for ids in _in_chunks(versions):
             sessions = {each: self._of_run[each] for each in ids}
-            _read_prompts(sessions)
-            _read_requests(sessions)
+            # Building these queries takes longer than all the rest, and an imported run has no such rows.
+            if fast_sql.exists(ModelCall, invocation=ids):
+                _read_prompts(sessions)
+            if fast_sql.exists(HitlRequest, invocation=ids):
+                _read_requests(sessions)
 
         touched = {self._of_run[each] for each in versions}
         wanted = set(versions)

@@ -7,6 +7,7 @@ the ORM everywhere else.
 
 from collections.abc import Iterable, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections, models
@@ -78,15 +79,24 @@ def _field(model: type[models.Model], name: str) -> Any:
 @unmasked()
 def _write(statement: str, fields: list[Any], written: Sequence[models.Model]) -> None:
     database = connections[DEFAULT_DB_ALIAS]
-    values = [
-        [field.get_db_prep_save(getattr(each, field.attname), database) for field in fields]
-        for each in written
-    ]
+    values = list(zip(*(_prepared(field, written, database) for field in fields), strict=True))
     with database.cursor() as cursor:
         if len(values) == 1:
             cursor.execute(statement, values[0])
         else:
             cursor.executemany(statement, values)
+
+
+def _prepared(field: Any, written: Sequence[models.Model], database: Any) -> list[Any]:
+    """One column's values for the database. Most are integers, or the same as in the row before."""
+    is_integer = isinstance(field, models.IntegerField)
+    column, previous, prepared = [], object(), None
+    for value in map(attrgetter(field.attname), written):
+        if value is not previous:
+            is_ready = is_integer and type(value) is int
+            previous, prepared = value, value if is_ready else field.get_db_prep_save(value, database)
+        column.append(prepared)
+    return column
 
 
 def _matching(model: type[models.Model], equal: dict[str, Any], database: Any) -> tuple[str, list[Any]]:

@@ -91,18 +91,21 @@ _PREFIXES = BytesAhoCorasick([shape.prefix.encode() for shape in SHAPES], implem
 def credential_spans(text: str) -> Iterator[Span]:
     if len(text) < SHORTEST:
         return
+    for shape in _shapes_begun_in(text):
+        for found in shape.pattern.finditer(text):
+            yield found.span(shape.pattern.groups)
+
+
+def _shapes_begun_in(text: str) -> list[Shape]:
     prefixes = _PREFIXES.find_matches_as_indexes(text.encode(errors="replace"), overlapping=True)
-    for index in sorted({index for index, _, _ in prefixes}):
-        pattern = SHAPES[index].pattern
-        for found in pattern.finditer(text):
-            yield found.span(pattern.groups)
+    return [SHAPES[index] for index in sorted({index for index, _, _ in prefixes})]
 
 
 def start_of_unfinished_credential(text: str) -> int:
     """Where the end of `text` could still grow into a credential, or else its length."""
     offset = max(0, len(text) - _UNFINISHED_CHARACTERS)
     starts = [len(text)]
-    for shape in SHAPES:
+    for shape in _shapes_begun_in(text[offset:]):
         at = text.find(shape.prefix, offset)
         while at >= 0:
             found = shape.pattern.match(text, at, partial=True)

@@ -40,6 +40,8 @@ def same(left: Any, right: Any) -> bool:
 
 def storable(text: str) -> str:
     """Text for a plain column or a page, with what a database or UTF-8 refuses replaced."""
+    if text.isascii():  # Much quicker than the pattern.
+        return text.replace("\x00", "\ufffd")
     return _UNSTORABLE.sub("\ufffd", text)
 
 

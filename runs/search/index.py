@@ -17,7 +17,7 @@ from django.utils import timezone
 
 from runs.actions.due_rows import failures_of
 from runs.masking.readers import Reader
-from runs.models import Invocation, Project, fast_sql
+from runs.models import HitlRequest, Invocation, Project, fast_sql
 from runs.models.blocks import with_data
 from runs.models.invocations import UNFINISHED
 from runs.models.search import Facet, IndexProgress, Passage, add_passages, delete_passages
@@ -90,8 +90,9 @@ def _index_step(run: Invocation, known: IndexProgress, secrets: int) -> bool:
     seq, index, version = known.seq, known.messages, known.version
     if secrets != known.secrets:
         seq, index, version = 0, 0, -1
-    new_requests = run.requests.filter(version__gt=version)
-    changed = run.blocks.filter(last_seq__gt=seq).order_by("last_seq")
+    has_requests = fast_sql.exists(HitlRequest, invocation=run.pk)
+    new_requests = list(run.requests.filter(version__gt=version)) if has_requests else []
+    changed = run.blocks.filter(last_seq__gt=seq).defer("created_at", "updated_at").order_by("last_seq")
     blocks = with_data(changed[:ROWS_PER_STEP])
     without_block = run.messages.filter(index__gte=index, block_id="").order_by("index")
     messages = list(without_block[:ROWS_PER_STEP])
