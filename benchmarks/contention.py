@@ -16,7 +16,9 @@ from benchmarks.bench import running, timed
 from sayso_client.requests import POLL_SECONDS
 from tests.support.processes import ROOT, until
 
-ANSWERS = 40
+ANSWERS = 100
+QUIET_SECONDS = 22  # An unfinished run is indexed after 10 s without change, which is checked every 10 s.
+INDEXING_CORES = 0.12  # The sweep indexes for a fifth of each second.
 SNAPSHOT_RUNS, WORDS_PER_RUN = 40, 60_000
 
 
@@ -31,7 +33,7 @@ class Reviewer:
         until(lambda: self.cores(0.5) < 0.15, 120)
         return [each.json()["hitl_id"] for each in pending]
 
-    def answer(self, hitl_ids, seconds=4):
+    def answer(self, hitl_ids, seconds=10):
         """How long each took, in milliseconds. They are spread over at least `seconds`."""
         times = []
         for hitl_id in hitl_ids:
@@ -44,6 +46,11 @@ class Reviewer:
         self.server.cpu_percent()
         time.sleep(seconds)
         return self.server.cpu_percent() / 100
+
+    def index_everything(self):
+        """Wait until the search index has caught up, which would otherwise count towards the next load."""
+        time.sleep(QUIET_SECONDS)
+        until(lambda: self.cores(2) < INDEXING_CORES, 120)
 
     def runs(self, agent, **filters):
         return self.api.get("/invocations", params={"agent": agent, "limit": 1000, **filters}).json()["items"]
@@ -120,7 +127,7 @@ def contention(folder):
         pending = reviewer.prepare()
         with _agents("wait", deployment, token):
             until(lambda: time.sleep(1) or len(reviewer.runs("waiter", state="suspended")) == 200, 120)
-            time.sleep(12)  # The search index catches up with idle runs.
+            reviewer.index_everything()  # That happens once for each run, however long it waits.
             cores = reviewer.cores(POLL_SECONDS)
             yield _compared("200 clients that only wait", reviewer.answer(pending), alone, 2)
         yield f"the server's work for those 200: {cores:.2f} cores", cores < 0.1
@@ -137,10 +144,11 @@ def contention(folder):
         yield _compared(f"10 KB commands under 300 rules ({calls} ran)", times, alone, 5)
 
         _store_long_runs(api)
+        reviewer.index_everything()
         for with_key in (True, False):
             pending = reviewer.prepare()
             with _snapshots(api, with_key=with_key) as made:
-                times = reviewer.answer(pending, seconds=8)
+                times = reviewer.answer(pending, seconds=15)
             size = sum(file["bytes"] for file in made[0]["files"].values()) / 1e6
             load = f"{len(made)} snapshots of {size:.0f} MB, {'with' if with_key else 'without'} a key"
             yield _compared(load, times, alone, 5)

@@ -77,7 +77,7 @@ def start_worker() -> None:
 
 def _shorten_switch_interval() -> None:
     # A thread gives up the GIL at each query. By default it may wait 5 ms to get it back from a busy one.
-    sys.setswitchinterval(0.001)
+    sys.setswitchinterval(0.0002)
 
 
 def stop() -> NoReturn:

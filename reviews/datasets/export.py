@@ -19,6 +19,7 @@ from reviews.datasets.selection import in_chunks, judged_runs, load_judged, matc
 from runs.models import HitlRequest, Invocation, Message, Project, Status
 from runs.protocol import strict_json
 from runs.protocol.answers import RequestType
+from runs.protocol.strict_json import Json
 
 CHUNK_BYTES = 256 * 2**10
 RECENT_DECISIONS = 5_000
@@ -74,12 +75,10 @@ class Export:
         with closing(sqlite3.connect("", check_same_thread=False)) as seen:
             seen.execute("CREATE TABLE rows (digest BLOB PRIMARY KEY) WITHOUT ROWID")
             for row in self._training_rows() if self.format.drafts else self._trajectories():
-                # Call ids are random, so two rows that differ in nothing else are one.
-                digest = hashlib.blake2b(_CALL_IDS.sub("", row.content).encode(), digest_size=16).digest()
                 try:
                     self.admit(row)
-                    if not seen.execute("INSERT OR IGNORE INTO rows VALUES (?)", [digest]).rowcount:
-                        raise Unusable("duplicate rows")
+                    if self.format.drafts:  # A trajectory holds its run's id, so no two are the same.
+                        _refuse_duplicate(row, seen)
                 except Unusable as reason:
                     self.report.left_out[str(reason)] += 1
                     continue
@@ -118,7 +117,24 @@ class Export:
     def _trajectories(self) -> Iterator[Row]:
         for chunk in self._runs():
             for run, record in trajectories.records(chunk, self.options):
-                yield Row(strict_json.dumps(record), Origin(f"{record['run']['driver']} runs", run, ()))
+                yield Row(_in_pieces(record), Origin(f"{record['run']['driver']} runs", run, ()))
+
+
+def _refuse_duplicate(row: Row, seen: sqlite3.Connection) -> None:
+    # Call ids are random, so two rows that differ in nothing else are one.
+    digest = hashlib.blake2b(_CALL_IDS.sub("", row.content).encode(), digest_size=16).digest()
+    if not seen.execute("INSERT OR IGNORE INTO rows VALUES (?)", [digest]).rowcount:
+        raise Unusable("duplicate rows")
+
+
+def _in_pieces(record: Json) -> str:
+    """A trajectory as JSON, encoded a message at a time, since no other thread runs while `json` encodes."""
+    dumps = strict_json.dumps
+    fields = (
+        f"{dumps(name)}:" + (f"[{','.join(map(dumps, value))}]" if isinstance(value, list) else dumps(value))
+        for name, value in record.items()
+    )
+    return f"{{{','.join(fields)}}}"
 
 
 def _as_text(value: object) -> str:
