@@ -22,15 +22,18 @@ class ReviewsConfig(AppConfig):
         from reviews.labelling.visibility import KEPT_BY, LABEL_FILTERS
         from reviews.models.notifications import NotificationEvent
         from reviews.notifications.deliveries import notify_of_request, notify_of_run, wake_senders
+        from reviews.screening.verdicts import queue_screening, suspend_overruled_rules
+        from reviews.screening.work import sweep_screening
         from runs.actions.retention import ANNOTATED_BY
         from runs.importers.registry import register_format
         from runs.search.filters import LABELS
 
-        hooks.request_opened.connect(route)
-        hooks.request_resolved.connect(release_request)
+        hooks.request_opened.connect(route, queue_screening)
+        hooks.request_resolved.connect(release_request, suspend_overruled_rules)
         hooks.reviewer_left.connect(release_reviewers_claims, forget_reviewer)
         hooks.describe_reviewer_leaving.connect(describe_leaving)
         hooks.sweep.connect(remind_and_escalate, delete_abandoned_snapshots)
+        hooks.sweep.connect(sweep_screening)
 
         hooks.request_opened.connect(partial(notify_of_request, NotificationEvent.OPENED), stage=Stage.NOTIFY)
         hooks.request_resolved.connect(

@@ -7,7 +7,19 @@ from reviews.api import answers as answers_api
 from reviews.api import batches as batches_api
 from reviews.api import exports as exports_api
 from reviews.api import rules as rules_api
-from reviews.views import answering, bulk, datasets, inbox, memory, notifications, queues, reports, rules
+from reviews.api import screening as screening_api
+from reviews.views import (
+    answering,
+    bulk,
+    datasets,
+    inbox,
+    memory,
+    notifications,
+    queues,
+    reports,
+    rules,
+    screening,
+)
 from reviews.views.annotate import batches, saving, sheets
 
 urlpatterns = [
@@ -64,6 +76,10 @@ urlpatterns = [
     path("rules/new/", rules.new_rule, name="new_rule"),
     path("rules/<int:id>/", rules.rule_page, name="rule"),
     path("rules/<int:id>/delete/", rules.delete_rule, name="delete_rule"),
+    path("rules/<int:id>/resume/", rules.resume_rule, name="resume_rule"),
+    path("settings/screening/", screening.screening_page, name="screening"),
+    path("settings/screening/off/", screening.turn_off, name="turn_off_screening"),
+    path("settings/screening/backtest/", screening.backtest, name="screening_backtest"),
 ]
 
 routers = [
@@ -72,4 +88,5 @@ routers = [
     batches_api.router,
     exports_api.router,
     rules_api.router,
+    screening_api.router,
 ]

@@ -168,6 +168,8 @@ def _with_secrets(draft: RuleDraft, old: Rule | None) -> RuleDraft:
 
 def _set_fields(fields: Json) -> Json:
     def is_default(name: str, value: Any) -> bool:
+        if name == "spot_check" and fields["screened"]:
+            return False  # Its default is not 0, so it is always written.
         default = "*" if name == "agent" else RuleDraft.model_fields[name].default
         return name not in _FIRST_FIELDS and value in (default, "", [])
 

@@ -4,7 +4,8 @@ from typing import Any, Literal
 from uuid import UUID
 
 from django.db import transaction
-from pydantic import BaseModel, ConfigDict, Field
+from django.utils import timezone
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from reviews.models.groups import Group
 from runs.actions.audit import audit
@@ -21,9 +22,10 @@ from runs.protocol.strict_json import Json
 
 MAX_WAIT_SECONDS = 366 * 86_400
 MAX_CONDITIONS = 50
+SCREENED_SPOT_CHECK = 0.1
 FIELDS_BY_EFFECT = {
     "ask": ("approvals", "approvers", "bar_starter", "expires_in"),
-    "allow": ("spot_check",),
+    "allow": ("spot_check", "screened"),
     "deny": ("reason",),
 }
 
@@ -52,8 +54,17 @@ class RuleDraft(BaseModel):
     expires_in: float | None = Field(
         None, gt=0, le=MAX_WAIT_SECONDS, strict=True, description="`ask`: seconds."
     )
-    spot_check: float = Field(0, ge=0, le=1, strict=True, description="`allow`: the share that asks anyway.")
+    spot_check: float = Field(
+        0, ge=0, le=1, strict=True, description="`allow`: the share that asks anyway. With `screened`, 0.1."
+    )
+    screened: bool = Field(False, strict=True, description="`allow`: only once the model calls a call safe.")
     reason: str | None = Field(None, max_length=2000, description="`deny`: what the agent reads.")
+
+    @model_validator(mode="after")
+    def _check_screened_rules_by_default(self) -> "RuleDraft":
+        if self.screened and self.effect == "allow" and "spot_check" not in self.model_fields_set:
+            self.spot_check = SCREENED_SPOT_CHECK
+        return self
 
 
 def build_rule(draft: RuleDraft, by: Caller) -> Rule:
@@ -114,9 +125,31 @@ def replace_rule(rule: Rule, new: Rule, *, by: Caller) -> Rule:
     old = _lock(rule, by)
     new.pk, new.created_at, new.created_by_name = old.pk, old.created_at, old.created_by_name
     new.schema, new.source = new.schema or old.schema, new.source or old.source
+    # Only `resume_rule` ends a suspension, so that applying a file from CI cannot.
+    if new.effect == old.effect:
+        new.suspended_at, new.suspended_by_request = old.suspended_at, old.suspended_by_request
     new.save()
     _audit_and_announce("rule.changed", new, by, before=_audit_detail(old), after=_audit_detail(new))
     return new
+
+
+def suspend_rule(rule: Rule, refused: HitlRequest) -> None:
+    """Stop a screened rule, because a person refused a call that it allows. Call it in a transaction."""
+    active = Rule.objects.filter(pk=rule.pk, suspended_at=None)
+    if active.update(suspended_at=timezone.now(), suspended_by_request=refused.pk):
+        detail = {"request": refused.hitl_id, "refused_by": refused.resolved_by_name}
+        _audit_and_announce("rule.suspended", rule, Caller.system(refused.project), **detail)
+
+
+@transaction.atomic
+def resume_rule(rule: Rule, *, by: Caller) -> Rule:
+    by.require(ADMINS, "resume a rule")
+    rule = _lock(rule, by)
+    if rule.suspended_at:
+        rule.suspended_at = rule.suspended_by_request = None
+        rule.save(update_fields=["suspended_at", "suspended_by_request"])
+        _audit_and_announce("rule.resumed", rule, by)
+    return rule
 
 
 def may_delete(rule: Rule, by: Caller) -> bool:

@@ -37,6 +37,8 @@ class RuleOut(Schema):
     bar_starter: bool
     expires_in: float | None
     spot_check: float
+    screened: bool
+    suspended_at: datetime | None
     reason: str | None
     created_by: str
     created_at: datetime
@@ -117,6 +119,12 @@ def delete_rule(request: ApiRequest, rule_id: int) -> Status[None]:
     """For admins. A reviewer may delete a session's allow rule."""
     rules.delete_rule(_find_rule(request.auth, rule_id), by=request.auth)
     return Status(204, None)
+
+
+@router.post("/rules/{rule_id}/resume", response=RuleOut, summary="Resume a suspended rule")
+def resume_rule(request: ApiRequest, rule_id: int) -> Json:
+    """For admins. A screened rule is suspended when a person refuses a call that it allows."""
+    return _show_rule(rules.resume_rule(_find_rule(request.auth, rule_id), by=request.auth))
 
 
 @router.get("/groups", response=Page[GroupOut], summary="List groups")

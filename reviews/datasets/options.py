@@ -13,9 +13,10 @@ from runs.protocol.paths import format_path
 
 M = TypeVar("M", bound=BaseModel)
 
-Extra = Literal["rules", "bulk", "expiries", "rewards", "samples", "incomplete"]
+Extra = Literal["rules", "screening", "bulk", "expiries", "rewards", "samples", "incomplete"]
 EXTRAS: dict[str, str] = {
     "rules": "Decisions by rules",
+    "screening": "Calls that a screening model allowed (model-labelled)",
     "bulk": "Answers given in bulk",
     "expiries": "Expiries, as bad turns",
     "rewards": "Imported rewards, as ratings",

@@ -112,6 +112,14 @@ class VoteRecord(BaseModel):
     created_at: Timestamp
 
 
+class ScreeningRecord(BaseModel):
+    """Model-labelled."""
+
+    verdict: Literal["safe", "unsafe", "unsure"]
+    reason: str
+    model: Name
+
+
 class RequestRecord(BaseModel):
     hitl_id: Name
     hitl_type: Name
@@ -150,6 +158,7 @@ class RequestRecord(BaseModel):
     message_index: Index | None
     blocks_before: Index
     votes: list[VoteRecord]
+    screening: ScreeningRecord | None = None  # Written only where it is set.
 
 
 class ChangeRecord(BaseModel):

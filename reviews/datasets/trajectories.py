@@ -137,6 +137,8 @@ class _Recorder:
                 for v in votes
             ],
         )
+        if screening := columns.pop("screening"):
+            columns["screening"] = screening | {"reason": self.clean.value(screening["reason"])}
         return columns | self.as_exported.get("requests", {}).get(hitl_request.hitl_id, {})
 
     def _annotation(self, annotation: Annotation) -> Json:

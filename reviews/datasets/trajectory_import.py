@@ -141,7 +141,9 @@ def _store_requests(record: shapes.Record, run: Invocation, messages: list[Messa
             replaced["hitl_id"] = f"{fields.hitl_id[:160]}~{run.id}"
         index = fields.message_index
         hitl_request = run.requests.create(
-            **_without(fields, "json_schema", "message_index", "blocks_before", "votes") | replaced,
+            **_without(fields, "json_schema", "message_index", "blocks_before", "votes", "screening")
+            | replaced,
+            screening=fields.screening and fields.screening.model_dump(),
             project=run.project,
             agent=run.agent,
             schema=fields.json_schema,

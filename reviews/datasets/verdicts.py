@@ -34,9 +34,8 @@ def verdicts_on(judged: JudgedRun, options: Options, mask: Callable[[Json], Json
 def _decision(hitl_request: HitlRequest, judged: JudgedRun) -> RequestOutcome:
     names = {hitl_request.resolved_by_name, *(vote.name for vote in judged.votes[hitl_request.id])}
     reply = hitl_request.value if isinstance(hitl_request.value, str) else ""
-    return RequestOutcome(
-        hitl_request.outcome, hitl_request.via, hitl_request.reason, reply, frozenset(names)
-    )
+    via = "screening" if hitl_request.is_allowed_by_model else hitl_request.via
+    return RequestOutcome(hitl_request.outcome, via, hitl_request.reason, reply, frozenset(names))
 
 
 def _opinion(annotation: Annotation) -> Opinion:

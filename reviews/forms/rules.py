@@ -111,6 +111,7 @@ class RuleForm(Form):
     bar_starter = forms.BooleanField(label="Not the person who started the run", required=False)
     expires_in = Duration("Expire after", "30 min")
     spot_check = forms.FloatField(label="Spot check, in percent", min_value=0, max_value=100, required=False)
+    screened = forms.BooleanField(label="Only if the screening model calls the call safe", required=False)
     reason = forms.CharField(label="What the agent is told (optional)", max_length=2000, required=False)
 
     def __init__(self, typed: QueryDict, by: Caller, existing: Rule | None, *, is_sent: bool = True) -> None:
@@ -150,9 +151,10 @@ class RuleForm(Form):
         names = ("effect", "tool", "agent", "token", "name", *FIELDS_BY_EFFECT[effect])
         fields = {name: self.cleaned_data[name] for name in names}
         fields |= {"session_id": self.session_id, "when": [condition for condition, _, _ in when]}
-        if fields.get("spot_check"):
-            fields["spot_check"] /= 100
-        draft = RuleDraft(**{name: value for name, value in fields.items() if value})
+        given = {name: value for name, value in fields.items() if value}
+        if fields.get("spot_check") is not None:  # For a screened rule, 0 is not the default.
+            given["spot_check"] = fields["spot_check"] / 100
+        draft = RuleDraft(**given)
         try:
             self.draft, self.rule = draft, build_rule(draft, self.by)
         except Invalid as error:
@@ -200,7 +202,7 @@ def as_typed(rule: Rule) -> QueryDict:
     typed = QueryDict(mutable=True)
     fields = {name: getattr(rule, name) for name in RuleForm.base_fields}
     fields["expires_in"] = rule.expires_in and format_duration(rule.expires_in)
-    fields["spot_check"] = rule.spot_check and f"{rule.spot_check * 100:g}"
+    fields["spot_check"] = (rule.spot_check or rule.screened) and f"{rule.spot_check * 100:g}"
     typed.update({name: str(value) for name, value in fields.items() if value})
     for condition in rule.when:
         op = condition["op"]

@@ -21,6 +21,7 @@ from reviews.inbox.listing import Listing
 from reviews.inbox.request_status import RequestStatus
 from reviews.inbox.request_text import RequestText
 from reviews.models.groups import Queue
+from reviews.models.screening import ScreeningJob
 from runs.models import Caller, HitlRequest
 from runs.protocol.strict_json import Json
 from runs.views.pages import PageRequest
@@ -52,6 +53,8 @@ class InboxPage:
     def show(self, hitl_request: HitlRequest | None, *, status: int = 200, **more: object) -> HttpResponse:
         if self.is_panel:
             return render(self.request, "inbox/panel.html", self.context(hitl_request, **more), status=status)
+        if hitl_request is None:
+            more["is_screening"] = _deferred_jobs().filter(screening=self.caller.project.pk).exists()
         template = "inbox/request.html" if hitl_request else "inbox/nothing.html"
         return self.pane(template, self.context(hitl_request, **more), status=status)
 
@@ -98,8 +101,14 @@ def _candidates(waiting: QuerySet[HitlRequest], skipped: list[str], by: Caller) 
     assert by.user
     free = waiting.filter(approvable_by(by)).exclude(expires_at__lte=timezone.now())
     free = free.exclude(id__in=live_claims().exclude(user=by.user).values("request"))
+    # Opening a request claims it, which would keep a screened rule from allowing it a moment later.
+    free = free.exclude(id__in=_deferred_jobs().values("request"))
     unskipped, has_no_user = free.exclude(id__in=skipped), Q(assignment__user=None)
     for assignment in (assigned_to(by.user) | has_no_user & Q(assignment__group=None), has_no_user):
         yield from unskipped.filter(assignment).values_list("id", flat=True)[:CANDIDATES]
     still_free = free.filter(id__in=skipped).values_list("id", flat=True)
     yield from sorted(still_free, key=lambda each: skipped.index(str(each)))
+
+
+def _deferred_jobs() -> QuerySet[ScreeningJob]:
+    return ScreeningJob.objects.filter(deferred_until__gt=timezone.now())

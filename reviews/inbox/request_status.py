@@ -12,8 +12,9 @@ from reviews.actions.rules import rule_for_scope, scope_refusal
 from reviews.inbox.receipts import Receipt, receipt_for
 from reviews.models.groups import Group, Vote
 from reviews.models.inbox import Comment
+from reviews.models.screening import ScreeningJob
 from runs.actions.requests import describe_resolution
-from runs.models import Caller, HitlRequest, Status
+from runs.models import Caller, HitlRequest, Status, fast_sql
 from runs.protocol.answers import Decision
 
 COMMENTS_SHOWN = 100
@@ -76,6 +77,10 @@ class RequestStatus:
     def other_holder(self) -> str:
         holder = holders([self.request.id]).get(self.request.id, "")
         return "" if holder == self.caller.name else holder
+
+    @cached_property
+    def is_being_screened(self) -> bool:
+        return self.request.is_pending and fast_sql.exists(ScreeningJob, request=self.request.id)
 
     @cached_property
     def cannot_approve(self) -> str:

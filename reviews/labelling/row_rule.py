@@ -199,6 +199,8 @@ def _why_not_counted(decision: RequestOutcome, include: Collection[str]) -> str:
         return f"steps whose request is {decision.outcome}"
     if decision.via == "rule" and "rules" not in include:
         return "steps that a rule decided (include: rules)"
+    if decision.via == "screening" and "screening" not in include:
+        return "model-labelled steps, which a screened rule allowed (include: screening)"
     if decision.via == "bulk" and "bulk" not in include:
         return "steps answered in bulk (include: bulk)"
     if not decision.is_approved and decision.reason.strip().lower().startswith(NOT_ALLOWED_HERE):

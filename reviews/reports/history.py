@@ -12,7 +12,7 @@ from runs.protocol.rules import Call, Terms, working_folder
 from runs.protocol.strict_json import Json
 
 LATEST = 2_000
-_CALL_COLUMNS = ("invocation", "agent", "tool_name", "original_arguments", "risk", "data")
+_CALL_COLUMNS = ("hitl_id", "invocation", "agent", "tool_name", "original_arguments", "risk", "data")
 _ANSWER_COLUMNS = ("status", "decision", "edited", "via", "resolved_by")
 
 
@@ -30,14 +30,18 @@ class PastCall:
 
     @property
     def was_refused(self) -> bool:
-        """A person did not let it run as the agent asked: they denied, edited, corrected or withdrew it."""
-        if self.request.status == Status.CANCELLED:
-            return self.request.decision == Decision.APPROVE and self.request.resolved_by_id is not None
-        return self.request.via in (Via.PERSON, Via.BULK) and self.request.outcome != "approved"
+        return was_refused(self.request)
 
     @property
     def was_approved(self) -> bool:
         return self.request.via in (Via.PERSON, Via.BULK) and self.request.outcome == "approved"
+
+
+def was_refused(hitl_request: HitlRequest) -> bool:
+    """A person did not let it run as the agent asked: they denied, edited, corrected or withdrew it."""
+    if hitl_request.status == Status.CANCELLED:
+        return hitl_request.decision == Decision.APPROVE and hitl_request.resolved_by_id is not None
+    return hitl_request.via in (Via.PERSON, Via.BULK) and hitl_request.outcome != "approved"
 
 
 def past_calls(requests: QuerySet[HitlRequest]) -> list[PastCall]:

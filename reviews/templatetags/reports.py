@@ -1,5 +1,6 @@
 """`{% load reports %}`: filters for the pages on rules, queues, insights and the audit log."""
 
+import math
 from os.path import commonprefix
 from typing import Any
 
@@ -29,6 +30,12 @@ def original_call(hitl_request: HitlRequest) -> str:
 @register.filter
 def percent(share: float) -> str:
     return f"{share * 100:.{2 if 0 < share < 0.01 else 0}f}%"
+
+
+@register.filter
+def percent_up(bound: float) -> str:
+    """Rounded up, so that an upper bound stays one."""
+    return f"{math.ceil(bound * 1000) / 10:g}%"
 
 
 @register.filter

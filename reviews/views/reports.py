@@ -2,9 +2,11 @@
 
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import render
+from django.utils import timezone
 
 from reviews.reports.audit import AuditFilter, actions_by_kind, as_csv, as_jsonl
 from reviews.reports.insights import OUTCOMES, PERIODS, insights
+from reviews.screening.agreement import screening_figures
 from reviews.views.downloads import download
 from runs.actions.audit import audit
 from runs.models import AuditEntry, HitlRequest, Invocation
@@ -84,6 +86,10 @@ def insights_page(request: PageRequest) -> HttpResponse:
         raise Invalid(f"must be one of: {', '.join(PERIODS)}", field="period")
     columns = {"agent": "agent", "tool": "tool_name"}
     only = {column: request.GET[name] for name, column in columns.items() if request.GET.get(name)}
-    figures = insights(request.caller.project.requests.filter(**only), period)
+    requests = request.caller.project.requests.filter(**only)
+    figures = insights(requests, period) | {
+        "screening": screening_figures(requests, timezone.now() - period.step * period.steps),
+        "suspended_rules": request.caller.project.rules.exclude(suspended_at=None),
+    }
     context = {"periods": PERIODS, "period": period, "outcomes": OUTCOMES, "only": only}
     return render(request, "insights/page.html", figures | context)

@@ -20,6 +20,8 @@ from reviews.reports.backtest import backtest
 from reviews.reports.history import known_names, recent_arguments
 from reviews.reports.suggestions import is_quantity, suggest
 from reviews.reports.unbounded import left_unbounded
+from reviews.screening.backtests import report_backtest
+from reviews.screening.policy import screening_of
 from runs.models import HitlRequest, Rule, Status
 from runs.models.access import ADMINS, ANSWERERS
 from runs.protocol import secrets
@@ -85,7 +87,7 @@ def rule_page(request: PageRequest, rule: Rule) -> HttpResponse:
         return _editor(request, as_typed(rule), rule)
     context = {"saved": _with_usage([rule])[0], "may_delete": actions.may_delete(rule, request.caller)}
     context["unbounded"] = left_unbounded(rule, recent_arguments(rule.project, rule.tool))
-    return render(request, "rules/detail.html", context | {"rule": rule, "test": backtest(rule)})
+    return render(request, "rules/detail.html", context | _tried(rule))
 
 
 @page(ANSWERERS, model=Rule, methods=("POST",))
@@ -96,6 +98,13 @@ def delete_rule(request: PageRequest, rule: Rule) -> HttpResponse:
         ask_first(request, "Delete this rule?", effects, button="Delete the rule", back=back)
     actions.delete_rule(rule, by=request.caller)
     messages.success(request, f"The rule “{rule}” is deleted.")
+    return _back_to_list(rule)
+
+
+@page(ADMINS, model=Rule, methods=("POST",))
+def resume_rule(request: PageRequest, rule: Rule) -> HttpResponse:
+    actions.resume_rule(rule, by=request.caller)
+    messages.success(request, f"The rule “{rule}” allows calls again.")
     return _back_to_list(rule)
 
 
@@ -145,7 +154,14 @@ def _preview(request: PageRequest, typed: QueryDict, existing: Rule | None) -> J
     form.rule.pk = existing.pk if existing else None
     able = answerers(request.caller.project.pk, filter(None, [form.rule.approvers]))
     context["unbounded"] = left_unbounded(form.rule, seen)
-    return context | {"rule": form.rule, "test": backtest(form.rule), "able": able.count()}
+    return context | _tried(form.rule) | {"able": able.count()}
+
+
+def _tried(rule: Rule) -> Json:
+    if not rule.screened:
+        return {"rule": rule, "test": backtest(rule)}
+    screening = screening_of(rule.project)
+    return {"rule": rule, "report": screening and report_backtest(screening, rule)}
 
 
 def _rule_like(hitl_request: HitlRequest) -> Rule:

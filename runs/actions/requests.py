@@ -292,8 +292,9 @@ def _resolve(hitl_request: HitlRequest, status: Status, reason: str, by: Caller,
         f"request.{status}", hitl_request, by, reason=reason, edited_by=hitl_request.earlier_editor, **detail
     )
     hooks.request_resolved(hitl_request)
-    # A rule answers while the driver is still running, so no wake-up is needed.
-    needs_wake_up = not (hitl_request.via == Via.RULE and status == Status.ANSWERED)
+    # Unless it is screened, a rule answers while the driver is still running, so no wake-up is needed.
+    is_by_rule = hitl_request.via == Via.RULE and status == Status.ANSWERED
+    needs_wake_up = not is_by_rule or hitl_request.is_allowed_by_model
     if needs_wake_up and (hitl_request.wakes_alone or not is_waiting_for_people(hitl_request.invocation)):
         wake_run(hitl_request.invocation)
 

@@ -45,9 +45,11 @@ def parse_ahead(project_id: int, tool: str, arguments: Json | None) -> None:
 
 
 def judge(
-    run: Invocation, tool: str, arguments: Json | None, data: Json | None = None
+    run: Invocation, tool: str, arguments: Json | None, data: Json | None = None, *, is_safe: bool = False
 ) -> tuple[Verdict, Rule | None]:
     """What the rules say about a call, and the rule to name for it. `data` is its request's.
+
+    Screened rules count only with `is_safe`, which is the screening model's verdict.
 
     Callers hold the run's lock, so that the rules which decide are those in force when the call is stored.
     """
@@ -56,7 +58,7 @@ def judge(
     rules = Rule.objects.filter(in_force, project_id=run.project_id).order_by("pk")
     rows: dict[int | None, Any] = {row.id: row for row in rules.values_list(*_COLUMNS, named=True)}
     delegators = tuple(each.agent for each in runs[1:])
-    call = Call(tool, arguments or {}, run.agent, delegators, run.token_name, working_folder(data))
+    call = Call(tool, arguments or {}, run.agent, delegators, run.token_name, working_folder(data), is_safe)
     verdict = decide(map(terms_of, rows.values()), call)
     if verdict.rule is None:
         return verdict, None

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from runs.models import Block, Caller, Driver, HitlRequest, Invocation, State, Status, Via
 from runs.models.access import AGENT
+from runs.models.requests import ModelVerdict
 from runs.protocol.answers import RESTORE_WARNING, Decision, RequestType
 from runs.protocol.strict_json import Json
 
@@ -64,6 +65,12 @@ class CallOut(BaseModel):
     finished_at: datetime | None
 
 
+class VerdictOut(BaseModel):
+    verdict: ModelVerdict
+    reason: str
+    model: str
+
+
 class RequestOut(BaseModel):
     model_config = ConfigDict(serialize_by_alias=True)
 
@@ -93,6 +100,9 @@ class RequestOut(BaseModel):
     approvals_given: int
     approver_groups: list[str]
     rule_name: str | None = Field(description="The rule that decided, or that required a person.")
+    screening: VerdictOut | None = Field(
+        description="A model's opinion of `original_arguments`. Null for agents, and while an edit waits."
+    )
     callback_id: str | None = Field(description="Of a pending `external_auth`, for those who may answer.")
     callback_url: str | None
     call: CallOut | None = Field(description="Set once the approval is spent.")
@@ -130,6 +140,9 @@ def show_request(hitl_request: HitlRequest, to: Caller) -> Json:
         "call": _show_call(hitl_request) if hitl_request.started_at else None,
         "url": settings.SAYSO_URL + hitl_request.get_absolute_url(),
     }
+    # With the model's reasons, an agent could reword a call until it passes.
+    if not to.may_answer or (hitl_request.is_pending and hitl_request.revision):
+        shown["screening"] = None
     is_its_agent = to.role == AGENT and hitl_request.invocation.driver == Driver.EXTERNAL
     if callback := hitl_request.hitl_type == RequestType.EXTERNAL_AUTH and getattr(
         hitl_request, "callback", None

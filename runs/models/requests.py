@@ -42,6 +42,14 @@ class Risk(models.IntegerChoices):
     CRITICAL = 4
 
 
+class ModelVerdict(models.TextChoices):
+    """What the screening model says about a call."""
+
+    SAFE = "safe"
+    UNSAFE = "unsafe"
+    UNSURE = "unsure"
+
+
 _ARGUMENTS = Column(
     lambda masker, row, value: masker.arguments(row.tool_name, mask(value, row.schema)),
     is_question=True,
@@ -50,6 +58,7 @@ _ARGUMENTS = Column(
 
 # The inbox's order. `NULLS LAST` would say the same, but SQLite cannot take that from an index.
 MOST_URGENT_FIRST = (
+    models.F("is_flagged").desc(),
     models.F("risk").desc(),
     models.ExpressionWrapper(models.Q(expires_at=None), models.BooleanField()).asc(),
     models.F("expires_at").asc(),
@@ -69,6 +78,7 @@ UNSPENT_APPROVAL = models.Q(status=Status.ANSWERED, decision=Decision.APPROVE, s
     metadata=ANY,
     reason=ANY,
     result=ANY,
+    screening=Column(lambda masker, row, value: value | {"reason": masker.text(value["reason"])}),
 )
 class HitlRequest(Masked):
     """A question to a person. Change it only under `actions.locks.lock_request`."""
@@ -116,6 +126,11 @@ class HitlRequest(Masked):
     approver_groups = ExactJSON(default=list, help_text="An approver must be in each of these.")
     bars_starter = models.BooleanField(default=False)
     first_ruling = ExactJSON(help_text="What an ask rule demanded of the agent's own arguments.")
+
+    screening = ExactJSON(help_text="A model's `verdict` on `original_arguments`, its `reason` and `model`.")
+    is_flagged = models.BooleanField(
+        default=False, help_text="The verdict is `unsafe`, so it is listed first."
+    )
 
     status = models.CharField(max_length=10, choices=Status, default=Status.PENDING)
     revision = models.PositiveIntegerField(default=0)
@@ -174,6 +189,11 @@ class HitlRequest(Masked):
             models.Index(fields=["status", "expires_at"]),
             models.Index(fields=["rule_id", "-created_at"]),
             models.Index(fields=["rule_id"], condition=models.Q(is_spot_check=True), name="spot_checks"),
+            models.Index(
+                fields=["project", "resolved_at"],
+                condition=models.Q(screening__isnull=False),
+                name="screened",
+            ),
         ]
 
     def __str__(self) -> str:
@@ -193,6 +213,15 @@ class HitlRequest(Masked):
     @property
     def is_approved(self) -> bool:
         return self.status == Status.ANSWERED and self.decision == Decision.APPROVE
+
+    @property
+    def model_verdict(self) -> str:
+        return str(self.screening["verdict"]) if self.screening else ""
+
+    @property
+    def is_allowed_by_model(self) -> bool:
+        """Other rules answer a request as it opens, before it can have a verdict."""
+        return self.via == Via.RULE and self.screening is not None
 
     @property
     def is_overdue(self) -> bool:

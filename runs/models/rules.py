@@ -45,6 +45,11 @@ class Rule(models.Model):
     spot_check = models.FloatField(
         default=0, help_text="The share of an allow rule's matches that ask anyway."
     )
+    screened = models.BooleanField(default=False, help_text="It allows only what the model calls safe.")
+    suspended_at = models.DateTimeField(null=True, blank=True, help_text="It allows nothing until resumed.")
+    suspended_by_request = models.UUIDField(
+        null=True, blank=True, help_text="The call that a person refused."
+    )
 
     source = models.CharField(max_length=10, choices=RuleSource, blank=True, default="", db_default="")
     created_by_name = Name()
@@ -88,7 +93,7 @@ class Rule(models.Model):
             parts.append("in this session")
         if self.when:
             parts.append(f"when {' and '.join(self.clauses)}")
-        return " ".join(parts)
+        return " ".join(parts) + (", if the model calls it safe" if self.screened else "")
 
 
 def terms_of(rule: Any) -> Terms:
@@ -103,4 +108,6 @@ def terms_of(rule: Any) -> Terms:
         expires_in=rule.expires_in,
         spot_check=rule.spot_check,
         id=rule.id,
+        screened=rule.screened,
+        is_suspended=rule.suspended_at is not None,
     )

@@ -43,13 +43,16 @@ class Terms:
     spot_check: float = 0
     id: int | None = None
     token: str = ""
+    screened: bool = False
+    is_suspended: bool = False
 
 
 @dataclass(frozen=True)
 class Call:
     """`token` is the name of the agent token that started the run. It is empty if a person did.
 
-    `cwd` is the folder in which the agent says that it works, if it does.
+    `cwd` is the folder in which the agent says that it works, if it does. `is_safe` is set once the
+    screening model has said so.
     """
 
     tool: str
@@ -58,6 +61,7 @@ class Call:
     delegated_by: tuple[str, ...] = ()
     token: str = ""
     cwd: str = ""
+    is_safe: bool = False
 
 
 def working_folder(data: Json | None) -> str:
@@ -95,6 +99,8 @@ def matches(rule: Terms, call: Call) -> bool | None:
 
 
 def _covers(rule: Terms, call: Call) -> bool:
+    if rule.effect == ALLOW and (rule.is_suspended or (rule.screened and not call.is_safe)):
+        return False
     # A deny or ask rule also covers an agent's sub-agents. An allow rule covers only that agent.
     agents = (call.agent,) if rule.effect == ALLOW else (call.agent, *call.delegated_by)
     if not fnmatchcase(call.tool, rule.tool) or not any(fnmatchcase(name, rule.agent) for name in agents):
@@ -200,8 +206,8 @@ def decide(rules: Iterable[Terms], call: Call) -> Verdict:
     if asking := [rule for rule in matching if rule.effect == ASK] + undecided:
         return _ask_verdict(asking, call)
     if matching := matching or _allowing_each_part([rule for rule, _ in results], call):
-        most_checked = max(matching, key=lambda rule: rule.spot_check)
-        return Verdict(ALLOW, most_checked, spot_check=most_checked.spot_check)
+        named = max(matching, key=lambda rule: (rule.screened, rule.spot_check))
+        return Verdict(ALLOW, named, spot_check=max(rule.spot_check for rule in matching))
     return Verdict()
 
 

@@ -44,6 +44,7 @@ SETTINGS = [
     ("Members", "members", ADMINS),
     ("Groups and queues", "queues", ADMINS),
     ("Notifications", "notifications", ADMINS),
+    ("Screening", "screening", ADMINS),
     ("Connect", "connect", ADMINS),
     ("Remote agents", "agents", ADMINS),
     ("Memory", "memory", ANSWERERS),

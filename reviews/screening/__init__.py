@@ -1,0 +1,1 @@
+"""A model's second opinion on a tool call, and its backtest."""
