@@ -82,3 +82,5 @@ def _use_demo_home() -> None:
     )
     for name in ("DATABASE_URL", "REDIS_URL", "SAYSO_URL"):
         os.environ.pop(name, None)
+    for name in ("SAYSO_SLACK_BOT_TOKEN", "SAYSO_SLACK_APP_TOKEN"):  # It would take the real server's clicks.
+        os.environ.pop(name, None)

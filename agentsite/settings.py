@@ -1,6 +1,7 @@
 """Every setting comes from the environment; docs/configuration.md lists them."""
 
 import os
+import re
 from datetime import timedelta
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -33,6 +34,13 @@ def _choice(name: str, *choices: str) -> str:
 
 def _list(name: str) -> list[str]:
     return [each.strip() for each in env.list(name, default=[]) if each.strip()]
+
+
+def _slack_token(name: str, prefix: str) -> str:
+    token = env.str(name, "").strip()
+    if token and not re.fullmatch(rf"{prefix}[A-Za-z0-9-]+", token):
+        raise ImproperlyConfigured(f"{name} must be a Slack token that starts with {prefix}.")
+    return token
 
 
 def _with_verified_tls(url: str) -> str:
@@ -94,6 +102,15 @@ elif not SAYSO_PASSWORDS:
     raise ImproperlyConfigured("SAYSO_PASSWORDS=off needs SAYSO_OIDC_ISSUER, or nobody could sign in.")
 if SAYSO_OIDC_ACCESS_DAYS > 366:
     raise ImproperlyConfigured("SAYSO_OIDC_ACCESS_DAYS must be at most 366.")
+
+SAYSO_SLACK_BOT_TOKEN = _slack_token("SAYSO_SLACK_BOT_TOKEN", "xoxb-")
+SAYSO_SLACK_APP_TOKEN = _slack_token("SAYSO_SLACK_APP_TOKEN", "xapp-")
+SAYSO_SLACK_API_URL = (env.str("SAYSO_SLACK_API_URL", "") or "https://slack.com/api").rstrip("/") + "/"
+SAYSO_SLACK = bool(SAYSO_SLACK_BOT_TOKEN)
+if bool(SAYSO_SLACK_APP_TOKEN) != SAYSO_SLACK:
+    raise ImproperlyConfigured("Set both SAYSO_SLACK_BOT_TOKEN and SAYSO_SLACK_APP_TOKEN, or neither.")
+if urlsplit(SAYSO_SLACK_API_URL).scheme not in ("http", "https"):
+    raise ImproperlyConfigured("SAYSO_SLACK_API_URL must look like https://slack.com/api/.")
 
 DATABASE_URL = env.str("DATABASE_URL", "")
 REDIS_URL = _with_verified_tls(env.str("REDIS_URL", ""))
@@ -267,5 +284,6 @@ LOGGING = {
         "django": {"level": "WARNING"},
         "django.request": {"level": "ERROR"},  # A 4xx is already reported to its caller.
         "apprise": {"level": "CRITICAL"},  # It logs target URLs, which are credentials.
+        "slack_sdk": {"level": "CRITICAL"},  # It logs whole replies. Sayso logs each failure itself.
     },
 }

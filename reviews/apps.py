@@ -22,6 +22,7 @@ class ReviewsConfig(AppConfig):
         from reviews.labelling.visibility import KEPT_BY, LABEL_FILTERS
         from reviews.models.notifications import NotificationEvent
         from reviews.notifications.deliveries import notify_of_request, notify_of_run, wake_senders
+        from reviews.notifications.slack.channels import doubt_after_restore, watch_again
         from reviews.screening.verdicts import queue_screening, suspend_overruled_rules
         from reviews.screening.work import sweep_screening
         from runs.actions.retention import ANNOTATED_BY
@@ -42,6 +43,8 @@ class ReviewsConfig(AppConfig):
         request_reopened.connect(partial(notify_of_request, NotificationEvent.OPENED), stage=Stage.NOTIFY)
         request_reminded.connect(partial(notify_of_request, NotificationEvent.REMINDED), stage=Stage.NOTIFY)
         request_escalated.connect(partial(notify_of_request, NotificationEvent.ESCALATED), stage=Stage.NOTIFY)
+        hooks.request_resolved.connect(watch_again, stage=Stage.NOTIFY)
+        request_reopened.connect(doubt_after_restore, stage=Stage.NOTIFY)
         hooks.run_ended.connect(notify_of_run, stage=Stage.NOTIFY)
         hooks.sweep.connect(wake_senders, stage=Stage.NOTIFY)
 

@@ -19,6 +19,7 @@ from reviews.views import (
     reports,
     rules,
     screening,
+    slack,
 )
 from reviews.views.annotate import batches, saving, sheets
 
@@ -67,6 +68,7 @@ urlpatterns = [
     path("settings/notifications/", notifications.notifications, name="notifications"),
     path("settings/notifications/<int:id>/", notifications.change_target, name="change_target"),
     path("settings/notifications/deliveries/<int:id>/", notifications.send_again, name="send_delivery_again"),
+    path("settings/slack/", slack.slack, name="slack"),
     path("settings/queues/", queues.groups_and_queues, name="queues"),
     path("settings/queues/new/", queues.new_queue, name="new_queue"),
     path("settings/queues/<int:id>/", queues.change_queue, name="change_queue"),

@@ -25,7 +25,7 @@ CRLF_NOTE = (
     '<small title="Every line ends with a carriage return and a line feed."> (CRLF line endings)</small>'
 )
 
-_HIDDEN = regex.compile(
+HIDDEN_CHARACTER = regex.compile(
     r"[[\p{Cc}\p{Cf}\p{Cs}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]--[ \t\n]]", regex.VERSION1
 )
 _TAGS = {"p", "br", "hr", "a", "em", "strong", "s", "code", "pre", "span", "blockquote", "ul", "ol", "li"}
@@ -127,7 +127,9 @@ def has_crlf_endings(text: str) -> bool:
 
 
 def _reveal(escaped: str) -> SafeString:
-    return mark_safe(_HIDDEN.sub(lambda found: f'<mark class="unseen">U+{ord(found[0]):04X}</mark>', escaped))
+    return mark_safe(
+        HIDDEN_CHARACTER.sub(lambda found: f'<mark class="unseen">U+{ord(found[0]):04X}</mark>', escaped)
+    )
 
 
 @cache

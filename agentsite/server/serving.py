@@ -73,6 +73,10 @@ def start_worker() -> None:
     threading.Thread(target=work, name="celery", daemon=True).start()
     lease_renewal.start()
     sweep.start()
+    if settings.SAYSO_SLACK:
+        from reviews.notifications.slack import socket_mode
+
+        socket_mode.this_process().start()
 
 
 def _shorten_switch_interval() -> None:
@@ -82,6 +86,10 @@ def _shorten_switch_interval() -> None:
 
 def stop() -> NoReturn:
     lease_renewal.drain(settings.SAYSO_DRAIN_SECONDS)
+    if settings.SAYSO_SLACK:
+        from reviews.notifications.slack import socket_mode
+
+        socket_mode.this_process().stop()
     sys.stdout.flush()
     os._exit(0)  # A normal exit would wait for tools that are still running in the pool's threads.
 

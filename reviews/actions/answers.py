@@ -26,10 +26,12 @@ def answer(
     by: Caller,
     via: Via = Via.PERSON,
     any_arguments: bool = False,
+    source: Json | None = None,
 ) -> HitlRequest:
     """Record an answer under the run's lock, and commit it. The first answer wins.
 
-    The request stays pending if it needs more approvals. `any_arguments` widens a scope's rule.
+    The request stays pending if it needs more approvals. `any_arguments` widens a scope's rule. `source` is
+    added to the audit entry, for an answer that came through another service.
     """
     if hitl_request.project_id != by.project.pk:
         raise NotFound("There is no such request.")
@@ -45,10 +47,10 @@ def answer(
         if hitl_request.is_pending:
             _check_answer(hitl_request, given)
             if given.decision == Decision.APPROVE:
-                _approve(hitl_request, given, by, via, any_arguments)
+                _approve(hitl_request, given, by, via, any_arguments, source or {})
             else:
                 fast_sql.insert([_vote(hitl_request, given, by, via)])
-                settle(hitl_request, given, by=by, via=via)
+                settle(hitl_request, given, by=by, via=via, **source or {})
             return hitl_request
     # Outside the transaction, so that an expiry found above is kept.
     raise Conflict(describe_resolution(hitl_request), code=f"already_{hitl_request.status}")
@@ -74,7 +76,7 @@ def _check_answer(hitl_request: HitlRequest, given: CheckedAnswer) -> None:
 
 
 def _approve(
-    hitl_request: HitlRequest, given: CheckedAnswer, by: Caller, via: Via, any_arguments: bool
+    hitl_request: HitlRequest, given: CheckedAnswer, by: Caller, via: Via, any_arguments: bool, source: Json
 ) -> None:
     """Count the vote, and resolve the request if it has enough. The caller holds the run's lock."""
     edit = _edit_in(hitl_request, given)
@@ -95,7 +97,7 @@ def _approve(
         return
     hitl_request.approvals_given = len(earlier) + vote.counts
     if hitl_request.approvals_given < hitl_request.approvals_needed:
-        _keep_waiting(hitl_request, vote, before, by)
+        _keep_waiting(hitl_request, vote, before, by, source)
         return
     fast_sql.insert([vote])
     if given.scope != "once":
@@ -103,7 +105,7 @@ def _approve(
     reason = _reasons(hitl_request) if hitl_request.revision or earlier else vote.reason
     approvers = [each.name for each in [*earlier, vote]] if earlier else None
     final = Answer(decision=Decision.APPROVE, reason=reason)
-    settle(hitl_request, final, by=by, via=via, approvers=approvers)
+    settle(hitl_request, final, by=by, via=via, approvers=approvers, **source)
 
 
 def _edit_in(hitl_request: HitlRequest, given: CheckedAnswer) -> Json | None:
@@ -113,7 +115,9 @@ def _edit_in(hitl_request: HitlRequest, given: CheckedAnswer) -> Json | None:
     return None if strict_json.same(edit, hitl_request.arguments) else edit
 
 
-def _keep_waiting(hitl_request: HitlRequest, vote: Vote, before: Json | None, by: Caller) -> None:
+def _keep_waiting(
+    hitl_request: HitlRequest, vote: Vote, before: Json | None, by: Caller, source: Json
+) -> None:
     if vote.edit is not None:
         hitl_request.revision += 1  # Earlier votes were for other arguments.
         vote.revision = hitl_request.revision
@@ -121,7 +125,7 @@ def _keep_waiting(hitl_request: HitlRequest, vote: Vote, before: Json | None, by
         audit_request("request.edited", hitl_request, by, **change, reason=vote.reason)
         route_to_approvers(hitl_request)
     if vote.counts:
-        _audit_vote("request.voted", hitl_request, by, reason=vote.reason)
+        _audit_vote("request.voted", hitl_request, by, reason=vote.reason, **source)
     fast_sql.insert([vote])
     save_request(hitl_request)
 

@@ -1,5 +1,25 @@
 """Every module with models. Django finds only the models that are imported here."""
 
-from reviews.models import annotations, batches, groups, inbox, notifications, screening, sign_on, snapshots
+from reviews.models import (
+    annotations,
+    batches,
+    groups,
+    inbox,
+    notifications,
+    screening,
+    sign_on,
+    slack,
+    snapshots,
+)
 
-__all__ = ["annotations", "batches", "groups", "inbox", "notifications", "screening", "sign_on", "snapshots"]
+__all__ = [
+    "annotations",
+    "batches",
+    "groups",
+    "inbox",
+    "notifications",
+    "screening",
+    "sign_on",
+    "slack",
+    "snapshots",
+]

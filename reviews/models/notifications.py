@@ -22,6 +22,7 @@ class Target(models.Model):
     class Kind(models.TextChoices):
         APPRISE = "apprise", "Slack, email or another Apprise service"
         WEBHOOK = "webhook", "Signed webhook"
+        SLACK = "slack", "Slack channel, with buttons"
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="targets")
     name = Name()

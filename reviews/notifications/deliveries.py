@@ -13,6 +13,7 @@ from django.utils import timezone
 
 from reviews.models.notifications import Delivery, NotificationEvent, Target
 from reviews.notifications import apprise, content, webhook
+from reviews.notifications.slack import channels
 from runs.actions.locks import announce
 from runs.actions.scheduling import send_task
 from runs.encryption import unseal
@@ -36,22 +37,29 @@ _PENDING_EVENTS = (NotificationEvent.OPENED, NotificationEvent.REMINDED, Notific
 def notify_of_request(event: str, hitl_request: HitlRequest) -> None:
     def wants(target: Target) -> bool:
         group_id = target.group_id and getattr(getattr(hitl_request, "assignment", None), "group_id", None)
-        is_noise = hitl_request.via == Via.RULE and target.kind == Target.Kind.APPRISE
+        is_noise = hitl_request.via == Via.RULE and target.kind != Target.Kind.WEBHOOK
         return hitl_request.risk >= target.min_risk and target.group_id == group_id and not is_noise
 
-    _store(hitl_request.project_id, event, wants, partial(content.about_request, hitl_request))
+    targets = list(filter(wants, _subscribers(hitl_request.project_id, event)))
+    # In Slack a request is one message that changes, rather than one for each event.
+    in_slack = [each for each in targets if each.kind == Target.Kind.SLACK]
+    channels.add_messages(hitl_request, in_slack)
+    others = [each for each in targets if each not in in_slack]
+    _store(others, event, partial(content.about_request, hitl_request))
 
 
 def notify_of_run(run: Invocation) -> None:
     if run.parent_id is None and run.driver != Driver.IMPORTED:
-        _store(run.project_id, NotificationEvent.RUN_ENDED, lambda _: True, partial(content.about_run, run))
+        event = NotificationEvent.RUN_ENDED
+        _store(_subscribers(run.project_id, event), event, partial(content.about_run, run))
 
 
-def _store(
-    project_id: int, event: str, wants: Callable[[Target], bool], describe: Callable[[], Json]
-) -> None:
-    targets = fast_sql.rows(Target, project=project_id)
-    if targets := [each for each in targets if event in each.events and wants(each)]:
+def _subscribers(project_id: int, event: str) -> list[Target]:
+    return [each for each in fast_sql.rows(Target, project=project_id) if event in each.events]
+
+
+def _store(targets: list[Target], event: str, describe: Callable[[], Json]) -> None:
+    if targets:
         data = describe()
         Delivery.objects.bulk_create(Delivery(target=target, event=event, data=data) for target in targets)
 
@@ -106,6 +114,8 @@ def _send(target: Target, deliveries: list[Delivery]) -> str | None:
         credentials = unseal(target.sealed)
         if target.kind == Target.Kind.WEBHOOK:
             return webhook.send(credentials["address"], credentials["secret"], deliveries[0])
+        if target.kind == Target.Kind.SLACK:
+            return channels.send(target.hint, deliveries)
         return apprise.send(credentials["address"], deliveries)
     except Refused as error:
         return str(error)

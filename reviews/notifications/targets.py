@@ -1,5 +1,7 @@
 """Managing notification targets, which only admins may do."""
 
+from collections.abc import Callable
+
 from django.conf import settings
 from django.db import transaction
 from django.urls import reverse
@@ -9,10 +11,18 @@ from reviews.models.groups import Group
 from reviews.models.notifications import Delivery, Target
 from reviews.notifications import apprise, webhook
 from reviews.notifications.content import TEST
+from reviews.notifications.slack import channels
 from runs.actions.audit import audit
 from runs.encryption import seal
 from runs.models import Caller
 from runs.models.access import ADMINS
+
+# Each refuses a bad address, and returns the part of a good one that is no credential.
+_CHECKS: dict[str, Callable[[str], str]] = {
+    Target.Kind.APPRISE: apprise.check,
+    Target.Kind.WEBHOOK: webhook.check,
+    Target.Kind.SLACK: channels.check,
+}
 
 
 @transaction.atomic
@@ -34,7 +44,7 @@ def add_target(
         project=by.project,
         name=name,
         kind=kind,
-        hint=webhook.check(address) if is_webhook else apprise.check(address),
+        hint=_CHECKS[kind](address),
         sealed=seal({"address": address, "secret": secret}),
         events=events,
         min_risk=min_risk,

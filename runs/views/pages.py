@@ -44,6 +44,7 @@ SETTINGS = [
     ("Members", "members", ADMINS),
     ("Groups and queues", "queues", ADMINS),
     ("Notifications", "notifications", ADMINS),
+    ("Slack", "slack", ANSWERERS),
     ("Screening", "screening", ADMINS),
     ("Connect", "connect", ADMINS),
     ("Remote agents", "agents", ADMINS),

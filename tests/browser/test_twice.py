@@ -156,6 +156,7 @@ def use_settings(me, reviewer):
     me.press("Add the target").press("Send a test")
     Delivery.objects.update(status="failed")
     me.at("/settings/notifications/").press("Send again").confirm("Remove")
+    me.at("/settings/slack/").press("Link my Slack user")
     me.at("/settings/agents/", name="remote", url="http://127.0.0.1:1/").press("Register")
     me.follow("Change remote").press("Save").follow("Change remote").confirm("Remove this agent")
 
@@ -235,6 +236,7 @@ def use_labels(me, admin, agent):
 @pytest.mark.timeout(900)
 def test_every_form_acts_once(server, browser, admin, reviewer, agent, model, monkeypatch, settings):
     settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+    settings.SAYSO_SLACK = True  # There is no worker, so nothing connects.
     admin.user.is_superuser = True
     admin.user.set_password(PASSWORD)
     admin.user.save()
