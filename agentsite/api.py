@@ -45,12 +45,12 @@ for router in (*runs.urls.routers, *reviews.urls.routers):
     api.add_router("", router)
 
 
-def _refusal(error: BaseException) -> Refused:
+def _refusal(request: HttpRequest, error: BaseException) -> Refused:
     match error:
         case Refused():
             return error
         case AuthenticationError():
-            return no_valid_token()
+            return no_valid_token(request)
         case ValidationError(errors=[first, *_]):
             location = first["loc"][2:] if first["loc"][0] == "body" else first["loc"][1:]
             return Invalid(first["msg"], field=format_path(location) or "body")
@@ -65,7 +65,7 @@ def _refusal(error: BaseException) -> Refused:
 
 def _handle_error(request: HttpRequest, error: Exception | type[Exception]) -> HttpResponse:
     assert isinstance(error, Exception)
-    return error_response(_refusal(error))
+    return error_response(_refusal(request, error))
 
 
 for kind in (Refused, AuthenticationError, ValidationError, RequestDataTooBig, Http404, HttpError):

@@ -16,6 +16,8 @@ Sayso puts people in charge of AI agents. To see it work, run: sayso demo
   worker          Run agents, in scaled mode
   adduser         Create a user, or give one a role
   changepassword  Set a forgotten password
+  signin          Print a one-time link that signs a user in
+  unlink          Detach an account from single sign-on
   token           Print a new API token
   rules           Export the rules, or apply a file or a preset
   steer           Send guidance to a run
@@ -82,5 +84,8 @@ def _use_demo_home() -> None:
     )
     for name in ("DATABASE_URL", "REDIS_URL", "SAYSO_URL"):
         os.environ.pop(name, None)
+    for name in list(os.environ):
+        if name.startswith(("SAYSO_OIDC_", "SAYSO_PASSWORDS")):
+            del os.environ[name]
     for name in ("SAYSO_SLACK_BOT_TOKEN", "SAYSO_SLACK_APP_TOKEN"):  # It would take the real server's clicks.
         os.environ.pop(name, None)

@@ -201,7 +201,12 @@ STATIC_URL = "/static/"
 STATICFILES_DIRS = [SAYSO_ASSETS / "static"]
 WHITENOISE_USE_FINDERS = True
 
-AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+AUTHENTICATION_BACKENDS = [
+    "axes.backends.AxesStandaloneBackend",
+    # Without it, the sessions that passwords opened end too.
+    *(["django.contrib.auth.backends.ModelBackend"] if SAYSO_PASSWORDS else []),
+    "runs.views.signin.NoPasswordBackend",
+]
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
     for name in ("MinimumLength", "CommonPassword", "NumericPassword", "UserAttributeSimilarity")
@@ -213,6 +218,7 @@ AXES_FAILURE_LIMIT = 5
 AXES_COOLOFF_TIME = timedelta(minutes=5)
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_LOCKOUT_CALLABLE = "runs.views.errors.locked_out"
+AXES_USERNAME_CALLABLE = "runs.views.signin.name_for_lockouts"
 AXES_RESET_ON_SUCCESS = True
 AXES_ENABLE_ADMIN = False
 

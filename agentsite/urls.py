@@ -1,3 +1,4 @@
+from django.conf import settings
 from django.urls import include, path
 
 from agentsite.api import api
@@ -13,6 +14,8 @@ urlpatterns = [
     path("healthz", healthz, name="healthz"),
     path("metrics", metrics, name="metrics"),
 ]
+if settings.SAYSO_OIDC_ISSUER:
+    urlpatterns.append(path("", include("agentsite.sign_on.urls")))
 
 handler400 = "runs.views.errors.bad_request"
 handler404 = "runs.views.errors.not_found"

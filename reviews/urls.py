@@ -4,6 +4,7 @@ from django.urls import path, re_path
 
 from reviews.api import annotations as annotations_api
 from reviews.api import answers as answers_api
+from reviews.api import audit as audit_api
 from reviews.api import batches as batches_api
 from reviews.api import exports as exports_api
 from reviews.api import rules as rules_api
@@ -87,6 +88,7 @@ urlpatterns = [
 routers = [
     annotations_api.router,
     answers_api.router,
+    audit_api.router,
     batches_api.router,
     exports_api.router,
     rules_api.router,

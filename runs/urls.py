@@ -58,6 +58,7 @@ urlpatterns = [
     path("", signin.home, name="home"),
     path("access/", signin.check_access, name="check_access"),
     path("login/", signin.login_page, name="login"),
+    path("login/link/<int:user_id>/<token>/", signin.enter_by_link, name="enter_by_link"),
     path("logout/", signin.logout_page, name="logout"),
     path("setup/<token>/", signin.setup, name="setup"),
     path("demo/<int:user_id>/<token>/", signin.enter_demo, name="enter_demo"),

@@ -8,7 +8,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from reviews.models.groups import Group, Vote
 from runs.actions.rules import lineage
 from runs.models import Caller, HitlRequest, Membership, Via
-from runs.models.access import ANSWERERS
+from runs.models.access import ANSWERERS, has_current_access
 from runs.models.requests import Risk
 from runs.protocol import strict_json
 from runs.protocol.answers import Decision
@@ -72,7 +72,7 @@ def recount(hitl_request: HitlRequest) -> list[Vote]:
     """Drop the votes of users who may no longer approve, and return the others. Hold the run's lock."""
     votes = list(counted_votes(hitl_request).select_related("user"))
     authors = [vote.user_id for vote in votes if vote.user_id is not None]
-    entitled = set(answerers(hitl_request.project_id).filter(pk__in=authors))
+    entitled = set(filter(has_current_access, answerers(hitl_request.project_id).filter(pk__in=authors)))
     demands = hitl_request.demands
     invalid = [v for v in votes if v.user not in entitled or unmet_requirement(hitl_request, demands, v.user)]
     if invalid:

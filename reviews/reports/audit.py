@@ -72,7 +72,7 @@ def _batches(entries: QuerySet[AuditEntry]) -> Iterator[list[Json]]:
     last = 0
     while True:
         with masked():  # The download continues after its view has returned.
-            batch = [_as_row(entry) for entry in list(entries.filter(pk__gt=last).order_by("pk")[:BATCH])]
+            batch = [as_row(entry) for entry in list(entries.filter(pk__gt=last).order_by("pk")[:BATCH])]
         if not batch:
             return
         last = batch[-1]["id"]
@@ -91,6 +91,6 @@ def _cell(value: Any) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def _as_row(entry: AuditEntry) -> Json:
+def as_row(entry: AuditEntry) -> Json:
     as_text = {"at": entry.at.isoformat(), "invocation_id": entry.invocation_id and str(entry.invocation_id)}
     return {name: getattr(entry, name) for name in COLUMNS} | as_text

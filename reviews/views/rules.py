@@ -139,7 +139,11 @@ def _editor(
         typed.setlist(name, [getattr(row, column) for row in form.rows])
     saved = existing and _with_usage([existing])[0]
     context = {"form": form, "ops": WORDS, "added": is_added, "saved": saved}
-    tokens = request.caller.project.tokens.filter(user=None).order_by("name").values_list("name", flat=True)
+    tokens = (
+        request.caller.project.tokens.filter(user=None, is_auditor=False)
+        .order_by("name")
+        .values_list("name", flat=True)
+    )
     context["known_tokens"] = tokens.distinct()[:200]
     context |= known_names(request.caller.project) | _preview(request, typed, existing)
     return render(request, "rules/editor.html", context, status=422 if refused else 200)

@@ -3,6 +3,7 @@
 import secrets
 from dataclasses import replace
 
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
@@ -14,7 +15,7 @@ from runs import hooks
 from runs.actions.audit import audit
 from runs.live import bus
 from runs.models import Caller, Membership, Project, Role, Token
-from runs.models.access import ADMINS, ANSWERERS, projects_of
+from runs.models.access import ADMINS, ANSWERERS, has_current_access, is_linked, projects_of
 from runs.protocol import strict_json
 from runs.protocol.errors import Conflict, Forbidden, Invalid, NotFound
 
@@ -41,7 +42,7 @@ def _create_project(slug: str, by: Caller | None) -> Project:
         raise Invalid("use only letters, digits, hyphens and underscores", field="project") from None
     if len(slug) > 60:
         raise Invalid("is longer than 60 characters", field="project")
-    _lock_access()
+    lock_access()
     if taken := Project.objects.filter(slug__iexact=slug).first():
         raise Invalid(f"the project '{taken}' exists", field="project")
     project = Project.objects.create(slug=slug)
@@ -56,7 +57,7 @@ def find_project(slug: str) -> Project:
     raise NotFound(f"there is none named '{slug}'; these exist: {known}", field="project")
 
 
-def _lock_access() -> None:
+def lock_access() -> None:
     """Serialize changes to accounts and roles, so that two admins cannot demote each other."""
     Project.objects.select_for_update(no_key=True).get(pk=ensure_project().pk)
 
@@ -91,6 +92,8 @@ def build_user(username: str, password: str | None) -> User:
 
 def hash_password(user: User, password: str | None) -> None:
     """Check the password, and put its hash on `user`. Nothing is saved."""
+    if password is not None:
+        check_may_have_password(user)
     try:
         if password is not None:
             validate_password(password, user)
@@ -99,13 +102,22 @@ def hash_password(user: User, password: str | None) -> None:
     user.set_password(password)
 
 
+def check_may_have_password(user: User) -> None:
+    if not settings.SAYSO_PASSWORDS:
+        raise Forbidden("Passwords are turned off on this server.")
+    if user.pk and is_linked(user):
+        raise Forbidden(
+            f"{user} uses single sign-on, and can have no password unless `sayso unlink` ends that."
+        )
+
+
 def create_user(username: str, password: str | None) -> User:
     return store_user(build_user(username, password))
 
 
 @transaction.atomic
 def store_user(user: User) -> User:
-    _lock_access()
+    lock_access()
     if find_user(user.username):
         raise Invalid(f"the account '{user}' exists", field="username")
     user.save()
@@ -115,7 +127,7 @@ def store_user(user: User) -> User:
 def create_first_admin(username: str, password: str | None) -> User:
     user = build_user(username, password)
     with transaction.atomic():
-        _lock_access()  # So that a link opened twice at once creates one admin.
+        lock_access()  # So that a link opened twice at once creates one admin.
         if User.objects.exists():
             raise Conflict("This link has been used: Sayso already has its first user.")
         operator = Caller.system(ensure_project())
@@ -127,6 +139,8 @@ def create_first_admin(username: str, password: str | None) -> User:
 @transaction.atomic
 def store_password(user: User, *, by: Caller | None = None) -> None:
     """Save a new password's hash, and audit it in each of the user's projects. Commands give no `by`."""
+    lock_access()  # The account may be being linked.
+    check_may_have_password(user)
     user.save(update_fields=["password"])
     for project in projects_of(user):
         caller = Caller.for_user(user, project) if by else None
@@ -138,7 +152,7 @@ def store_password(user: User, *, by: Caller | None = None) -> None:
 def add_member(user: User, role: str, *, by: Caller) -> Membership:
     """Add someone who is not in the project yet. An unsaved account is stored."""
     by.require(ADMINS, "manage members")
-    _lock_access()
+    lock_access()
     if user.pk is None:
         store_user(user)
         audit("member.account_created", user.username, by=by)
@@ -173,14 +187,37 @@ def set_role(user: User, role: str, *, by: Caller) -> Membership:
     by.require(ADMINS, "manage members")
     if role not in Role.values:
         raise Invalid(f"must be one of: {', '.join(Role.values)}", field="role")
-    _lock_access()
+    lock_access()
+    if by.user:  # The command line can take a role out of the provider's hands.
+        check_is_not_mapped(user, by.project)
     if role != Role.ADMIN:
         check_may_step_down(user, by.project)
+    return _store_role(user, role, by, is_mapped=False)
+
+
+def check_is_not_mapped(user: User, project: Project) -> None:
+    if project.memberships.filter(user=user, is_mapped=True).exists():
+        raise Conflict(f"The provider's groups decide {user}’s role. Change those, or their mapping.")
+
+
+def set_mapped_role(user: User, role: str | None, *, by: Caller) -> None:
+    """Give the role that the provider's groups give, or with None remove the member. Hold `lock_access`.
+
+    Even a project's last admin loses the role, since nobody may keep what the provider has taken away.
+    """
+    before = by.project.memberships.filter(user=user).first()
+    if role and (before is None or before.role != role):
+        _store_role(user, role, by, is_mapped=True)
+    elif before and not role:
+        _delete_membership(before, by)
+
+
+def _store_role(user: User, role: str, by: Caller, *, is_mapped: bool) -> Membership:
     before = by.project.memberships.filter(user=user).values_list("role", flat=True).first()
     membership, _ = Membership.objects.update_or_create(
-        project=by.project, user=user, defaults={"role": role}
+        project=by.project, user=user, defaults={"role": role, "is_mapped": is_mapped}
     )
-    if before in ANSWERERS and role not in ANSWERERS:
+    if before in ANSWERERS and role not in ANSWERERS and not _is_superuser(user):
         hooks.reviewer_left(by.project, user)
     if before != role:
         audit("member.role_set", user.username, by=by, before=before, after=role)
@@ -191,20 +228,29 @@ def set_role(user: User, role: str, *, by: Caller) -> Membership:
 @transaction.atomic
 def remove_member(membership: Membership, *, by: Caller) -> None:
     by.require(ADMINS, "manage members")
-    _lock_access()
+    lock_access()
+    check_may_step_down(membership.user, by.project)
+    _delete_membership(membership, by)
+
+
+def _is_superuser(user: User) -> bool:
+    return User.objects.filter(pk=user.pk, is_superuser=True).exists()
+
+
+def _delete_membership(membership: Membership, by: Caller) -> None:
     user = membership.user
-    check_may_step_down(user, by.project)
     if not by.project.memberships.filter(user=user).delete()[0]:
         raise NotFound(f"{user} has been removed already.")
-    hooks.reviewer_left(by.project, user)
-    _revoke_tokens_of(user, by)
+    if not _is_superuser(user):
+        hooks.reviewer_left(by.project, user)
+        revoke_tokens_of(user, by)
     audit("member.removed", user.username, by=by, before=membership.role)
     bus.publish(bus.access_topic(by.project.pk), {})
 
 
 def check_may_step_down(user: User, project: Project) -> None:
     """Refuse a demotion or a removal that would change nothing, or leave the project with no admin."""
-    if User.objects.filter(pk=user.pk, is_superuser=True).exists():
+    if _is_superuser(user):
         raise Conflict(
             f"{user} is an admin of every project, whatever their role here. Another such admin must take "
             "that right away first, under Settings → Members."
@@ -221,7 +267,7 @@ def superusers() -> QuerySet[User]:
 
 @transaction.atomic
 def grant_superuser(user: User, *, by: Caller) -> None:
-    _lock_access()
+    lock_access()
     require_superuser(by, "make an admin of every project")
     user.is_superuser = True
     if User.objects.filter(pk=user.pk, is_superuser=False).update(is_superuser=True):
@@ -233,7 +279,7 @@ def grant_superuser(user: User, *, by: Caller) -> None:
 @transaction.atomic
 def revoke_superuser(user: User, *, by: Caller) -> None:
     """Make the user an ordinary member, who keeps only their own role in each project."""
-    _lock_access()
+    lock_access()
     check_may_revoke_superuser(user, by=by)
     user.is_superuser = False
     if not User.objects.filter(pk=user.pk, is_superuser=True).update(is_superuser=False):
@@ -243,7 +289,7 @@ def revoke_superuser(user: User, *, by: Caller) -> None:
         if role not in ANSWERERS:
             hooks.reviewer_left(project, user)
         if role is None:
-            _revoke_tokens_of(user, here)
+            revoke_tokens_of(user, here)
         audit(
             "member.no_longer_admin_of_every_project", user.username, by=here, before=Role.ADMIN, after=role
         )
@@ -270,23 +316,30 @@ def require_superuser(by: Caller, to: str) -> None:
 
 
 def tokens_of(user: User, project: Project) -> QuerySet[Token]:
-    """The user's personal tokens, and the agent tokens that they own."""
-    return project.tokens.filter(Q(user=user) | Q(owner=user)).order_by("pk")
+    """The user's personal tokens, and the agent tokens that they own. With single sign-on, all they made."""
+    made = Q(made_by=user) if is_linked(user) else Q()
+    return project.tokens.filter(Q(user=user) | Q(owner=user) | made).order_by("pk")
 
 
-def _revoke_tokens_of(user: User, by: Caller) -> None:
+def revoke_tokens_of(user: User, by: Caller) -> None:
     for token in tokens_of(user, by.project):
         revoke_token(token, by=by)
 
 
 @transaction.atomic
-def create_token(name: str, *, by: Caller, user: User | None = None, owner: User | None = None) -> str:
-    """Returns the secret, which cannot be shown again. Without `user`, the token is an agent's."""
+def create_token(
+    name: str, *, by: Caller, user: User | None = None, owner: User | None = None, is_auditor: bool = False
+) -> str:
+    """Returns the secret, which cannot be shown again. Without `user`, it is an agent's or an auditor's."""
     if user is None or user != by.user:
         by.require(ADMINS, "create this token")
     if user and owner:
         raise Invalid("only an agent's token has one; a personal token is its user's", field="owner")
+    if is_auditor and (user or owner):
+        raise Invalid("only an agent's token has one", field="owner")
     for field, person in (("user", user), ("owner", owner)):
+        if person and person.is_active and not has_current_access(person):
+            raise Invalid(f"{person.username} must sign in again first", field=field)
         if person and not Caller.for_user(person, by.project):
             raise Invalid(f"{person.username} is not a member of the project '{by.project}'", field=field)
     secret = f"sayso_{secrets.token_urlsafe(32)}"
@@ -294,12 +347,16 @@ def create_token(name: str, *, by: Caller, user: User | None = None, owner: User
         project=by.project,
         user=user,
         owner=owner,
+        made_by=by.user,
+        is_auditor=is_auditor,
         name=strict_json.check_name(name, "name"),
         digest=Token.digest_of(secret),
         hint=secret[-4:],
     )
     owned: strict_json.Json = {"owner": owner.username} if owner else {}
-    audit("token.created", token, by=by, kind="user" if user else "agent", **owned)
+    audit(
+        "token.created", token, by=by, kind="user" if user else "auditor" if is_auditor else "agent", **owned
+    )
     return secret
 
 

@@ -13,6 +13,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from runs.models import Project, Role
 from runs.protocol.errors import Forbidden
 from runs.views.errors import refusal
+from runs.views.signin import logout_page
 
 
 def administered_by(user: Any) -> QuerySet[Project]:
@@ -46,6 +47,9 @@ class Site(admin.AdminSite):
         if not self.has_permission(request):
             return refusal(request, Forbidden("The Django admin is for a project's admins."))
         return redirect("admin:index")
+
+    def logout(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        return logout_page(request)
 
     def password_change(self, request: HttpRequest, extra_context: Any = None) -> Any:
         return redirect("password")

@@ -19,10 +19,10 @@ from ninja.renderers import BaseRenderer
 from ninja.responses import NinjaJSONEncoder
 from ninja.security import HttpBearer
 
-from runs.models import Caller, HitlRequest, Invocation, fast_sql
+from runs.models import Caller, HitlRequest, Invocation, Token, fast_sql
 from runs.models.sizes import stored_bytes
 from runs.protocol import limits
-from runs.protocol.errors import Invalid, NotFound, Refused, Unauthenticated
+from runs.protocol.errors import Forbidden, Invalid, NotFound, Refused, Unauthenticated
 from runs.protocol.strict_json import Json
 
 M = TypeVar("M", bound=Model)
@@ -44,7 +44,16 @@ def api_root() -> str:
     return reverse("api-1:api-root").removesuffix("/")
 
 
-def no_valid_token() -> Unauthenticated:
+def no_valid_token(request: HttpRequest) -> Refused:
+    secret = request.headers.get("Authorization", "").rpartition(" ")[2]
+    token = fast_sql.row(Token, digest=Token.digest_of(secret))
+    if token and token.has_run_out:
+        return Unauthenticated(
+            "This token has stopped, because its user, owner or maker has not signed in to Sayso for too "
+            "long. It works again once they do."
+        )
+    if token and token.is_auditor:
+        return Forbidden("An auditor's token may only read GET /audit.")
     return Unauthenticated("Send a valid token as `Authorization: Bearer TOKEN`.")
 
 

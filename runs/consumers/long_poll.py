@@ -143,7 +143,7 @@ def _seconds_to_wait(http: HttpRequest) -> float:
 def _caller(http: HttpRequest) -> Caller:
     if caller := BearerToken()(http):
         return caller
-    raise no_valid_token()
+    raise no_valid_token(http)
 
 
 def _reply(http: HttpRequest, hitl_id: str) -> HttpResponse:

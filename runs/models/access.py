@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -68,14 +69,22 @@ class Identity(models.Model):
     def __str__(self) -> str:
         return f"{self.subject} at {self.issuer}"
 
+    @property
+    def has_run_out(self) -> bool:
+        return _is_past(self.access_until)
+
 
 def has_current_access(user: User) -> bool:
     """False for a deactivated account, and for one whose last single sign-on is too long ago."""
-    return user.is_active and not _any_has_run_out([user.pk])
+    return user.is_active and not _is_past(_end_of_access([user.pk]))
 
 
-def _any_has_run_out(user_ids: list[int]) -> bool:
-    return any(each.access_until <= timezone.now() for each in fast_sql.rows(Identity, user=user_ids))
+def _end_of_access(user_ids: list[int]) -> datetime | None:
+    return min((each.access_until for each in fast_sql.rows(Identity, user=user_ids)), default=None)
+
+
+def _is_past(end: datetime | None) -> bool:
+    return end is not None and end <= timezone.now()
 
 
 def is_linked(user: User) -> bool:
@@ -106,9 +115,13 @@ class Token(models.Model):
         return f"{self.name} (…{self.hint})"
 
     @property
-    def has_run_out(self) -> bool:
+    def works_until(self) -> datetime | None:
         """A token lasts only as long as the single sign-on of its user, its owner and its maker."""
-        return _any_has_run_out([each for each in (self.user_id, self.owner_id, self.made_by_id) if each])
+        return _end_of_access([each for each in (self.user_id, self.owner_id, self.made_by_id) if each])
+
+    @property
+    def has_run_out(self) -> bool:
+        return _is_past(self.works_until)
 
     @staticmethod
     def digest_of(secret: str) -> str:

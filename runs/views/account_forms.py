@@ -3,6 +3,7 @@
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.db.models import Q, QuerySet
 
@@ -22,7 +23,14 @@ class RoleForm(Form):
     role = forms.ChoiceField(choices=Role.choices, initial=Role.REVIEWER)
 
 
-class NewMemberForm(RoleForm):
+class NewAccountForm(Form):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if not settings.SAYSO_PASSWORDS:
+            del self.fields["password"]
+
+
+class NewMemberForm(RoleForm, NewAccountForm):
     username = _name_field(150)
     password = forms.CharField(label="First password", required=False, strip=False, widget=_NEW_PASSWORD)
 
@@ -37,7 +45,10 @@ class TokenNameForm(Form):
 
 
 class TokenForm(TokenNameForm):
-    kind = forms.ChoiceField(choices=[("agent", "For an agent"), ("user", "Personal")], required=False)
+    kind = forms.ChoiceField(
+        choices=[("agent", "For an agent"), ("user", "Personal"), ("auditor", "For reading the audit feed")],
+        required=False,
+    )
     owner = forms.ModelChoiceField(
         User.objects.none(),
         label="Agent's owner",
@@ -61,7 +72,7 @@ class SuperuserForm(Form):
         self.fields["user"].queryset = _people_of(project)  # type: ignore[attr-defined]
 
 
-class FirstAdminForm(Form):
+class FirstAdminForm(NewAccountForm):
     username = _name_field(150, autocomplete="username", autofocus=True)
     password = forms.CharField(strip=False, widget=_NEW_PASSWORD)
 

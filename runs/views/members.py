@@ -1,5 +1,6 @@
 """Projects, members, tokens and one's own password."""
 
+from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
 from django.contrib.auth.forms import PasswordChangeForm
@@ -11,7 +12,7 @@ from django.urls import reverse
 from runs import hooks
 from runs.actions import members as actions
 from runs.models import Caller, Membership, Project, Role, Token
-from runs.models.access import ADMINS, ANSWERERS, PEOPLE
+from runs.models.access import ADMINS, ANSWERERS, PEOPLE, is_linked
 from runs.protocol.errors import Invalid
 from runs.protocol.strict_json import Json
 from runs.views.account_forms import NewMemberForm, ProjectForm, RoleForm, SuperuserForm, TokenForm
@@ -35,16 +36,19 @@ def members(request: PageRequest) -> HttpResponse:
         except Invalid as refused:
             form.refuse(refused)
     listed = request.caller.project.memberships.filter(user__is_superuser=False)
-    memberships = listed.select_related("user").order_by("user__username")
+    memberships = listed.select_related("user__identity").order_by("user__username")
     context = {"members": memberships, "superusers": actions.superusers(), "roles": Role.choices}
     return render_form(request, "accounts/members.html", form, **context)
 
 
-def _add_member(request: PageRequest, username: str, password: str, role: str) -> Membership:
+def _add_member(request: PageRequest, username: str, role: str, password: str = "") -> Membership:
     user = actions.find_user(username)
     if user and password and not Caller.for_user(user, request.caller.project):
         cause = "that account exists and keeps its password; leave this blank to add it"
         raise Invalid(cause, field="password")
+    if not (user or settings.SAYSO_PASSWORDS):
+        cause = f"there is no account named '{username}'; map one of that person's groups under Sign-on"
+        raise Invalid(cause, field="username")
     if not (user or password):
         cause = f"there is no account named '{username}' yet, so give it a first password"
         raise Invalid(cause, field="password")
@@ -56,23 +60,26 @@ def change_member(request: PageRequest, membership: Membership) -> HttpResponse:
     user, project = membership.user, membership.project
     if "remove" in request.POST:
         actions.check_may_step_down(user, project)
-        effects = _effects_of_role(user, project, None)
+        effects = effects_of_role(user, project, None)
+        if is_linked(user):
+            effects.append(f"{user} is added again at a sign-in, if one of their groups is mapped here.")
         _confirm(request, f"Remove {user} from {project}?", effects, "Remove the member")
         actions.remove_member(membership, by=request.caller)
         messages.success(request, f"{user} was removed, and their tokens were revoked.")
     else:
         role = cleaned(RoleForm(request.POST))["role"]
+        actions.check_is_not_mapped(user, project)
         steps_down = user == request.user and role != Role.ADMIN
         if steps_down or (membership.role in ANSWERERS and role not in ANSWERERS):
             actions.check_may_step_down(user, project)
-            effects = _effects_of_role(user, project, role)
+            effects = effects_of_role(user, project, role)
             _confirm(request, f"Make {user} {role} in {project}?", effects, "Change the role")
         actions.set_role(user, role, by=request.caller)
         messages.success(request, f"{user} is now {role} here.")
     return redirect("home" if user == request.user else "members")
 
 
-def _effects_of_role(user: User, project: Project, role: str | None) -> list[str]:
+def effects_of_role(user: User, project: Project, role: str | None) -> list[str]:
     """The effects of demoting the user to `role`, or with None of removing them."""
     effects = [f"{user} is {role} in {project}." if role else f"{user} can no longer open {project}."]
     if role is None and (tokens := actions.tokens_of(user, project)):
@@ -91,7 +98,7 @@ def change_superusers(request: PageRequest) -> HttpResponse:
     if form["revoke"]:
         actions.check_may_revoke_superuser(user, by=request.caller)
         roles = actions.own_roles(user).items()
-        effects = [effect for project, role in roles for effect in _effects_of_role(user, project, role)]
+        effects = [effect for project, role in roles for effect in effects_of_role(user, project, role)]
         question = f"End {user}’s rights in every project?"
         _confirm(request, question, list(dict.fromkeys(effects)), "Take the right away")
         actions.revoke_superuser(user, by=request.caller)
@@ -133,15 +140,17 @@ def tokens(request: PageRequest) -> HttpResponse:
             form = TokenForm(request.caller)
         except Invalid as refused:
             form.refuse(refused)
-    listed = project.tokens.select_related("user", "owner").order_by("-pk")
+    listed = project.tokens.select_related("user", "owner", "made_by").order_by("-pk")
     visible = listed if request.caller.is_admin else listed.filter(user=request.user)
     return render_form(request, "accounts/tokens.html", form, tokens=visible, **created)
 
 
 def _create_token(request: PageRequest, name: str, kind: str, owner: User | None) -> Json:
     is_for_agent = kind == "agent"
-    user = None if is_for_agent else request.user
-    secret = actions.create_token(name, by=request.caller, user=user, owner=owner)
+    user = None if kind in ("agent", "auditor") else request.user
+    secret = actions.create_token(
+        name, by=request.caller, user=user, owner=owner, is_auditor=kind == "auditor"
+    )
     has_runs = is_for_agent and request.caller.project.invocations.filter(token_name=name).exists()
     return {"secret": secret, "carries_on": name if has_runs else ""}
 
@@ -158,10 +167,12 @@ def revoke_token(request: PageRequest, token: Token) -> HttpResponse:
 
 @page(PEOPLE, methods=("GET", "POST"))
 def password(request: PageRequest) -> HttpResponse:
+    if request.method == "POST":
+        actions.check_may_have_password(request.user)
     form = PasswordChangeForm(request.user, request.POST or None)
     if form.is_valid():
         actions.store_password(form.save(commit=False), by=request.caller)
         update_session_auth_hash(request, request.user)
         messages.success(request, "Your password is changed, and your other browsers are signed out.")
         return redirect(request.path)
-    return render_form(request, "accounts/password.html", form)
+    return render_form(request, "accounts/password.html", form, is_linked=is_linked(request.user))

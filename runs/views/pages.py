@@ -51,8 +51,9 @@ SETTINGS = [
     ("Memory", "memory", ANSWERERS),
     ("Retention", "retention", ADMINS),
     ("Tokens", "tokens", PEOPLE),
-    ("Password", "password", PEOPLE),
 ]
+PASSWORD_SETTINGS = [("Password", "password", PEOPLE)]
+SIGN_ON_SETTINGS = [("Sign-on", "mappings", ADMINS), ("Your account", "link_account", PEOPLE)]
 
 
 class PageRequest(HttpRequest):
@@ -158,20 +159,27 @@ def _caller(request: PageRequest, project: Project | None) -> Caller:
 def frame(request: HttpRequest) -> Json:
     """The context of `base.html`."""
     caller: Caller | None = getattr(request, "caller", None)
-    demo = {"is_demo": settings.SAYSO_DEMO, "is_scripted": settings.SAYSO_SCRIPTED}
+    site = {
+        "is_demo": settings.SAYSO_DEMO,
+        "is_scripted": settings.SAYSO_SCRIPTED,
+        "has_sign_on": bool(settings.SAYSO_OIDC_ISSUER),
+        "has_passwords": settings.SAYSO_PASSWORDS,
+    }
     if caller is None or caller.user is None:
-        return demo
+        return site
 
     def links(entries: list[Any]) -> list[Json]:
         mine = [(label, reverse(name)) for label, name, roles in entries if caller.role in roles]
         return [{"label": label, "url": url, "current": request.path.startswith(url)} for label, url in mine]
 
     waiting = HitlRequest.objects.filter(project=caller.project, status=Status.PENDING)
-    return demo | {
+    sign_on = SIGN_ON_SETTINGS if settings.SAYSO_OIDC_ISSUER else []
+    password = PASSWORD_SETTINGS if settings.SAYSO_PASSWORDS else []
+    return site | {
         "caller": caller,
         "project_socket_url": socket_url("project_socket", caller.project.slug),
         "sections": links(SECTIONS),
-        "settings_pages": links(SETTINGS),
+        "settings_pages": links([*SETTINGS, *sign_on, *password]),
         "projects": projects_of(caller.user),
         "waiting": SimpleLazyObject(lambda: {"count": waiting.count() if caller.may_answer else 0}),
     }

@@ -35,7 +35,13 @@ from tests.support.teams import say
 # Where someone is in the inbox, and their sign-in. Neither is the effect of a form.
 BOOKKEEPING = {"reviews.Claim", "sessions.Session"}
 # Anyone may open these, so `page` does not guard them. A repeat signs in or out again, or is refused.
-SIGNING_IN = {"login/", "logout/", "setup/<token>/", "demo/<int:user_id>/<token>/"}
+SIGNING_IN = {
+    "login/",
+    "login/link/<int:user_id>/<token>/",
+    "logout/",
+    "setup/<token>/",
+    "demo/<int:user_id>/<token>/",
+}
 PASSWORD = "a long enough password"
 
 

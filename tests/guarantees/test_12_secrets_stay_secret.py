@@ -53,7 +53,7 @@ pytestmark = pytest.mark.django_db(transaction=True)
 # Those who decide a request read what it asks, on these pages and no others.
 FOR_DECIDING = ("/inbox/", "/rules/new/")
 # Signing in, and the address that is itself a callback's credential. None of them reads a run.
-NOT_READERS = ("/setup/", "/demo/", "/logout/", "/admin/logout/", "/api/v1/callbacks")
+NOT_READERS = ("/setup/", "/login/link/", "/demo/", "/logout/", "/admin/logout/", "/api/v1/callbacks")
 
 
 def routes(patterns=None, prefix="/"):

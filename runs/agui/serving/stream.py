@@ -41,6 +41,8 @@ def read_events(follower: Follower, caller: Caller) -> list[Json]:
     try:
         if caller.token and not Token.objects.filter(pk=caller.token.pk).exists():
             return follower.failure("unauthenticated", "The token was revoked.")
+        if caller.token and caller.token.has_run_out:
+            return follower.failure("unauthenticated", "The single sign-on behind the token has run out.")
         if caller.user and caller.token:
             now = Caller.for_user(User.objects.get(pk=caller.user.pk), caller.project)
             if now is None or now.role != caller.role:

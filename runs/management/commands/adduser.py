@@ -4,6 +4,7 @@ import sys
 from argparse import ArgumentParser, BooleanOptionalAction
 from typing import Any
 
+from django.conf import settings
 from django.core.management import BaseCommand, CommandError
 
 from runs.actions import members
@@ -30,11 +31,12 @@ class Command(BaseCommand):
         self, *args: Any, name: str, role: str, project: str, superuser: bool | None, **options: Any
     ) -> None:
         existing = members.find_user(name)
-        user = existing or members.build_user(name, read_password())
+        user = existing or members.build_user(name, read_password() if settings.SAYSO_PASSWORDS else None)
         members.assign_role(user, role, project, superuser=superuser)
         now = "an admin of every project" if user.is_superuser else f"{role} in the project '{project}'"
         kept = " The password is unchanged." if existing else ""
-        self.stdout.write(f"{name} is now {now}.{kept}")
+        no_password = f" Passwords are off, so `sayso signin {name}` lets them in."
+        self.stdout.write(f"{name} is now {now}.{kept if settings.SAYSO_PASSWORDS else no_password}")
 
 
 def read_password() -> str:

@@ -19,6 +19,7 @@ class Command(BaseCommand):
     def handle(self, *args: Any, name: str, **options: Any) -> None:
         if (user := members.find_user(name)) is None:
             raise CommandError(f"There is no user '{name}'. Create one with `sayso adduser`.")
+        members.check_may_have_password(user)
         members.hash_password(user, read_password())
         members.store_password(user)
         self.stdout.write(f"The password of {name} is changed.")
