@@ -18,7 +18,7 @@ class ReviewsConfig(AppConfig):
         from reviews.actions.routing import remind_and_escalate, route
         from reviews.datasets.snapshots import delete_abandoned_snapshots
         from reviews.datasets.trajectory_import import FORMAT
-        from reviews.hooks import request_escalated, request_reminded, request_reopened
+        from reviews.hooks import request_escalated, request_reminded, request_reopened, request_screened
         from reviews.labelling.visibility import KEPT_BY, LABEL_FILTERS
         from reviews.models.notifications import NotificationEvent
         from reviews.notifications.deliveries import notify_of_request, notify_of_run, wake_senders
@@ -44,6 +44,7 @@ class ReviewsConfig(AppConfig):
         request_reminded.connect(partial(notify_of_request, NotificationEvent.REMINDED), stage=Stage.NOTIFY)
         request_escalated.connect(partial(notify_of_request, NotificationEvent.ESCALATED), stage=Stage.NOTIFY)
         hooks.request_resolved.connect(watch_again, stage=Stage.NOTIFY)
+        request_screened.connect(watch_again, stage=Stage.NOTIFY)
         request_reopened.connect(doubt_after_restore, stage=Stage.NOTIFY)
         hooks.run_ended.connect(notify_of_run, stage=Stage.NOTIFY)
         hooks.sweep.connect(wake_senders, stage=Stage.NOTIFY)

@@ -6,3 +6,4 @@ from runs.models import HitlRequest
 request_reminded: Hook[[HitlRequest]] = Hook()
 request_escalated: Hook[[HitlRequest]] = Hook()
 request_reopened: Hook[[HitlRequest]] = Hook()  # By a restore. The request keeps its assignment.
+request_screened: Hook[[HitlRequest]] = Hook()  # A model's verdict was stored. `version` is unchanged.

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from reviews.actions.claims import holders
 from reviews.actions.rules import suspend_rule
+from reviews.hooks import request_screened
 from reviews.models.groups import Assignment
 from reviews.models.screening import Screening, ScreeningJob
 from reviews.reports.history import was_refused
@@ -64,6 +65,7 @@ def apply_opinion(job: ScreeningJob, asked: Screening, opinion: Opinion) -> None
     fast_sql.save(
         hitl_request, "screening", "is_flagged", "is_spot_check", "rule_id", "rule_name", "rule_note"
     )
+    request_screened(hitl_request)
     announce(hitl_request.project_id, "requests", request=str(hitl_request.id))
 
 

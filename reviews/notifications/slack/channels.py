@@ -50,7 +50,7 @@ def add_messages(hitl_request: HitlRequest, targets: list[Target]) -> None:
 
 
 def watch_again(hitl_request: HitlRequest) -> None:
-    """A resolved request's messages are no longer watched, and yet its approval can be withdrawn."""
+    """For changes that the sender would miss: a withdrawal after the last update, or a model's verdict."""
     if settings.SAYSO_SLACK:
         mark_out_of_date(hitl_request.slack_messages.all())
 

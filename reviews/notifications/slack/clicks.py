@@ -13,6 +13,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from reviews.actions.answers import answer
+from reviews.actions.claims import renew
 from reviews.actions.quorum import why_not_approve
 from reviews.inbox.request_status import describe_change
 from reviews.inbox.request_text import RequestText
@@ -110,7 +111,7 @@ def _apply(stored: SlackClick, click: Click, workspace: api.Workspace) -> None:
         hitl_request = message.request
         by = _caller(click, hitl_request)
         if click.opens_dialog:
-            _open_dialog(click, hitl_request)
+            _open_dialog(click, hitl_request, by)
             unapplied.update(is_applied=True)
             return
         given = check_ahead(hitl_request, _answer_in(click, hitl_request))
@@ -158,13 +159,14 @@ def _check(click: Click, hitl_request: HitlRequest) -> None:
         raise Conflict(f"Open this request in Sayso to answer it. {offer.obstacle}".strip())
 
 
-def _open_dialog(click: Click, hitl_request: HitlRequest) -> None:
+def _open_dialog(click: Click, hitl_request: HitlRequest, by: Caller) -> None:
     _check(click, hitl_request)
     state = f"{click.message_id}:{click.revision}:{click.channel}"
     try:
         api.open_dialog(click.trigger_id, render_dialog(hitl_request, click.action, state))
     except api.SlackFailure as failure:
         raise Refused(f"The dialog could not be opened, so click again. {failure}") from None
+    renew(hitl_request, "slack", by=by)  # As in the inbox, others now see that someone has it open.
 
 
 def _answer_in(click: Click, hitl_request: HitlRequest) -> Answer:

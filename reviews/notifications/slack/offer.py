@@ -16,9 +16,9 @@ from runs.models.masking import unmasked
 from runs.models.requests import Risk
 from runs.protocol import strict_json
 from runs.protocol.answers import Decision, RequestType
-from runs.schema_forms.summary import shorten
 
 PART_LINES = 60
+ALL_PARTS_CHARACTERS = 8000  # Slack also limits a whole message, without saying to what.
 MAX_OPTIONS = 10
 MAX_CALLS = 5
 
@@ -42,14 +42,13 @@ class Part:
     text: str
 
     @property
-    def is_whole(self) -> bool:
+    def fits(self) -> bool:
         return block_kit.length(self.text) <= block_kit.SECTION and self.text.count("\n") < PART_LINES
 
     @property
-    def shown(self) -> str:
-        if self.is_whole:
-            return self.text
-        return "\n".join([*shorten(self.text, 500).split("\n")[:12], "… (cut short)"])
+    def start(self) -> str:
+        start = "\n".join(self.text[:400].split("\n")[:12])
+        return start if start == self.text else f"{start}… (cut short)"
 
 
 class Offer:
@@ -61,6 +60,8 @@ class Offer:
             self._text = text = RequestText(hitl_request)
             self.options = text.options
             self.parts = self._parts()
+            total = sum(block_kit.length(part.text) for part in self.parts)
+            self.fits = total <= ALL_PARTS_CHARACTERS and all(part.fits for part in self.parts)
             self.obstacle = self._obstacle(stored)
 
     @property
@@ -119,7 +120,7 @@ class Offer:
             return "Its tool has a view of its own, which Slack cannot show."
         if not strict_json.same(stored, _judged(hitl_request)):
             return "A secret in it is masked here."
-        if len(self.options) > MAX_OPTIONS or not all(part.is_whole for part in self.parts):
+        if len(self.options) > MAX_OPTIONS or not self.fits:
             return "It is too long to show in full here."
         if has_hidden_characters([hitl_request.tool_name, *stored]):
             return "It holds invisible characters."

@@ -36,9 +36,10 @@ def render_message(hitl_request: HitlRequest, message_id: UUID) -> Json:
     title = plain_text(prose(f"{state}: {text.title}"), block_kit.HEADER)
     blocks = [{"type": "header", "block_id": marker(message_id), "text": title}, note(_facts(text))]
     for part in offer.parts:
-        blocks += [markup(f"*{part.heading}*"), section(part.shown)]
+        blocks += [markup(f"*{part.heading}*"), section(part.text if offer.fits else part.start)]
     if reason := Context(hitl_request).reason.strip():
         blocks += [markup("*Why, in the agent’s words*"), section(_excerpt(reason))]
+    blocks += _verdict(hitl_request)
     blocks += _status(text, offer) if hitl_request.is_pending else _outcome(hitl_request)
     buttons = _buttons(text, offer, message_id) if hitl_request.is_pending else []
     link = button("Open in Sayso", OPEN_IN_INBOX, url=settings.SAYSO_URL + hitl_request.get_absolute_url())
@@ -64,6 +65,14 @@ def _facts(text: RequestText) -> str:
         hitl_request.rule_name and f"Rule “{hitl_request.rule_name}”",
     ]
     return prose(" · ".join(filter(None, facts)))
+
+
+def _verdict(hitl_request: HitlRequest) -> list[Json]:
+    if not (opinion := hitl_request.screening) or hitl_request.type_as_asked:
+        return []
+    when = "Before the edit: " if hitl_request.edited or hitl_request.revision else ""
+    said = f"{when}{opinion['verdict']}, says the model {opinion['model']}. {opinion['reason']}"
+    return [markup("*A model’s verdict, which may be wrong*"), section(_excerpt(said[:1].upper() + said[1:]))]
 
 
 def _status(text: RequestText, offer: Offer) -> list[Json]:
@@ -127,7 +136,10 @@ def _buttons(text: RequestText, offer: Offer, message_id: UUID) -> list[Json]:
     if Action.APPROVE in actions:
         # The message may have changed under the reader's eyes, so the dialog names any edit first.
         edited = "The arguments were edited. " if hitl_request.revision else ""
-        call = prose(f"{edited}{text.summary}\n\nThis approves all of the request, as the message shows it.")
+        flagged = "The screening model calls this unsafe. " if hitl_request.is_flagged else ""
+        call = prose(
+            f"{edited}{flagged}{text.summary}\n\nThis approves all of the request, as the message shows it."
+        )
         confirm = confirmation("Approve this?", call, "Approve")
         buttons.append(button("Approve", Action.APPROVE, value=shown, style="primary", confirm=confirm))
     for number, option in enumerate(offer.options if Action.OPTION in actions else [], 1):

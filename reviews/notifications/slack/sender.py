@@ -1,7 +1,8 @@
 """Keeps each message equal to its request. Only the holder of the lease runs it, in one thread.
 
-It sends a request's present state rather than its events. So updates cannot arrive out of order, several
-changes make one update, and a kind of change that is added later needs no code here.
+It sends a request's present state rather than its events. So updates cannot arrive out of order, and several
+changes make one update. A message is due when its request's `version` has moved on, or it was marked as out
+of date.
 """
 
 import hashlib
@@ -23,7 +24,7 @@ from reviews.notifications.slack.channels import mark_out_of_date
 from reviews.notifications.slack.rendering import marker, render_message
 from runs.actions.due_rows import for_each_due
 from runs.actions.locks import announce
-from runs.models import HitlRequest
+from runs.models import HitlRequest, Via
 from runs.protocol import strict_json
 from runs.protocol.strict_json import Json
 
@@ -33,7 +34,8 @@ BATCH = 10
 LONGEST_BACKOFF_SECONDS = 60
 CLOCK_MARGIN = timedelta(minutes=10)  # Slack's clock may differ from this server's.
 # The same message would be refused again. Any other failure is the channel's or Slack's, and may pass.
-_FINAL = ("message_not_found", "cant_update_message", "edit_window_closed", "invalid_blocks", "msg_too_long")
+_FINAL = {"message_not_found", "cant_update_message", "edit_window_closed"}
+_FINAL |= {"invalid_blocks", "msg_too_long", "msg_blocks_too_long"}
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Sender:
     def send_due(self) -> None:
         watched = SlackMessage.objects.filter(is_watched=True, due_at__lte=timezone.now())
         due = watched.exclude(shown_version=F("request__version"))
+        # A rule may yet allow a request that the screening model is reading, and then nobody need be asked.
+        due = due.exclude(request__screening_job__deferred_until__gt=timezone.now())
         due = due.exclude(channel__in=[channel for channel in self.pauses if self._is_paused(channel)])
         # Updates come first, because a message that is out of date offers buttons that no longer work.
         in_order = due.order_by(Case(When(ts="", then=1), default=0), "-request__risk", "created_at")
@@ -97,9 +101,9 @@ class Sender:
             SlackMessage.objects.filter(pk=message.pk, ts="").update(ts=message.ts)
         if message.ts:
             api.update(message.channel, message.ts, content)
-        elif hitl_request.is_pending or NotificationEvent.RESOLVED in message.target.events:
-            return self._post(message, content)
-        return True
+            return True
+        is_record = NotificationEvent.RESOLVED in message.target.events and hitl_request.via != Via.RULE
+        return self._post(message, content) if hitl_request.is_pending or is_record else True
 
     def _post(self, message: SlackMessage, content: Json) -> bool:
         """Slack has no idempotency key. So the attempt is stored first, and a retry looks for its result."""

@@ -56,6 +56,7 @@ def test_a_denial_carries_its_reason_and_leaves_no_typed_text_behind(channel, sl
     slack.faults["views.open"] = ["expired_trigger_id"]
     assert "click again" in channel.press(user, message, "deny")
     assert channel.press(user, message, "deny") == "" and fresh(request).is_pending
+    assert holders([request.id]) == {request.id: "reviewer"}
 
     channel.receive(slack.submission(user, " hunter22 is old ", quick_reason="1"))
 

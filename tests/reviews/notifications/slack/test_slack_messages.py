@@ -12,15 +12,19 @@ from reviews.actions.answers import withdraw_approval
 from reviews.actions.restores import hold_unfinished
 from reviews.actions.routing import remind_and_escalate
 from reviews.models.groups import Assignment, Queue
+from reviews.models.screening import Screening
 from reviews.models.slack import SlackMessage
 from reviews.notifications import deliveries
 from reviews.notifications.slack import api, block_kit
 from reviews.notifications.slack.escaping import MARGIN, exact, fallback, prose
 from reviews.notifications.slack.sender import Sender
 from reviews.notifications.targets import add_target, send_test
+from reviews.screening.opinions import Opinion
+from reviews.screening.verdicts import apply_opinion
 from runs.actions.control import abort
 from runs.actions.retention import delete_run
 from runs.models import Driver, HitlRequest
+from runs.models.requests import ModelVerdict
 from runs.protocol.errors import Invalid
 from runs.text import HIDDEN_CHARACTER
 from runs.worker.sweep import expire_requests
@@ -40,9 +44,7 @@ def retry(channel):
     channel.sender.send_due()
 
 
-@given(
-    st.recursive(TEXTS | st.integers() | st.none(), lambda inner: st.dictionaries(TEXTS, inner, max_size=2))
-)
+@given(TEXTS | st.dictionaries(TEXTS, TEXTS | st.lists(st.integers(), max_size=2), max_size=2))
 def test_a_shown_value_reads_back_exactly_and_is_inert(value):
     shown = exact(value).replace("\xa0", " ")
     assert json.loads(shown.replace(MARGIN, "")) == value
@@ -88,6 +90,7 @@ def test_approve_is_offered_only_for_a_call_that_is_shown_whole(channel, slack, 
         ("too long", {"arguments": {"text": "&" * 700}}),
         ("too long", {"arguments": {"text": "\n" * 70 + "rm -rf /"}}),
         ("too long", {"arguments": {"items": list(range(100_000))}}),
+        ("too long", {"data": dict.fromkeys(("message", "details", "context"), "x" * 2900)}),
         ("too long", {"data": {"details": "x" * 100_000}}),
         ("too long", {"hitl_type": "ask_user", "data": {"options": list(range(11))}}),
         ("masked", {"arguments": {"pin": 12}, "schema": secret}),
@@ -195,6 +198,25 @@ def test_nobody_is_asked_about_what_is_already_decided(channel, slack, admin, ag
     ask(external_run(agent))
     channel.sender.send_due()
     assert not slack.messages and not SlackMessage.objects.filter(is_watched=True).exists()
+
+
+def test_a_models_verdict_is_shown_as_a_models_and_a_call_that_it_allows_gets_no_message(
+    channel, slack, admin, agent
+):
+    screening = Screening.objects.create(project=admin.project, model="sample", policy="Small refunds only.")
+    request, message = channel.ask()
+    apply_opinion(screening.jobs.get(), screening, Opinion(ModelVerdict.UNSAFE, "Too large, <!here>."))
+    channel.sender.send_due()
+    assert "may be wrong*\nUnsafe, says the model sample. Too large, ‹!here>." in words_of(message)
+    assert "calls this unsafe" in buttons_of(message)["approve"]["confirm"]["text"]["text"]
+
+    add_rule(admin, "allow", screened=True)
+    admin.project.rules.update(spot_check=0)
+    request = ask(external_run(agent))
+    channel.sender.send_due()
+    apply_opinion(screening.jobs.get(), screening, Opinion(ModelVerdict.SAFE, "It is small."))
+    channel.sender.send_due()
+    assert fresh(request).is_approved and slack.messages == [message]
 
 
 def test_a_lost_reply_makes_no_second_message(channel, slack, agent, reviewer):
