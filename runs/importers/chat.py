@@ -3,11 +3,15 @@
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
 from typing import Any, TypeVar
 
-from runs.protocol.chat import check_tools
+from runs.importers.times import time_in
+from runs.protocol.chat import check_tools, content_text
 from runs.protocol.dialects import is_bookkeeping, read_message, role_of
 from runs.protocol.errors import Invalid
+from runs.protocol.parts import join_content
 from runs.protocol.strict_json import Json
 from runs.protocol.trajectory import ImportedMessage, Trajectory
 from runs.protocol.values import (
@@ -23,6 +27,10 @@ from runs.protocol.values import (
 )
 
 T = TypeVar("T")
+
+TIME_KEYS = ("timestamp", "created_at", "createdAt", "created", "create_time")
+START_KEYS = ("started_at", "start_time", "startedAt", "startTime")
+END_KEYS = ("ended_at", "end_time", "finished_at", "completed_at", "endedAt", "endTime")
 
 
 class Conversation:
@@ -45,9 +53,11 @@ class Conversation:
         turns = read_message(message, where)
         if tags:
             turns = [untagged for turn in turns for untagged in self._untagged(turn, where)]
+        at = _time_of(message)
         for turn in turns:
+            turn.at = at
             self._read_weight(turn, message, where)
-            self._append(turn)
+            self.append(turn)
         return turns
 
     def add_all(self, messages: Any, where: str) -> None:
@@ -102,6 +112,9 @@ class Conversation:
             "task_key": as_name(rest.get("task_id", rest.get("instance_id"))),
             "metadata": rest,
             "warnings": self.warnings,
+            # A benchmark's row has the date of the issue that its task came from.
+            "started_at": time_in(rest, *START_KEYS, *(() if "instance_id" in rest else TIME_KEYS)),
+            "ended_at": time_in(rest, *END_KEYS),
         }
         for name in ("model", "tools", "reward"):
             if shared[name] in (None, "") and decoded(record.get(name)):
@@ -141,7 +154,8 @@ class Conversation:
                 ]
         return [turn]
 
-    def _append(self, turn: ImportedMessage) -> None:
+    def append(self, turn: ImportedMessage) -> None:
+        """Add a message that has been read already."""
         body = turn.body
         if body["role"] == "assistant":
             self._latest = {}
@@ -195,6 +209,42 @@ class Conversation:
             call_id = f"{given}_{self._uses[given] + 1}" if given else f"call_{self._uses[given]}"
         self._ids.add(call_id)
         return call_id
+
+
+def join_replies(pieces: list[ImportedMessage]) -> list[ImportedMessage]:
+    """One message for the pieces that share a `reply_id`. The pieces are left as they are."""
+    groups: list[list[ImportedMessage]] = []
+    reply: list[ImportedMessage] = []
+    for piece in pieces:
+        is_same = reply and (piece.reply_id, piece.is_context) == (reply[0].reply_id, reply[0].is_context)
+        # A reply's first call may be answered before its next is written.
+        if piece.reply_id and is_same and (groups[-1] is reply or piece.body.get("tool_calls")):
+            reply.append(piece)
+        else:
+            groups.append([piece])
+            reply = reply if piece.body["role"] == "tool" else groups[-1]
+    return [group[0] if len(group) == 1 else _joined(group) for group in groups]
+
+
+def _joined(pieces: list[ImportedMessage]) -> ImportedMessage:
+    bodies = [piece.body for piece in pieces]
+    body = {key: value for each in bodies for key, value in each.items()}
+    contents = (each["content"] for each in bodies if each["content"])
+    lists = ([{"type": "text", "text": each}] if isinstance(each, str) else each for each in contents)
+    body["content"] = join_content([part for parts in lists for part in parts])
+    if "tool_calls" in body:
+        body["tool_calls"] = [call for each in bodies for call in each.get("tool_calls", ())]
+    if "reasoning_content" in body:
+        thoughts = (content_text(each.get("reasoning_content")) for each in bodies)
+        body["reasoning_content"] = "\n\n".join(filter(None, thoughts))
+    source = {key: value for piece in pieces for key, value in piece.source.items()}
+    delegated = [child for piece in pieces for child in piece.delegated]
+    return replace(pieces[0], body=body, source=source, delegated=delegated)
+
+
+def _time_of(message: Json) -> datetime | None:
+    extra = message.get("extra")  # mini-swe-agent's
+    return time_in(message, *TIME_KEYS) or (time_in(extra, "timestamp") if isinstance(extra, dict) else None)
 
 
 def tools_of(value: Any, where: str) -> list[Json] | None:

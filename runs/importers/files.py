@@ -1,28 +1,30 @@
 """Imports a file record by record, for both the command and uploads."""
 
-import math
+import io
 import re
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import IO, Any, Literal
 from uuid import UUID
 
 from runs.actions.audit import audit
 from runs.importers.format import Format
-from runs.importers.records import Record, is_message, read_records
+from runs.importers.formats.inspect_ai import ZIP_START, read_archive
+from runs.importers.gathering import Detected, ReadRun, gather
+from runs.importers.growing import import_growing
+from runs.importers.records import Record, as_record, read_records
 from runs.importers.registry import detect_format, known_formats
-from runs.models import Caller
+from runs.importers.storing import import_run
+from runs.models import Caller, Invocation
 from runs.protocol.errors import Invalid, Refused
-from runs.protocol.limits import JSON_DEPTH
-from runs.protocol.parts import ARGUMENT_KEYS
-from runs.protocol.strict_json import Json, check_json, storable
-from runs.protocol.values import wrong
+from runs.protocol.strict_json import Json, storable
 from runs.search.index import index_now
 
-SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".eval")
+COMPANIONS = ("agent-*.meta.json", "sessions-index.json", "tool-results/*", "eval-set.json")
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Outcome:
     status: Literal["imported", "skipped", "failed"]
     run_id: UUID | None = None
     problem: str = ""  # Why it failed or, for an imported run, which optional fields could not be read.
+    note: str = ""  # What is worth knowing and is no fault, such as that a stored run was extended.
 
 
 def import_file(
@@ -37,13 +40,26 @@ def import_file(
 ) -> Generator[Outcome, None, None]:
     """Yield the outcome of each record from number `start` on. With no `format`, each is detected."""
     counts: Counter[str] = Counter()
+    records = gather(_records_in(raw), format)
     try:
-        for outcome in _import_records(islice(read_records(raw), start, None), name, format, by):
+        for outcome in _import_records(islice(records, start, None), name, format, by):
             counts[outcome.status] += 1
             yield outcome
     finally:
         if counts["imported"]:
             audit("runs.imported", name, by=by, counts=dict(counts))
+
+
+def _records_in(raw: Any) -> Iterator[Record]:
+    stream: Any = io.BufferedReader(raw)
+    yield from read_archive(stream) if stream.peek(4).startswith(ZIP_START) else read_records(stream)
+
+
+def is_companion(file: Path) -> bool:
+    """True for a file that a program keeps beside its logs, and that holds no conversation."""
+    if file.name == "logs.json":
+        return (file.parent / "chats").is_dir() or any(file.parent.glob("*.eval"))
+    return any(map(file.match, COMPANIONS))
 
 
 def reading_order(name: str) -> list[Any]:
@@ -75,7 +91,7 @@ def _import_records(
             outcome = _import_record(record, name, format, by)
         except Refused as error:
             is_unknown = error.code == "unknown_format" or record.problem.startswith("not valid JSON")
-            is_unknown |= not (record.problem or isinstance(record.value, dict | list))
+            is_unknown |= not (record.problem or isinstance(record.value, dict | list | ReadRun))
             kind = "unknown" if is_unknown else re.sub(r"\d+", "", str(error))
             if failures and failures.kind == kind:
                 failures.count, failures.last_line = failures.count + 1, record.line
@@ -98,15 +114,32 @@ def _import_record(record: Record, name: str, format: Format | None, by: Caller)
         raise Invalid(f"{record.problem}. {known_formats()}")
     if record.problem:
         raise Invalid(record.problem)
-    value, warnings = _as_record(record.value)
-    format = format or detect_format(value)
-    origin: Json = {"format": format.name, "file": PurePath(name).name, "line": record.line}
-    run = format.store(value, origin | ({"warnings": warnings} if warnings else {}), by)
+    origin: Json = {"file": PurePath(name).name, "line": record.line}
+    if isinstance(read := record.value, ReadRun):
+        origin = {"format": read.format} | origin | read.origin
+        run, notes = _store_read_run(read, origin, by)
+    else:
+        value, warnings = as_record(record.value)
+        format = (record.format if isinstance(record, Detected) else format) or detect_format(value)
+        if format.store is None:
+            raise Invalid(f"this is not in the format {format.name}")
+        origin = {"format": format.name} | origin | ({"warnings": warnings} if warnings else {})
+        run, notes = format.store(value, origin, by), []
+    note = storable(f"{name}: {'; '.join(notes)}") if notes else ""
     if run is None:
-        return Outcome("skipped")
+        return Outcome("skipped", note=note)
     for each in (run, *run.descendants.all()):
         index_now(each)
-    return Outcome("imported", run.pk, _warning(run.metadata, origin, name))
+    return Outcome("imported", run.pk, _warning(run.metadata, origin, name), note)
+
+
+def _store_read_run(read: ReadRun, origin: Json, by: Caller) -> tuple[Invocation | None, list[str]]:
+    run, note = None, ""
+    if read.trajectory and not read.trajectory.source_key:
+        run = import_run(read.trajectory, origin, by=by)
+    elif read.trajectory and (change := import_growing(read.trajectory, origin, by=by)):
+        run, note = change.run, change.note
+    return run, [each for each in (note, read.note) if each]
 
 
 def _warning(metadata: Json | None, origin: Json, name: str) -> str:
@@ -117,29 +150,3 @@ def _warning(metadata: Json | None, origin: Json, name: str) -> str:
     first, *more = stored["warnings"]
     others = f" (and {len(more):,} more)" if more else ""
     return storable(f"{name}:{origin['line']}: imported without {first}{others}")
-
-
-def _as_record(value: Any) -> tuple[Json, list[str]]:
-    if is_message(value):
-        raise Invalid('this is one message, not a conversation; put messages in {"messages": [...]}')
-    conversation = {"messages": value} if isinstance(value, list) else value
-    if not isinstance(conversation, dict):
-        raise wrong(value, "an object", "")
-    warnings: list[str] = []
-    try:
-        check_json(conversation, "")
-    except Invalid:
-        _clear_nan(conversation, "", warnings)
-        check_json(conversation, "")
-    return conversation, warnings
-
-
-def _clear_nan(value: Any, where: str, warnings: list[str], depth: int = 0) -> None:
-    """Python and pandas write NaN for a missing value. A call's arguments are never changed."""
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        at = f"{where}[{key}]" if isinstance(key, int) else f"{where}.{key}".removeprefix(".")
-        if isinstance(item, float) and not math.isfinite(item):
-            value[key] = None
-            warnings.append(f"{at[:120]}: NaN and infinity are not JSON")
-        elif isinstance(item, dict | list) and depth < JSON_DEPTH and not (depth and key in ARGUMENT_KEYS):
-            _clear_nan(item, at, warnings, depth + 1)

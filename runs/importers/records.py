@@ -3,11 +3,18 @@
 import gzip
 import io
 import json
+import math
 import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Any
+
+from runs.protocol.errors import Invalid
+from runs.protocol.limits import JSON_DEPTH
+from runs.protocol.parts import ARGUMENT_KEYS, is_response_item
+from runs.protocol.strict_json import Json, check_json
+from runs.protocol.values import wrong
 
 CHUNK = 64 * 1024
 RECORD_CHARACTERS = 128 * 2**20
@@ -135,7 +142,7 @@ class Scanner:
 
 def is_message(value: Any) -> bool:
     keys = {key.lower() for key in value} if isinstance(value, dict) else set()
-    return bool(keys & {"role", "from"}) and keys.isdisjoint(_CONVERSATION_KEYS)
+    return (bool(keys & {"role", "from"}) or is_response_item(value)) and keys.isdisjoint(_CONVERSATION_KEYS)
 
 
 def _records(scanner: Scanner) -> Iterator[Record]:
@@ -196,3 +203,30 @@ def _array(scanner: Scanner) -> Iterator[Record]:
     scanner.move_to(scanner.at + 1)
     if is_empty:
         yield Record(opened, problem="the array is empty")
+
+
+def as_record(value: Any) -> tuple[Json, list[str]]:
+    """The value as an object of strict JSON, and a warning for each field that had to be cleared."""
+    if is_message(value):
+        raise Invalid('this is one message, not a conversation; put messages in {"messages": [...]}')
+    conversation = {"messages": value} if isinstance(value, list) else value
+    if not isinstance(conversation, dict):
+        raise wrong(value, "an object", "")
+    warnings: list[str] = []
+    try:
+        check_json(conversation, "")
+    except Invalid:
+        _clear_nan(conversation, "", warnings)
+        check_json(conversation, "")
+    return conversation, warnings
+
+
+def _clear_nan(value: Any, where: str, warnings: list[str], depth: int = 0) -> None:
+    """Python and pandas write NaN for a missing value. A call's arguments are never changed."""
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        at = f"{where}[{key}]" if isinstance(key, int) else f"{where}.{key}".removeprefix(".")
+        if isinstance(item, float) and not math.isfinite(item):
+            value[key] = None
+            warnings.append(f"{at[:120]}: NaN and infinity are not JSON")
+        elif isinstance(item, dict | list) and depth < JSON_DEPTH and not (depth and key in ARGUMENT_KEYS):
+            _clear_nan(item, at, warnings, depth + 1)

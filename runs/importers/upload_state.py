@@ -24,7 +24,7 @@ from runs.protocol.errors import Forbidden, Invalid
 PIECE_BYTES = 2**20
 RESEND_AFTER = timedelta(seconds=5)
 STORED_WITHIN = timedelta(hours=1)
-PROGRESS = ("files_done", "records_done", "bytes_read", "imported", "skipped", "failed", "problems")
+PROGRESS = ("files_done", "records_done", "bytes_read", "imported", "skipped", "failed", "problems", "notes")
 
 
 def store_upload(files: Sequence["File[Any]"], format: str, *, by: Caller) -> Upload:
@@ -70,7 +70,8 @@ def save_progress(upload: Upload) -> bool:
 
 
 def link_run(upload: Upload, run_id: UUID) -> None:
-    Upload.runs.through.objects.create(upload=upload, invocation_id=run_id)
+    # Two of its files may add to one run.
+    Upload.runs.through.objects.get_or_create(upload=upload, invocation_id=run_id)
 
 
 @transaction.atomic

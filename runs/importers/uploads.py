@@ -84,3 +84,5 @@ def _count(upload: Upload, outcome: Outcome) -> None:
         link_run(upload, outcome.run_id)
     if outcome.problem and len(upload.problems) < PROBLEMS_KEPT:
         upload.problems.append(outcome.problem)
+    if outcome.note and len(upload.notes) < PROBLEMS_KEPT:
+        upload.notes.append(outcome.note)

@@ -34,6 +34,7 @@ class Upload(models.Model):
     skipped = models.PositiveBigIntegerField(default=0)
     failed = models.PositiveBigIntegerField(default=0)
     problems = ExactJSON(default=list, help_text="The first of the failures.")
+    notes = ExactJSON(default=list, help_text="The first of the remarks, such as that a run was extended.")
     runs = models.ManyToManyField(Invocation, related_name="uploads", help_text="Those that it imported.")
     error = SafeText(help_text="Why it stopped early.")
     created_at = models.DateTimeField(default=timezone.now)

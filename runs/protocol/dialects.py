@@ -54,6 +54,7 @@ _OTHER_KEYS = (
     "refusal",
     "name",
 )
+_MEDIA_KEYS = {key: kind for kind in ("audio", "image", "video", "attachment") for key in (kind, f"{kind}s")}
 _READ = ("role", *_CONTENT_KEYS, *_CALL_KEYS, *_OTHER_KEYS)
 _LIKE_CALLS = re.compile(r"(tool|function)_?(call|use|invocation|request|result|response|output)s?")
 _LIKE_TEXT = re.compile(r"messages?|body|msg|response|reply|answer|output|result|arguments|args|input")
@@ -88,6 +89,7 @@ def is_chat_form(message: Json) -> bool:
     elsewhere = ("parts", "tool_call_id", *_CALL_KEYS, *(() if content else _CONTENT_KEYS))
     return (
         has_chat_parts
+        and bool(content or not _media_parts(foreign))
         and not any(foreign.get(key) for key in elsewhere)
         and not _unread_key(foreign, has_calls=bool(message.get("tool_calls")), has_content=bool(content))
     )
@@ -108,12 +110,15 @@ def read_message(given: Json, where: str) -> list[ImportedMessage]:
     role = role_of(message.get("role"), f"{where}.role")
     read = {key for key in given if snake_name(key) in _READ}
     source = others(given, *read)
-    if source and message.keys().isdisjoint(_READ[1:]):
+    media = _media_parts(message)
+    if source and not media and message.keys().isdisjoint(_READ[1:]):
         raise Invalid(f"has no content (its keys: {', '.join(given)[:100]})", field=where)
     held = [key for key in _CONTENT_KEYS if message.get(key) not in (None, "", [])]
     key = held[0] if held else "content"
     source |= {other: message[other] for other in held[1:]}
-    if role == "tool":
+    if media and not held and role != "tool":
+        parts = media
+    elif role == "tool":
         parts = _results(message, message.get(key), f"{where}.{key}")
     else:
         parts = read_parts(message.get(key), f"{where}.{key}")
@@ -146,6 +151,18 @@ def written_arguments(arguments: Any) -> str:
     if isinstance(once := decoded(arguments), str) and isinstance(decoded(once), dict):
         return once
     return as_text(arguments) or "{}"
+
+
+def _media_parts(message: Json) -> list[Part]:
+    """Media that stands beside the content, as OpenAI's `audio` does. Speech is read as its transcript."""
+    parts: list[Part] = []
+    for key, kind in _MEDIA_KEYS.items():
+        given = message.get(key) or []
+        for each in given if isinstance(given, list) else [given]:
+            transcript = each.get("transcript") if isinstance(each, dict) else None
+            is_spoken = transcript and isinstance(transcript, str)
+            parts.append({"type": "text", "text": transcript} if is_spoken else {"type": kind, kind: each})
+    return parts
 
 
 def _results(message: Json, content: Any, where: str) -> list[Part]:

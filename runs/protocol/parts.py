@@ -18,6 +18,11 @@ _TEXT_PART_KEYS = {"type", "id", "index", "annotations", "citations", "cache_con
 _ATTACHMENT = re.compile(r"image|audio|video|file|document|media|binary|inline_data|source_url")
 _ATTACHMENT_KEYS = {"source", "data", "url", "image", "image_url", "file", "input_audio", "value"}
 _SEALED_KEYS = {"data", "signature", "encrypted_content", "redacted_content", "thinking", "text"}
+_RESPONSE_ITEM = re.compile(
+    r"(function|custom_tool|local_shell|shell|apply_patch|computer|mcp|code_interpreter|image_generation"
+    r"|(web|file|tool)_search)_call(_output)?|tool_search_output|mcp_(list_tools|approval_\w+)"
+    r"|reasoning|compaction|agent_message"
+)
 _MARKERS = ("step_start", "cache_point")
 # Bedrock and Gemini give a part no `type`: its key says what it is.
 _KEYED = ("tool_use", "tool_result", "function_call", "function_response", "reasoning_content", "cache_point")
@@ -115,6 +120,14 @@ def is_result(given: Any) -> bool:
     return isinstance(given, dict) and _kind_and_body(given)[0].endswith(
         ("tool_result", "function_response", "function_call_output", "tool_call_response")
     )
+
+
+def is_response_item(given: Any) -> bool:
+    """An item of OpenAI's Responses API. Only a message has a role."""
+    kind = given.get("type") if isinstance(given, dict) else None
+    if kind == "message":
+        return "role" in given
+    return isinstance(kind, str) and "role" not in given and bool(_RESPONSE_ITEM.fullmatch(kind))
 
 
 def _read_part(given: Any, where: str) -> list[Part]:
@@ -218,6 +231,7 @@ def _attachment(kind: str, given: Json) -> Json:
         url = first_of(source, "url", "path")
     else:
         url = first_of(given, "image", "value") if kind in ("image", "image_url") else None
+        url = given.get("image_url") if kind == "input_image" else url
     if isinstance(url, str):
         return {"type": "image_url", "image_url": {"url": url}}
     kept = given | {"type": as_name(given.get("type")) or kind}

@@ -22,6 +22,7 @@ ENDING = "ending"  # How the run ends once its requests are finished. Empty in a
 
 # Imported runs.
 AS_EXPORTED = "as_exported"  # Values of a `trajectories` record that an imported run cannot hold.
+LOG_PIECES = "log_pieces"  # A short digest of each piece of its log that the run holds.
 
 # Any run.
 RESTORED = "restored"  # The run came from a backup, and may have continued after the backup was made.

@@ -4,6 +4,7 @@ import re
 
 from runs.importers.chat import Conversation, tools_of
 from runs.importers.format import Format, storing
+from runs.importers.times import as_time
 from runs.protocol.dialects import role_of
 from runs.protocol.strict_json import Json
 from runs.protocol.trajectory import Trajectory
@@ -32,6 +33,7 @@ def read(record: Json, within: str = "") -> Trajectory:
                 conversation.turns[-1].delegated.append(child)
         for turn in conversation.turns[start:]:
             turn.is_context = is_true(step.get("is_copied_context"))
+            turn.at = as_time(step.get("timestamp"))
         for name, amount in conversation.usage(step.get("metrics"), f"{where}.metrics", **_TOTALS).items():
             spent[name] = spent.get(name, 0) + amount
 

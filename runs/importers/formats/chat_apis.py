@@ -4,6 +4,7 @@ from typing import Any
 
 from runs.importers.chat import Conversation
 from runs.importers.format import Format, storing
+from runs.importers.times import time_in
 from runs.protocol.errors import Invalid
 from runs.protocol.strict_json import Json
 from runs.protocol.trajectory import Trajectory
@@ -25,7 +26,9 @@ def read(record: Json) -> Trajectory:
         usage |= conversation.usage(counts, "usage", input_tokens=given, output_tokens=written)
     if config := conversation.optional_object(record.get("toolConfig"), "toolConfig"):
         record = {"tools": config.get("tools")} | record
-    return conversation.trajectory(record, "messages", "system", usage=usage)
+    trajectory = conversation.trajectory(record, "messages", "system", usage=usage)
+    trajectory.ended_at = trajectory.ended_at or time_in(response, "created", "created_at")
+    return trajectory
 
 
 def _add_reply(conversation: Conversation, record: Json) -> Json:

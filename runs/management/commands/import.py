@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import DownloadColumn, Progress, TaskID
 
 from runs.actions.members import DEFAULT_PROJECT, find_project
-from runs.importers.files import SUFFIXES, Outcome, import_file, reading_order
+from runs.importers.files import SUFFIXES, Outcome, import_file, is_companion, reading_order
 from runs.importers.format import Format
 from runs.importers.registry import format_named, formats
 from runs.models import Caller
@@ -21,7 +21,7 @@ STANDARD_INPUT = Path("-")
 
 
 class Command(BaseCommand):
-    help = "Import trajectories as runs. Those that were imported before are skipped."
+    help = "Import trajectories, logs and traces as runs. What was imported before is skipped."
     requires_system_checks: list[str] = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -45,18 +45,18 @@ class Command(BaseCommand):
         files = [file for path in paths or ["-"] for file in self._files_at(Path(path))]
         sizes = [file.stat().st_size if file.is_file() else None for file in files]
         bar = self.progress.add_task("Importing", total=None if None in sizes else sum(filter(None, sizes)))
-        ids = []
+        ids: dict[str, None] = {}  # Two files may add to one run.
         with self.progress, self._noting_interruption():
             for file in files:
                 for outcome in self._import(file, chosen, bar):
                     self._count(outcome)
                     self.progress.update(bar, description=f"Imported {self.counts['imported']:,}")
                     if outcome.run_id and options["json"]:
-                        ids.append(str(outcome.run_id))
+                        ids[str(outcome.run_id)] = None
 
         imported, skipped, failed = (self.counts[status] for status in ("imported", "skipped", "failed"))
         if options["json"]:
-            self.stdout.write(json.dumps({"imported": imported, "skipped": skipped, "invocations": ids}))
+            self.stdout.write(json.dumps({"imported": imported, "skipped": skipped, "invocations": [*ids]}))
         else:
             self.stdout.write(
                 f"Imported {imported:,}, skipped {skipped:,} already imported, failed {failed:,}."
@@ -79,6 +79,7 @@ class Command(BaseCommand):
             for file in path.rglob("*")
             if file.is_file() and not any(part.startswith(".") for part in file.relative_to(path).parts)
         ]
+        visible = [file for file in visible if not is_companion(file)]
         wanted = {file for file in visible if file.name.lower().removesuffix(".gz").endswith(SUFFIXES)}
         if not wanted:
             self._count(Outcome("failed", problem=f"{path}: has no file that ends in {', '.join(SUFFIXES)}"))
@@ -102,8 +103,8 @@ class Command(BaseCommand):
 
     def _count(self, outcome: Outcome) -> None:
         self.counts[outcome.status] += 1
-        if outcome.problem:
-            self._report(outcome.problem)
+        for line in filter(None, (outcome.problem, outcome.note)):
+            self._report(line)
 
     def _report(self, line: str) -> None:
         if self.progress.disable:

@@ -1,0 +1,144 @@
+"""What the readers of logs share: lines go in, and threads of messages come out.
+
+A longer log must give the same threads, each with the same messages first, so that importing it again only
+appends. So a reply that spans lines stays in pieces here, and a rewind or a compaction starts a new thread.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from runs.importers.chat import Conversation
+from runs.protocol import limits, strict_json
+from runs.protocol.chat import content_text
+from runs.protocol.errors import Invalid, TooLarge
+from runs.protocol.strict_json import Json
+from runs.protocol.trajectory import ImportedMessage, Trajectory
+
+KINDS_COUNTED = 50
+MESSAGE_OVERHEAD = 500  # Roughly what a message takes in memory beside its text.
+
+
+class Thread(Conversation):
+    """One run of a log. Its `key` must be the same in every copy of the log."""
+
+    def __init__(self, log: "Log", key: str, session: str) -> None:
+        super().__init__()
+        self.log = log
+        self.fields = Trajectory([], source_key=key, session_key=session)
+        self.spent: dict[str, Json] = {}  # By `reply_id`, so that a repeated count replaces the first.
+
+    def append(self, turn: ImportedMessage) -> None:
+        self.log.count_size(turn.body)
+        super().append(turn)
+
+    def add_piece(
+        self, message: Json, where: str, at: datetime | None, reply_id: str = ""
+    ) -> list[ImportedMessage]:
+        turns = self.add(message, where, tags=False)
+        for turn in turns:
+            turn.at, turn.reply_id = at, reply_id if turn.body["role"] == "assistant" else ""
+        return turns
+
+    def follow(self, key: str, kept: Iterable[ImportedMessage] = ()) -> "Thread":
+        """The thread that goes on from this one, with only `kept` left in the model's context."""
+        later = self.log.start(key, self.fields.session_key)
+        later.fields.agent, later.fields.model = self.fields.agent, self.fields.model
+        later.fields.title, later.fields.metadata = self.title, dict(self.fields.metadata)
+        for turn in kept:
+            later.append(replace(turn, body=strict_json.clone(turn.body), is_context=True, delegated=[]))
+        return later
+
+    @property
+    def title(self) -> str:
+        texts = (content_text(turn.body["content"]) for turn in self.turns if is_prompt(turn))
+        # Programs wrap what they write in the user's role, such as a slash command, in tags.
+        return self.fields.title or next((text for text in texts if not text.startswith("<")), "")
+
+    def finish(self) -> Trajectory:
+        turns = list(self.turns)
+        while turns and _is_only_reasoning(turns[-1].body):  # The rest of that reply is yet to be written.
+            turns.pop()
+        usage: Counter[str] = Counter()
+        for spent in self.spent.values():
+            usage.update(spent)
+        for turn in turns:
+            if turn.reply_id in self.spent and not turn.is_context:
+                turn.source = turn.source | {"usage": self.spent.pop(turn.reply_id)}
+        return replace(self.fields, turns=turns, usage=dict(usage), title=self.title, warnings=self.warnings)
+
+
+class Log:
+    """A format's subclass reads one file's lines in order."""
+
+    def __init__(self) -> None:
+        self.threads: list[Thread] = []
+        self.skipped: Counter[str] = Counter()
+        self._size = 0
+
+    @staticmethod
+    def recognises(line: Json) -> bool:
+        """True for a line that no other format would have."""
+        raise NotImplementedError
+
+    def read(self, line: Json) -> None:
+        """Raises `Invalid` for a message that is not understood. Anything else unknown goes to `skip`."""
+        raise NotImplementedError
+
+    def start(self, key: str, session: str) -> Thread:
+        self.count_size({})
+        self.threads.append(thread := Thread(self, key, session))
+        return thread
+
+    def skip(self, kind: str) -> None:
+        is_counted = kind in self.skipped or len(self.skipped) < KINDS_COUNTED
+        self.skipped[kind[:60] if kind and is_counted else "other"] += 1
+
+    def count_size(self, body: Json) -> None:
+        self._size += len(strict_json.dumps(body)) + MESSAGE_OVERHEAD
+        if self._size > limits.LOG_BYTES:
+            raise TooLarge(
+                f"the log's messages pass {limits.LOG_BYTES // 2**20} MiB, so the rest is not read"
+            )
+
+    def trajectories(self) -> Iterator[Trajectory | Invalid]:
+        for thread in self.threads:
+            trajectory = thread.finish()
+            own = (turn for turn in trajectory.turns if not turn.is_context)
+            if any(is_prompt(turn) or turn.body["role"] == "assistant" for turn in own):
+                yield trajectory
+
+
+def is_prompt(turn: ImportedMessage) -> bool:
+    return turn.body["role"] == "user" and not (turn.is_observation or turn.is_context)
+
+
+def sub_agent(key: str, name: str, title: str = "") -> Trajectory:
+    """Stands for a sub-agent's run, whose messages are in another thread or another file."""
+    return Trajectory([], agent=name, title=title, source_key=key)
+
+
+def object_in(record: Any, *path: str) -> Json:
+    """The object at a path of keys, or an empty one. For bookkeeping, whose shape changes with versions."""
+    for key in path:
+        record = record.get(key) if isinstance(record, dict) else None
+    return record if isinstance(record, dict) else {}
+
+
+def token_usage(counts: Json, given: Iterable[str], written: Iterable[str]) -> Json:
+    """Sayso's totals, each the sum of the named counts."""
+    totals = {
+        name: int(sum(counts[key] for key in keys if _is_count(counts.get(key))))
+        for name, keys in (("input_tokens", given), ("output_tokens", written))
+    }
+    return {name: total for name, total in totals.items() if total}
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, int | float) and 0 <= value < 2**53
+
+
+def _is_only_reasoning(body: Json) -> bool:
+    return bool(body.get("reasoning_content")) and not (body["content"] or body.get("tool_calls"))
