@@ -1,12 +1,10 @@
 """Matching a tool call against the stored rules."""
 
+from copy import copy
 from fnmatch import fnmatchcase
-from typing import Any
-
-from django.db.models import Q
 
 from runs.models import Invocation, Rule
-from runs.models.rules import terms_of
+from runs.models.rule_cache import rules_in_force
 from runs.protocol.conditions import ON_ACCESS, value_at
 from runs.protocol.rules import Call, Verdict, decide, working_folder
 from runs.protocol.shell.compound import pieces_of
@@ -15,9 +13,6 @@ from runs.protocol.shell.prefixes import read_command
 from runs.protocol.strict_json import Json
 
 _LONG_TEXT = 500  # A shorter command is parsed faster than the rules are loaded.
-_COLUMNS = [
-    field.attname for field in Rule._meta.concrete_fields if field.name not in ("schema", "created_at")
-]
 
 
 def lineage(run: Invocation) -> list[Invocation]:
@@ -36,8 +31,8 @@ def parse_ahead(project_id: int, tool: str, arguments: Json | None) -> None:
     if not any(isinstance(value, str) and len(value) > _LONG_TEXT for value in (arguments or {}).values()):
         return
     effects_of_call(tool, arguments, "")
-    rules = Rule.objects.filter(project_id=project_id, session=None).values_list("tool", "when")
-    applying = (each for pattern, when in rules if fnmatchcase(tool, pattern) for each in when)
+    rules = rules_in_force(project_id, sessions=())
+    applying = (each for rule in rules if fnmatchcase(tool, rule.tool) for each in rule.when)
     for path in {each["path"] for each in applying if each["op"] in ("command_prefix", "glob", *ON_ACCESS)}:
         if isinstance(text := value_at(arguments or {}, path), str):
             for command in (text, *(piece.text for piece in pieces_of(text))):
@@ -54,12 +49,8 @@ def judge(
     Callers hold the run's lock, so that the rules which decide are those in force when the call is stored.
     """
     runs = lineage(run)
-    in_force = Q(session=None) | Q(session__in={each.session_id for each in runs})
-    rules = Rule.objects.filter(in_force, project_id=run.project_id).order_by("pk")
-    rows: dict[int | None, Any] = {row.id: row for row in rules.values_list(*_COLUMNS, named=True)}
+    rules = {rule.pk: rule for rule in rules_in_force(run.project_id, {each.session_id for each in runs})}
     delegators = tuple(each.agent for each in runs[1:])
     call = Call(tool, arguments or {}, run.agent, delegators, run.token_name, working_folder(data), is_safe)
-    verdict = decide(map(terms_of, rows.values()), call)
-    if verdict.rule is None:
-        return verdict, None
-    return verdict, Rule.from_db(rules.db, _COLUMNS, rows[verdict.rule.id])
+    verdict = decide((rule.terms for rule in rules.values()), call)
+    return verdict, copy(rules[verdict.rule.id]) if verdict.rule else None

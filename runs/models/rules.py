@@ -1,5 +1,3 @@
-from typing import Any
-
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
@@ -66,7 +64,19 @@ class Rule(models.Model):
 
     @property
     def terms(self) -> Terms:
-        return terms_of(self)
+        return Terms(
+            effect=self.effect,
+            tool=self.tool,
+            agent=self.agent,
+            token=self.token,
+            when=self.when,
+            demands=Demands(self.approvals, (self.approvers,) if self.approvers else (), self.bar_starter),
+            expires_in=self.expires_in,
+            spot_check=self.spot_check,
+            id=self.id,
+            screened=self.screened,
+            is_suspended=self.suspended_at is not None,
+        )
 
     @property
     def masked_when(self) -> list[Json]:
@@ -94,20 +104,3 @@ class Rule(models.Model):
         if self.when:
             parts.append(f"when {' and '.join(self.clauses)}")
         return " ".join(parts) + (", if the model calls it safe" if self.screened else "")
-
-
-def terms_of(rule: Any) -> Terms:
-    """From a `Rule`, or from a named row of its columns, which is quicker to load."""
-    return Terms(
-        effect=rule.effect,
-        tool=rule.tool,
-        agent=rule.agent,
-        token=rule.token,
-        when=rule.when,
-        demands=Demands(rule.approvals, (rule.approvers,) if rule.approvers else (), rule.bar_starter),
-        expires_in=rule.expires_in,
-        spot_check=rule.spot_check,
-        id=rule.id,
-        screened=rule.screened,
-        is_suspended=rule.suspended_at is not None,
-    )
