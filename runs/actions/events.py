@@ -44,7 +44,13 @@ def emit(run: Invocation, events: Sequence[BlockEvent], origins: Mapping[str, Or
 
     `origins` is by block id, for the blocks of a transcript. Store its messages in the same transaction.
     """
-    now, origins = timezone.now(), origins or {}
+    emit_blocks(run, events, origins or {})
+    return run.seq
+
+
+def emit_blocks(run: Invocation, events: Sequence[BlockEvent], origins: Mapping[str, Origin]) -> list[Block]:
+    """As `emit`, but returns the blocks that the events changed. Those that share a message have `data`."""
+    now = timezone.now()
     persistent = [(position, event) for position, event in enumerate(events) if not event.transient]
     numbered = [(position, seq, event) for seq, (position, event) in enumerate(persistent, run.seq + 1)]
     by_block: dict[str, Numbered] = defaultdict(list)
@@ -59,6 +65,8 @@ def emit(run: Invocation, events: Sequence[BlockEvent], origins: Mapping[str, Or
         if block.kind in kinds.merges or _are_deltas(own):  # Other events go into the snapshot at once.
             block.tail_size += len(strict_json.dumps([event.data for _, _, event in own]))
         block.last_seq, block.updated_at = own[-1][1], now
+        if origin := origins.get(block_id):
+            _apply_origin(block, origin, own)
     rewritten = {key: block for key, block in blocks.items() if _needs_snapshot(block, by_block[key])}
     if rewritten:
         _rewrite(rewritten, by_block)
@@ -66,8 +74,6 @@ def emit(run: Invocation, events: Sequence[BlockEvent], origins: Mapping[str, Or
         if block.snapshot_size + block.tail_size > limits.BLOCK_BYTES:
             cause = f"the block '{block_id}' would pass {limits.BLOCK_BYTES // 2**20} MiB"
             raise TooLarge(cause, field=f"events[{by_block[block_id][-1][0]}].data")
-    for block_id in blocks.keys() & origins.keys():
-        _apply_origin(blocks[block_id], origins[block_id], by_block[block_id])
 
     _insert(run, numbered, blocks)
     fast_sql.update([block for block in rewritten.values() if block.pk], _SNAPSHOT + _PROGRESS)
@@ -80,7 +86,7 @@ def emit(run: Invocation, events: Sequence[BlockEvent], origins: Mapping[str, Or
         transaction.on_commit(lambda: _snapshot_custom_blocks(run, custom), robust=True)
     if events:
         announce_run(run, [asdict(event) for event in events if event.transient])
-    return run.seq
+    return list(blocks.values())
 
 
 def check_custom_merges(run: Invocation, events: Sequence[BlockEvent]) -> None:
@@ -115,10 +121,16 @@ def _snapshot_custom_blocks(run: Invocation, block_ids: list[str]) -> None:
 
 def _apply_origin(block: Block, origin: Origin, own: Numbered) -> None:
     block.updated_at = origin.ended_at
-    if not block.pk:
-        block.created_at = origin.started_at
-        if origin.body and len(own) == 1 and block.kind not in kinds.merges:
-            block.message_index, block.snapshot = origin.index, without_shared(own[0][2], origin.body)
+    if block.pk:
+        return
+    block.created_at, event = origin.started_at, own[0][2]
+    if origin.body and len(own) == 1 and event.op == "apply" and block.kind not in kinds.merges:
+        snapshot, shared_size = without_shared(event, origin.body)
+        block.data, block.snapshot, block.message_index = event.data, snapshot, origin.index
+        block.snapshot_seq, block.snapshot_size = (
+            block.last_seq,
+            len(strict_json.dumps(snapshot)) + shared_size,
+        )
 
 
 @unmasked()
@@ -149,7 +161,7 @@ def _needs_snapshot(block: Block, own: Numbered) -> bool:
 
     Rewriting the snapshot only when they outgrow it keeps the cost of a stream linear in its text.
     """
-    if block.kind in kinds.merges:
+    if block.kind in kinds.merges or block.snapshot_seq == block.last_seq:
         return False
     return not _are_deltas(own) or block.tail_size > block.snapshot_size
 
@@ -169,8 +181,6 @@ def _rewrite(blocks: dict[str, Block], by_block: dict[str, Numbered]) -> None:
 
 
 def _merged(kind: str, data: Json, own: Numbered) -> Json:
-    if len(own) == 1 and own[0][2].op == "apply":
-        return strict_json.clone(own[0][2].data)
     # Consecutive deltas are merged at once. Other events can fail, so each is merged alone to name it.
     for _, together in groupby(own, lambda each: -1 if each[2].op == "delta" else each[0]):
         group = list(together)

@@ -7,8 +7,8 @@ from datetime import datetime
 from django.db.models import Max
 from django.utils import timezone
 
-from runs.actions.events import Origin, emit
-from runs.models import Invocation, Message, Prompt, fast_sql
+from runs.actions.events import Origin, emit_blocks
+from runs.models import Block, Invocation, Message, Prompt, fast_sql
 from runs.models.blocks import with_data
 from runs.protocol import limits, strict_json
 from runs.protocol.events import BlockEvent
@@ -50,7 +50,12 @@ def add_transcript(run: Invocation, turns: Sequence[ImportedMessage]) -> list[Me
 
     A result may answer a call that was appended earlier. The returned messages have no `pk`.
     """
-    start = _next_index(run)
+    return store_transcript(run, turns)[0]
+
+
+def store_transcript(run: Invocation, turns: Sequence[ImportedMessage]) -> tuple[list[Message], list[Block]]:
+    """As `add_transcript`, and also returns the blocks, as `emit_blocks` does."""
+    start = _next_index(run) if fast_sql.exists(Message, invocation=run.id) else 0
     shown_as_input = input_position(turns, run.input)
     if start and run.messages.filter(role="user", block_id="").exists():
         shown_as_input = None
@@ -89,9 +94,10 @@ def add_transcript(run: Invocation, turns: Sequence[ImportedMessage]) -> list[Me
         )
     events += [patch for patch in earlier.values() if patch.data]
     fast_sql.insert(messages)
+    stored = []
     for first in range(0, len(events), limits.EVENTS_PER_BATCH):
-        emit(run, events[first : first + limits.EVENTS_PER_BATCH], origins)
-    return messages
+        stored += emit_blocks(run, events[first : first + limits.EVENTS_PER_BATCH], origins)
+    return messages, stored
 
 
 def _times_of(turns: Sequence[ImportedMessage]) -> Iterator[datetime]:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import uuid
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -10,9 +11,9 @@ from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from runs.actions.locks import announce
-from runs.actions.messages import add_transcript
+from runs.actions.messages import store_transcript
 from runs.actions.runs import title_of
-from runs.models import Caller, Driver, Invocation, Session, State
+from runs.models import Block, Caller, Driver, Invocation, Message, Session, State
 from runs.models.access import PEOPLE
 from runs.protocol import limits
 from runs.protocol.chat import arguments_of, content_text
@@ -20,7 +21,7 @@ from runs.protocol.strict_json import Json
 from runs.protocol.trajectory import ImportedMessage, Trajectory
 from runs.protocol.transcript import delegation_block_id
 from runs.protocol.values import others
-from runs.search.index import index_later
+from runs.search.index import index_new_run
 
 TICK = timedelta(microseconds=1)
 
@@ -36,7 +37,11 @@ def import_run(trajectory: Trajectory, origin: Json, *, by: Caller) -> Invocatio
     try:
         with transaction.atomic():
             announce(by.project.pk, "runs")
-            return _store(trajectory, origin, by, session=session_of(trajectory, by), source_digest=digest)
+            session = session_of(trajectory, by)
+            tree = list(_store(trajectory, origin, by, session=session, source_digest=digest))
+            for run, messages, blocks in tree:  # Only now are all of the session's secrets known.
+                index_new_run(run, messages, blocks, is_alone=len(tree) == 1 and not session.key)
+            return tree[0][0]
     except IntegrityError:
         if same.exists():  # Another import of the same record came first.
             return None
@@ -66,15 +71,16 @@ def session_of(trajectory: Trajectory, by: Caller) -> Session:
     return Session.objects.exclude(key="").get_or_create(project=by.project, key=key, token_name="")[0]
 
 
-def _store(trajectory: Trajectory, origin: Json, by: Caller, **place: Any) -> Invocation:
+def _store(
+    trajectory: Trajectory, origin: Json, by: Caller, **place: Any
+) -> Iterator[tuple[Invocation, list[Message], list[Block]]]:
+    """Store the run and then its descendants, and yield each with its rows."""
     run = create_run(trajectory, origin, by, **place)
-    add_transcript(run, trajectory.turns)
-    index_later(run)  # The sweep indexes it if the import dies first.
+    yield run, *store_transcript(run, trajectory.turns)
     for index, turn in enumerate(trajectory.turns):
         for number, child in enumerate(turn.delegated):
             nested = place_under(run, delegation_block_id(index, number))
-            _store(child, others(origin, "warnings"), by, **nested)
-    return run
+            yield from _store(child, others(origin, "warnings"), by, **nested)
 
 
 def place_under(parent: Invocation, block_id: str) -> Json:

@@ -20,6 +20,7 @@ from runs.protocol.secrets import credentials_in, marks_secrets, parse_arguments
 from runs.protocol.strict_json import Json
 
 _RUNS_AT_A_TIME = 500
+_SECRET_MARKS = ("writeOnly", "password")
 
 
 @dataclass
@@ -87,6 +88,13 @@ class SecretFinder:
             self._read(Invocation.objects.filter(session__in=named.values("session")))
         for deleted in set(run_ids) - self._of_run.keys():
             self._of_run[deleted] = SessionSecrets()
+
+    def read_new(self, run: Invocation) -> None:
+        """For the only run of a new session, before it has requests or model calls. It saves the queries."""
+        with unmasked():
+            declared = strict_json.dumps(run.tools)
+        if not any(mark in declared for mark in _SECRET_MARKS):
+            self._of_run[run.pk] = self._sessions[run.session_id]
 
     def catch_up(self) -> None:
         """Read the known sessions' new rows. If there are none, that takes one small query."""
@@ -218,7 +226,7 @@ def _changed_requests(sessions: Sessions) -> QuerySet[HitlRequest]:
 
 
 def _may_mark_secrets(column: str) -> Q:
-    return Q(**{f"{column}__contains": "writeOnly"}) | Q(**{f"{column}__contains": "password"})
+    return reduce(or_, (Q(**{f"{column}__contains": mark}) for mark in _SECRET_MARKS))
 
 
 def _mentions(column: str, tools: set[str]) -> Q:

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
+from uuid import UUID
 
-from django.db import models
+from django.db import connection, models
 
-from runs.models import fast_sql
 from runs.models.access import Project
 from runs.models.fields import ExactJSON, Name, SafeText
 from runs.models.fulltext import add_words, remove_words
 from runs.models.invocations import Invocation
 from runs.models.masking import ANY, Masked, masks, unmasked
 from runs.models.messages import stored_bodies
+from runs.protocol.limits import NAME_LENGTH
+from runs.protocol.strict_json import dumps
 
 _PASSAGES_AT_A_TIME = 200
 
@@ -48,17 +50,30 @@ def with_text(passages: Iterable[Passage]) -> list[Passage]:
     return listed
 
 
-@unmasked()
-def add_passages(new: Sequence[Passage]) -> None:
-    """Store and index passages of one run, as its only indexer. Each has its text, even with a span."""
-    if not new:
-        return
-    texts = [each.text for each in new]
-    for each in new:
-        each.text = "" if each.span else each.text
-    fast_sql.insert(new)
-    stored = Passage.objects.filter(invocation=new[0].invocation_id).order_by("-pk")
-    add_words(Passage, zip(sorted(stored.values_list("pk", flat=True)[: len(new)]), texts, strict=True))
+class NewPassage(NamedTuple):
+    key: str
+    block_id: str
+    caption: str
+    text: str  # Storable already. With a span it is indexed, but not stored.
+    span: list[Any] | None
+
+
+def add_passages(run_id: UUID, new: Sequence[NewPassage]) -> None:
+    """Store and index passages, as their run's only indexer."""
+    # In plain SQL: a model for each row would cost as much as indexing it.
+    table, run = Passage._meta.db_table, Invocation._meta.pk.get_db_prep_value(run_id, connection)
+    rows = [
+        (run, key, block_id, caption[:NAME_LENGTH], "" if span else text, span and dumps(span))
+        for key, block_id, caption, text, span in new
+    ]
+    columns = (
+        '("invocation_id", "key", "block_id", "caption", "text", "span") VALUES (%s, %s, %s, %s, %s, %s)'
+    )
+    with connection.cursor() as cursor:
+        cursor.executemany(f"INSERT INTO {table} {columns}", rows)
+        cursor.execute(f"SELECT id FROM {table} WHERE invocation_id = %s", [run])
+        pks = sorted(pk for (pk,) in cursor.fetchall())
+    add_words(Passage, zip(pks[len(pks) - len(new) :], (each.text for each in new), strict=True))
 
 
 @unmasked()

@@ -108,6 +108,8 @@ def read_message(given: Json, where: str) -> list[ImportedMessage]:
     """One message gives several where it holds results. A call or a result with no id gets an empty one."""
     message = snake_case(given)
     role = role_of(message.get("role"), f"{where}.role")
+    if len(given) == 2 and role != "tool" and isinstance(given.get("content"), str):  # As most are.
+        return [_content_turn(role, read_parts(given["content"], where))]
     read = {key for key in given if snake_name(key) in _READ}
     source = others(given, *read)
     media = _media_parts(message)

@@ -57,14 +57,15 @@ def blocks_of_turn(turn: ImportedMessage, name: str, calls: dict[str, BlockEvent
     return blocks
 
 
-def without_shared(event: BlockEvent, body: Json) -> Json:
-    """The data of one of `blocks_of_turn`, with None in place of a long value that the message holds."""
+def without_shared(event: BlockEvent, body: Json) -> tuple[Json, int]:
+    """For one of `blocks_of_turn`: its data with None for a long value of the message, and that length."""
+    key, size = "content", 0
     if event.kind == "tool_use":
-        is_long = len(str(_call_of(event.block_id, body)["function"].get("arguments"))) >= SHORTEST_SHARED
-        return event.data | {"arguments": None} if is_long else event.data
-    text = event.data.get("content", "")
-    is_shared = len(text) >= SHORTEST_SHARED and text == body.get(TEXT_KEYS[event.kind])
-    return event.data | {"content": None} if is_shared else event.data
+        call = _call_of(event.block_id, body)
+        key, size = "arguments", len(str(call["function"].get("arguments")))
+    elif event.kind in TEXT_KEYS and (text := event.data["content"]) == body.get(TEXT_KEYS[event.kind]):
+        size = len(text)
+    return (event.data | {key: None}, size) if size >= SHORTEST_SHARED else (event.data, 0)
 
 
 def lacks_shared(kind: str, data: Json) -> bool:

@@ -17,16 +17,17 @@ from django.utils import timezone
 
 from runs.actions.due_rows import failures_of
 from runs.masking.readers import Reader
-from runs.models import HitlRequest, Invocation, Project, fast_sql
+from runs.models import Block, HitlRequest, Invocation, Message, Project, fast_sql
 from runs.models.blocks import with_data
 from runs.models.invocations import UNFINISHED
 from runs.models.search import Facet, IndexProgress, Passage, add_passages, delete_passages
-from runs.protocol import limits
-from runs.protocol.strict_json import Json
+from runs.protocol import kinds, limits
+from runs.protocol.strict_json import Json, storable
 from runs.search import passages
 from runs.search.passages import Part
 
 ROWS_PER_STEP = 250
+BLOCKS_AT_ONCE, CHARACTERS_AT_ONCE = 2_000, 2_000_000
 METADATA_VALUES = 100
 SWEEP_SECONDS = 0.2
 SEARCH_SECONDS = 2.0
@@ -59,8 +60,35 @@ def catch_up(project: Project | None = None) -> None:
 
 
 def index_now(run: Invocation) -> None:
-    while not index_step(run):
-        pass
+    known = fast_sql.row(IndexProgress, invocation=run.pk)
+    is_done = known and (known.active_at, known.version, known.is_due) == (run.active_at, run.version, False)
+    while not is_done:
+        is_done = index_step(run)
+
+
+def index_new_run(run: Invocation, messages: list[Message], blocks: list[Block], *, is_alone: bool) -> None:
+    """Index a run in the transaction that stores it whole, without reading `store_transcript`'s rows back.
+
+    `is_alone` says that its session is new too. A long run would hold the lock too long, and is left due.
+    """
+    is_long = len(blocks) > BLOCKS_AT_ONCE or sum(each.snapshot_size for each in blocks) > CHARACTERS_AT_ONCE
+    if is_long or any(block.kind in kinds.merges for block in blocks):  # Those merges are the user's code.
+        index_later(run)
+        return
+    with_data(block for block in blocks if block.message_index is None)
+    reader = Reader()
+    if is_alone:
+        reader.secrets.read_new(run)
+    with reader.reading():
+        secrets, metadata = reader.masker_of(run.pk).size, run.metadata
+        parts = passages.run_parts(run)
+        parts += _parts(run, blocks, [each for each in messages if not each.block_id])
+    if secrets:
+        _delete_stale(run, secrets)
+    progress = {"seq": run.seq, "messages": len(messages), "version": run.version, "secrets": secrets}
+    fast_sql.insert([IndexProgress(invocation_id=run.pk, active_at=run.active_at, **progress)])
+    add_passages(run.pk, [passage for part in parts for passage in passages.passages_of(part)])
+    fast_sql.insert(_facets(run, parts, metadata))
 
 
 def forget_index(run: Invocation) -> None:
@@ -99,9 +127,7 @@ def _index_step(run: Invocation, known: IndexProgress, secrets: int) -> bool:
     is_done = len(blocks) < ROWS_PER_STEP and len(messages) < ROWS_PER_STEP
 
     parts = passages.run_parts(run) if run.version != version else []
-    parts += [passages.block_part(block) for block in blocks]
-    input_message = {"role": "user", "content": run.input}
-    parts += [passages.message_part(each) for each in messages if each.body != input_message]
+    parts += _parts(run, blocks, messages)
     parts += [passages.request_part(hitl_request) for hitl_request in new_requests]
     progress = {
         "seq": blocks[-1].last_seq if blocks else seq,
@@ -112,6 +138,12 @@ def _index_step(run: Invocation, known: IndexProgress, secrets: int) -> bool:
     }
     _store(run, known, progress, parts, run.metadata if run.version != version else None)
     return is_done
+
+
+def _parts(run: Invocation, blocks: list[Block], without_block: list[Message]) -> list[Part]:
+    input_message = {"role": "user", "content": run.input}
+    of_messages = [passages.message_part(each) for each in without_block if each.body != input_message]
+    return [*map(passages.block_part, blocks), *of_messages]
 
 
 def facet_value(value: Any) -> str:
@@ -146,13 +178,8 @@ def _index_all(job: str, runs: QuerySet[Invocation], deadline: float, project: P
 def _store(
     run: Invocation, known: IndexProgress, progress: Json, parts: list[Part], metadata: Json | None
 ) -> None:
-    rows = [passage for part in parts for passage in passages.passages_of(run, part)]
-    pairs = {(Facet.TOOL, tool) for part in parts for tool in part.tools if tool}
-    pairs.update(_metadata_values(metadata))
-    facets = [
-        Facet(project_id=run.project_id, invocation_id=run.pk, name=name, value=value)
-        for name, value in pairs
-    ]
+    rows = [passage for part in parts for passage in passages.passages_of(part)]
+    facets = _facets(run, parts, metadata)
     with transaction.atomic():
         IndexProgress.objects.bulk_create([IndexProgress(invocation_id=run.pk)], ignore_conflicts=True)
         # Of two processes that read the same progress, only the first writes.
@@ -165,8 +192,18 @@ def _store(
             _delete_stale(run, progress["secrets"])
         elif known.version >= 0:
             delete_passages(run.passages.filter(key__in=[part.key for part in parts]))
-        add_passages(rows)
+        add_passages(run.pk, rows)
         Facet.objects.bulk_create(facets, ignore_conflicts=True)
+
+
+def _facets(run: Invocation, parts: list[Part], metadata: Json | None) -> list[Facet]:
+    pairs = [(Facet.TOOL, tool) for part in parts for tool in part.tools if tool]
+    pairs += _metadata_values(metadata)
+    distinct = {tuple(storable(text)[: limits.NAME_LENGTH] for text in pair) for pair in pairs}
+    return [
+        Facet(project_id=run.project_id, invocation_id=run.pk, name=name, value=value)
+        for name, value in distinct
+    ]
 
 
 def _delete_stale(run: Invocation, secrets: int) -> None:

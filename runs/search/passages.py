@@ -3,12 +3,12 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from runs.models import Block, HitlRequest, Invocation, Message, Passage
+from runs.models import Block, HitlRequest, Invocation, Message
 from runs.models.fulltext import break_words
 from runs.models.masking import unmasked
+from runs.models.search import NewPassage
 from runs.protocol import strict_json
 from runs.protocol.transcript import TEXT_KEYS, lacks_shared
 
@@ -26,17 +26,15 @@ CAPTIONS = {
 }
 
 
-@dataclass(frozen=True)
-class Stored:
+class Stored(NamedTuple):
     """A text as it stands, unmasked, under a key of a message's body."""
 
-    index: int
+    message_index: int
     key: str
     text: str
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     key: str
     caption: str
     text: str
@@ -63,15 +61,13 @@ def block_part(block: Block) -> Part:
     return Part(f"block {block.block_id}", _caption(speaker), text, block.block_id, tools, _stored(block))
 
 
-@unmasked()
 def _stored(block: Block) -> Stored | None:
-    if (
-        block.message_index is None
-        or block.kind not in TEXT_KEYS
-        or not lacks_shared(block.kind, block.snapshot)
-    ):
+    if block.message_index is None or block.kind not in TEXT_KEYS:
         return None
-    return Stored(block.message_index, TEXT_KEYS[block.kind], block.data["content"] or "")
+    with unmasked():
+        snapshot, text = block.snapshot, block.data["content"]
+    is_shared = text and lacks_shared(block.kind, snapshot)
+    return Stored(block.message_index, TEXT_KEYS[block.kind], text) if is_shared else None
 
 
 def message_part(message: Message) -> Part:
@@ -92,20 +88,13 @@ def request_part(hitl_request: HitlRequest) -> Part:
     return Part(f"request {hitl_request.pk}", caption, text, hitl_request.block_id, (hitl_request.tool_name,))
 
 
-def passages_of(run: Invocation, part: Part) -> Iterator[Passage]:
+def passages_of(part: Part) -> Iterator[NewPassage]:
     """A passage refers to its message unless masking, decoding or breaking words has changed its text."""
     for start, text in _split(part.text):
         span = None
         if part.stored and part.stored.text.startswith(text, start):
-            span = [part.stored.index, part.stored.key, start, start + len(text)]
-        yield Passage(
-            invocation_id=run.pk,
-            key=part.key,
-            block_id=part.block_id,
-            caption=part.caption,
-            text=text,
-            span=span,
-        )
+            span = [part.stored.message_index, part.stored.key, start, start + len(text)]
+        yield NewPassage(part.key, part.block_id, part.caption, text, span)
 
 
 def _split(text: str) -> Iterator[tuple[int, str]]:
