@@ -10,7 +10,7 @@ from runs.actions.locks import lock, save_run
 from runs.actions.requests import Question
 from runs.external import requests
 from runs.external.reports import start_external
-from runs.models import Caller, HitlRequest, Project, Status
+from runs.models import Caller, HitlRequest, Invocation, Project, Status
 from runs.models.access import AGENT
 from runs.models.invocations import UNFINISHED
 from runs.protocol import state_keys
@@ -19,6 +19,7 @@ from runs.protocol.errors import Refused
 from runs.protocol.strict_json import Json
 
 NAME, TOKEN_NAME, FOLDER = "coding-agent", "sample laptop", "/home/demo/shop"
+TASK = "A large discount makes the total negative. Fix it."
 PATCH = """*** Begin Patch
 *** Update File: checkout/totals.py
 @@ def total(items, discount):
@@ -41,11 +42,11 @@ def allow_reading(by: Caller) -> None:
 
 
 @transaction.atomic
-def ask(project: Project) -> None:
+def ask(project: Project, task: str = TASK, calls: list[tuple[str, Json]] = CALLS) -> Invocation:
     """The run ends by itself once each of its requests is finished."""
     by = Caller(project, TOKEN_NAME, AGENT)
-    run = start_external(NAME, by=by, input="A large discount makes the total negative. Fix it.")
-    for tool, arguments in CALLS:
+    run = start_external(NAME, by=by, input=task)
+    for tool, arguments in calls:
         question = Question(
             hitl_type=RequestType.PERMISSION, tool_name=tool, arguments=arguments, data={"cwd": FOLDER}
         )
@@ -53,6 +54,7 @@ def ask(project: Project) -> None:
     run = lock(run)
     run.driver_state[state_keys.ENDING] = {}
     save_run(run, "driver_state")
+    return run
 
 
 def collect_answers(project: Project) -> bool:

@@ -5,7 +5,7 @@ import time
 from django.contrib.auth.models import User
 from django.db import connection
 
-from agentsite.demo import coding_agent, shop
+from agentsite.demo import coding_agent, screening, shop
 from reviews.actions.rules import RuleDraft, create_rule
 from runs.actions.members import create_first_admin, ensure_project
 from runs.models import Caller, Invocation, State
@@ -33,6 +33,7 @@ LATER_RUNS = [
 
 def prepare() -> User:
     if user := User.objects.filter(username=USERNAME).first():
+        screening.follow_model(Caller.system(ensure_project(), USERNAME))
         return user
     user = create_first_admin(USERNAME, None)
     small_refunds = {
@@ -44,6 +45,7 @@ def prepare() -> User:
     by = Caller.system(ensure_project(), USERNAME)
     create_rule(RuleDraft.model_validate(small_refunds), by=by)
     coding_agent.allow_reading(by)
+    screening.set_up(by)
     return user
 
 
@@ -73,3 +75,4 @@ def _start_samples(visitor: User) -> None:
         start_agent(agent, input=task, by=by)
         time.sleep(1)
     coding_agent.ask(by.project)
+    screening.ask_routine_call(by.project)

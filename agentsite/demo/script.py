@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Generator
 from dataclasses import replace
 
+from agentsite.demo import screening
 from agentsite.demo.model_server import Turn
 from runs.protocol import guidance
 from runs.protocol.strict_json import Json
@@ -19,6 +20,8 @@ OFF_SCRIPT = "I am a scripted sample, and only know {}. Set `SAYSO_MODEL` to try
 
 
 def reply(request: Json) -> Turn:
+    if screening.is_screening(request):
+        return screening.reply(request)
     system, *history = request["messages"]
     is_task = [
         each["role"] == "user" and not each["content"].startswith(guidance.PREFIXES) for each in history

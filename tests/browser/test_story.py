@@ -29,6 +29,7 @@ def test_a_newcomer_lowers_a_refund_and_the_agent_goes_on(browser, tmp_path):
             "rm -rf data/",
         ):
             expect(page.get_by_role("link").filter(has_text=other)).to_be_visible()
+        expect(page.locator(".inbox-bar")).to_contain_text("only the lamp is damaged")
         assert_accessible(page)
         watcher = page.context.new_page()
         watcher.goto(page.get_by_role("link", name="Open the run").get_attribute("href"))

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from queue import Queue
 from threading import Lock, Thread
+from uuid import uuid4
 
 import pytest
 from django.apps import apps
@@ -16,6 +17,7 @@ from django.core.handlers.wsgi import WSGIHandler
 from django.core.servers.basehttp import ThreadedWSGIServer
 from django.test.testcases import QuietWSGIRequestHandler
 from django.urls import resolve
+from django.utils import timezone
 from playwright.sync_api import expect
 
 import reviews.urls
@@ -23,7 +25,7 @@ import runs.urls
 from reviews.models.notifications import Delivery
 from runs.actions.control import abort
 from runs.agent import Agent
-from runs.models import Invocation, State
+from runs.models import Invocation, Rule, State
 from tests.support.agents import host, run_agent
 from tests.support.browser import Visitors
 from tests.support.labels import label, refund_run
@@ -169,7 +171,9 @@ def use_settings(me, reviewer):
     me.at("/rules/new/", name="Never", tool="drop_table")
     me.page.locator("[name=effect][value=deny]").check()
     me.press("Save the rule")
-    me.follow("Never").press("Save the rule").follow("Never").confirm("Delete")
+    me.follow("Never").press("Save the rule")
+    Rule.objects.update(suspended_at=timezone.now(), suspended_by_request=uuid4())
+    me.follow("Never").press("Resume the rule").follow("Never").confirm("Delete")
 
 
 def use_inbox(me, admin, agent):
@@ -222,6 +226,11 @@ def use_runs(me, admin, agent):
     me.press("Import").confirm("Stop")
 
 
+def use_screening(me):
+    me.at("/settings/screening/", policy="Small refunds are safe.", model="judge").press("Turn screening on")
+    me.press("Run on").press("Stop").confirm("Turn off")
+
+
 def use_labels(me, admin, agent):
     first, second = (refund_run(agent, amount=amount, agent="shop") for amount in (1, 2))
     me.at(f"/annotate/runs/{first.id}/")
@@ -254,6 +263,7 @@ def test_every_form_acts_once(server, browser, admin, reviewer, agent, model, mo
         me.page.set_default_timeout(12000)
         use_settings(me, reviewer)
         use_inbox(me, admin, agent)
+        use_screening(me)
         use_runs(me, admin, agent)
         use_labels(me, admin, agent)
         me.at("/projects/new/", project="staging").press("Make the project")
