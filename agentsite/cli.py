@@ -23,6 +23,7 @@ Sayso puts people in charge of AI agents. To see it work, run: sayso demo
   steer           Send guidance to a run
   import          Import trajectories as runs
   export          Write a dataset
+  eval            Replay past decisions on another model or prompt
   prune           Delete old runs
   backup          Write an embedded home to one file
   restore         Fill a new home or database from a backup

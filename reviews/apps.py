@@ -18,6 +18,7 @@ class ReviewsConfig(AppConfig):
         from reviews.actions.routing import remind_and_escalate, route
         from reviews.datasets.snapshots import delete_abandoned_snapshots
         from reviews.datasets.trajectory_import import FORMAT
+        from reviews.evals.runner import sweep_evals
         from reviews.hooks import request_escalated, request_reminded, request_reopened, request_screened
         from reviews.labelling.visibility import KEPT_BY, LABEL_FILTERS
         from reviews.models.notifications import NotificationEvent
@@ -33,7 +34,7 @@ class ReviewsConfig(AppConfig):
         hooks.request_resolved.connect(release_request, suspend_overruled_rules)
         hooks.reviewer_left.connect(release_reviewers_claims, forget_reviewer)
         hooks.describe_reviewer_leaving.connect(describe_leaving)
-        hooks.sweep.connect(remind_and_escalate, delete_abandoned_snapshots)
+        hooks.sweep.connect(remind_and_escalate, delete_abandoned_snapshots, sweep_evals)
         hooks.sweep.connect(sweep_screening)
 
         hooks.request_opened.connect(partial(notify_of_request, NotificationEvent.OPENED), stage=Stage.NOTIFY)

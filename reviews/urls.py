@@ -6,6 +6,7 @@ from reviews.api import annotations as annotations_api
 from reviews.api import answers as answers_api
 from reviews.api import audit as audit_api
 from reviews.api import batches as batches_api
+from reviews.api import evals as evals_api
 from reviews.api import exports as exports_api
 from reviews.api import rules as rules_api
 from reviews.api import screening as screening_api
@@ -13,6 +14,7 @@ from reviews.views import (
     answering,
     bulk,
     datasets,
+    evals,
     inbox,
     memory,
     notifications,
@@ -55,6 +57,11 @@ urlpatterns = [
     path("datasets/download/", datasets.export, name="datasets_download"),
     path("datasets/snapshots/<int:id>/delete/", datasets.delete_snapshot, name="delete_snapshot"),
     path("datasets/snapshots/<int:id>/<str:file>", datasets.snapshot_file, name="snapshot_file"),
+    path("evals/", evals.eval_list, name="evals"),
+    path("evals/new/", evals.new_eval, name="new_eval"),
+    path("evals/<int:id>/", evals.eval_page, name="eval"),
+    path("evals/<int:id>/compare/", evals.compare_evals, name="compare_evals"),
+    path("evals/cases/<int:id>/", evals.case_page, name="eval_case"),
     path("inbox/", inbox.inbox, name="inbox"),
     path("inbox/list/", inbox.listing, name="inbox_list"),
     path("inbox/next/", inbox.next_request, name="inbox_next"),
@@ -90,6 +97,7 @@ routers = [
     answers_api.router,
     audit_api.router,
     batches_api.router,
+    evals_api.router,
     exports_api.router,
     rules_api.router,
     screening_api.router,

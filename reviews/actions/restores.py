@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from django.db import transaction
 
 from reviews.hooks import request_reopened
+from reviews.models.evals import Eval, EvalState
 from runs.actions.control import pause
 from runs.actions.leases import release
 from runs.actions.locks import lock_by_id
@@ -30,6 +31,8 @@ def hold_unfinished(*, may_have_run: bool) -> Held:
     paused = [pause(run, by=_restore_caller(run)) for run in list(unfinished.filter(parent=None))]
     for run in Invocation.objects.filter(state=State.RUNNING):
         release(run)  # No worker has it, so none would pause it.
+    evals = Eval.objects.filter(state=EvalState.RUNNING)
+    evals.update(state=EvalState.STOPPED, error="Sayso was restored from a backup.")
     if not may_have_run:
         return Held(len(paused), 0)
     # A failed run may have been retried after the backup.

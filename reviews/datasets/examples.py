@@ -89,12 +89,12 @@ class Examples:
 
     def labelled_steps(self) -> Iterator[TrainingTurn]:
         """Each judged step as the model wrote it. Unjudged steps before the first wrong one are not wrong."""
-        for step, verdict in self._judged_steps(trust_first_mistake=True):
+        for step, verdict in self.judged_steps(trust_first_mistake=True):
             yield self._turn(step, verdict, step.body, verdict.label)
 
     def targets(self, *, with_bad: bool) -> Iterator[TrainingTurn]:
         """Good turns, edits and corrections among them, and bad ones if asked."""
-        for step, verdict in self._judged_steps():
+        for step, verdict in self.judged_steps():
             for message in verdict.good_turns:
                 yield self._turn(step, verdict, message, GOOD)
             for message in verdict.bad_turns if with_bad else ():
@@ -105,7 +105,7 @@ class Examples:
                 self.leave_out("steps with a better version" if verdict.better else f"{verdict.label} steps")
 
     def pairs(self) -> Iterator[Pair]:
-        for step, verdict in self._judged_steps():
+        for step, verdict in self.judged_steps():
             if not verdict.pairs and verdict.label == BAD:
                 self.leave_out("bad steps with no correction")
             elif not verdict.pairs:
@@ -120,7 +120,7 @@ class Examples:
         for comparisons in by_pair.values():
             yield from self._compared(comparisons)
 
-    def _judged_steps(self, *, trust_first_mistake: bool = False) -> Iterator[tuple[Step, Verdict]]:
+    def judged_steps(self, *, trust_first_mistake: bool = False) -> Iterator[tuple[Step, Verdict]]:
         verdicts = verdicts_on(self.judged, self.options, self.redactor.message)
         first_mistake = next((index for index, each in verdicts.items() if each.is_first_mistake), -1)
         self._count_decisions_without_steps()

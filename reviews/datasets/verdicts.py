@@ -14,13 +14,16 @@ from runs.protocol.strict_json import Json
 
 def verdicts_on(judged: JudgedRun, options: Options, mask: Callable[[Json], Json]) -> dict[int, Verdict]:
     """By message index."""
+    if judged.run.is_eval_candidate:
+        left_out = "turns of an eval's candidate, which count only in comparisons"
+        return {index: Verdict(source=left_out) for index in judged.transcript.steps}
     annotations = grouped(judged.annotations, "message_index")
     from_rating = _from_rating(judged, annotations[None], options)
     return {
         index: judge_step(
             step.body,
             step.as_edited() if step.calls else None,
-            [_decision(each, judged) for each in step.requests],
+            [outcome_of_request(each, judged) for each in step.requests],
             [_opinion(each) for each in annotations[index]],
             # An imported file gives a turn weight 0 to say that it is not one to learn.
             otherwise=None if step.body.get("weight") == 0 else from_rating,
@@ -31,7 +34,7 @@ def verdicts_on(judged: JudgedRun, options: Options, mask: Callable[[Json], Json
     }
 
 
-def _decision(hitl_request: HitlRequest, judged: JudgedRun) -> RequestOutcome:
+def outcome_of_request(hitl_request: HitlRequest, judged: JudgedRun) -> RequestOutcome:
     names = {hitl_request.resolved_by_name, *(vote.name for vote in judged.votes[hitl_request.id])}
     reply = hitl_request.value if isinstance(hitl_request.value, str) else ""
     via = "screening" if hitl_request.is_allowed_by_model else hitl_request.via

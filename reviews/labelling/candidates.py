@@ -14,6 +14,7 @@ from reviews.labelling.pairs import Side, export_limitation, sides_of
 from reviews.labelling.transcripts import load_transcripts
 from reviews.models.batches import PAIR_UNITS, Kind
 from runs.models import HitlRequest, Invocation, Message, Status, Via
+from runs.models.invocations import EVAL_CANDIDATE
 from runs.protocol.answers import NOT_ALLOWED_HERE, Decision, RequestType
 from runs.protocol.errors import Invalid
 
@@ -35,7 +36,7 @@ def refusals() -> QuerySet[HitlRequest]:
 
 def eligible(runs: QuerySet[Invocation], kind: str) -> QuerySet[Invocation]:
     steps = Message.objects.filter(invocation=OuterRef("pk"), role="assistant", is_context=False)
-    runs = runs.filter(Exists(steps))
+    runs = runs.filter(Exists(steps)).exclude(source_digest__startswith=EVAL_CANDIDATE)
     if kind == Kind.CORRECTIONS:
         return runs.filter(pk__in=refusals().values("invocation"))
     if kind in PAIR_UNITS:

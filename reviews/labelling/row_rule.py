@@ -172,7 +172,7 @@ def _from_decisions(
         reasons=tuple(text for each in decisions for text in (each.reason, each.reply) if text),
         turn=turn,
     )
-    counted = [each for each in decisions if not _why_not_counted(each, include)]
+    counted = [each for each in decisions if not why_not_counted(each, include)]
     unapproved = [each for each in decisions if not each.is_approved]
     edits = [each for each in decisions if each.outcome == "edited"]
     if any(not each.is_approved for each in counted):
@@ -185,14 +185,14 @@ def _from_decisions(
         return replace(verdict, turn=_only_calls(turn), better=(_only_calls(edited),))
     if counted and not unapproved and not edits:
         return replace(verdict, label=GOOD, source="approvals")
-    return replace(verdict, source=_why_not_counted((unapproved or edits or decisions)[0], include))
+    return replace(verdict, source=why_not_counted((unapproved or edits or decisions)[0], include))
 
 
 def _only_calls(turn: Json) -> Json:
     return chat.assistant_message("", chat.calls_in(turn))
 
 
-def _why_not_counted(decision: RequestOutcome, include: Collection[str]) -> str:
+def why_not_counted(decision: RequestOutcome, include: Collection[str]) -> str:
     if decision.outcome == "expired":
         return "" if "expiries" in include else "steps whose request expired (include: expiries)"
     if decision.outcome in ("pending", "cancelled"):

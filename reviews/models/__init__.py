@@ -3,6 +3,7 @@
 from reviews.models import (
     annotations,
     batches,
+    evals,
     groups,
     inbox,
     notifications,
@@ -15,6 +16,7 @@ from reviews.models import (
 __all__ = [
     "annotations",
     "batches",
+    "evals",
     "groups",
     "inbox",
     "notifications",

@@ -20,7 +20,7 @@ from runs.masking.sessions import SecretFinder
 from runs.models import Block, Caller, Driver, Event, Invocation, ModelCall, Project, Prompt, Session
 from runs.models.access import ADMINS
 from runs.models.blocks import with_data
-from runs.models.invocations import UNFINISHED
+from runs.models.invocations import EVAL_CANDIDATE, UNFINISHED
 from runs.models.masking import Masked
 from runs.protocol import strict_json
 from runs.protocol.errors import Conflict, Invalid, NotFound
@@ -178,7 +178,10 @@ def _delete_listed(runs: list[Invocation], listed: str, by: Caller) -> int:
 
 
 def _delete_trees(runs: list[Invocation], by: Caller) -> None:
-    trees = Invocation.objects.filter(Q(pk__in=_ids(runs)) | Q(root__in=_ids(runs)))
+    # A candidate's turn answers its original's prompt, and may quote it.
+    forks = Invocation.objects.filter(forked_from__in=_trees_of(runs))
+    runs = [*runs, *forks.filter(source_digest__startswith=EVAL_CANDIDATE)]
+    trees = _trees_of(runs)
     prompts = set(ModelCall.objects.filter(invocation__in=trees).values_list("prompt", flat=True))
     keep_keys(trees)
     _keep_repeated_secrets(trees)
@@ -189,6 +192,10 @@ def _delete_trees(runs: list[Invocation], by: Caller) -> None:
         announce_run(run)
     announce(by.project.pk, "runs")
     announce(by.project.pk, "requests")
+
+
+def _trees_of(runs: list[Invocation]) -> QuerySet[Invocation]:
+    return Invocation.objects.filter(Q(pk__in=_ids(runs)) | Q(root__in=_ids(runs)))
 
 
 def _ids(runs: list[Invocation]) -> list[str]:

@@ -5,6 +5,7 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from django.utils import timezone
@@ -42,15 +43,17 @@ def fill(text: str, values: Mapping[str, Any]) -> str:
     return re.sub(r"\{\{\w+\}\}|\{(\w+)\}", replace, text)
 
 
-def instructions_for(agent: Agent, run: Invocation) -> str:
-    now = timezone.now()
-    clock = {
+def clock_at(now: datetime) -> dict[str, str]:
+    return {
         "current_date": f"{now:%Y-%m-%d}",
         "current_time": f"{now:%H:%M:%S} UTC",
         "current_datetime": f"{now:%Y-%m-%d %H:%M:%S} UTC",
     }
+
+
+def instructions_for(agent: Agent, run: Invocation) -> str:
     text = run.driver_state.get(state_keys.INSTRUCTIONS) or agent.instructions.strip() or DEFAULT_INSTRUCTIONS
-    return fill(text, clock | (run.vars or {}))
+    return fill(text, clock_at(timezone.now()) | (run.vars or {}))
 
 
 def _static_tools(agent: Agent, run: Invocation) -> dict[str, Tool]:

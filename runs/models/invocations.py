@@ -34,6 +34,8 @@ class State(models.TextChoices):
 ENDED = (State.COMPLETED, State.FAILED, State.ABORTED)
 WORKING = (State.QUEUED, State.RUNNING)
 UNFINISHED = (State.QUEUED, State.RUNNING, State.SUSPENDED, State.PAUSED)
+# Starts the `source_digest` of a fork that holds one turn of an eval's candidate, for raters to compare.
+EVAL_CANDIDATE = "eval:"
 
 
 class Session(models.Model):
@@ -162,6 +164,10 @@ class Invocation(Masked):
         """A run that waits for its sub-agents is stored as suspended, but to a reader it is running."""
         is_delegating = self.state == State.SUSPENDED and self.has_working_members
         return State.RUNNING if is_delegating else State(self.state)
+
+    @property
+    def is_eval_candidate(self) -> bool:
+        return self.source_digest.startswith(EVAL_CANDIDATE)
 
     @property
     def is_silent(self) -> bool:

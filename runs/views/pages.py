@@ -36,6 +36,7 @@ SECTIONS = [  # Each link's label, URL name and roles.
     ("Runs", "run_list", PEOPLE),
     ("Annotate", "annotate", PEOPLE),
     ("Datasets", "datasets", ADMINS),
+    ("Evals", "evals", ADMINS),
     ("Rules", "rule_list", ANSWERERS),
     ("Insights", "insights", ANSWERERS),
     ("Audit", "audit", ADMINS),

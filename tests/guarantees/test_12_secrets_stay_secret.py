@@ -31,6 +31,7 @@ from runs.agent import Agent
 from runs.masking.readers import masked
 from runs.models import AuditEntry, HitlRequest, Invocation, ModelCall, Session
 from runs.models.fields import ExactJSON, SafeText
+from runs.models.invocations import EVAL_CANDIDATE
 from runs.models.masking import UnmaskedRead, unmasked
 from runs.models.search import Facet, Passage, with_text
 from runs.protocol.secrets import MASK
@@ -40,6 +41,7 @@ from runs.search.index import catch_up
 from runs.urls import socket_urlpatterns
 from tests.support import agents, secrets
 from tests.support.agui_client import Thread, of_type
+from tests.support.evals import run_eval
 from tests.support.forms import fields_of
 from tests.support.model import Turn
 from tests.support.receiver import Receiver
@@ -108,14 +110,16 @@ class Planted:
             "agent": ["solo"],
             "app_label": ["runs", "reviews"],
             "url": ["nothing"],
-            **{key: self.ids(key) for key in ("batch_id", "task_id", "rule_id", "content_type_id")},
+            **{
+                key: self.ids(key) for key in ("batch_id", "eval_id", "task_id", "rule_id", "content_type_id")
+            },
         }
         if name not in known:
             pytest.fail(f"Planted.choices cannot fill in <{name}> of {route}. Teach it, so that it is read.")
         return list(known[name])
 
     def ids(self, key):
-        model = {"batch_id": "Batch", "task_id": "BatchTask"}.get(key)
+        model = {"batch_id": "Batch", "eval_id": "Eval", "task_id": "BatchTask"}.get(key)
         return apps.get_model("reviews", model).objects.values_list("pk", flat=True) if model else [1]
 
     def addresses(self, route, view):
@@ -182,6 +186,12 @@ def planted(monkeypatch, tmp_path, caplog, model, admin, reviewer, annotator, ag
     batch = ok(admin.api.post("/batches", {"name": "all"}))
     ok(annotator.api.post(f"/batches/{batch['id']}/next"))
     ok(admin.api.post("/snapshots", {"name": "frozen", "format": "trajectories"}))
+    model.play(Turn("Using a guess.", [("log_in", {"password": secret("invented"), "as": "root"})]))
+    model.requests.clear()
+    evaluation = run_eval(admin)
+    assert model.requests and not leaks_in(json.dumps(model.requests))
+    ok(admin.api.post(f"/evals/{evaluation['id']}/comparisons"))
+    runs += Invocation.objects.filter(source_digest__startswith=EVAL_CANDIDATE)
     return Planted(
         [fresh(run) for run in runs], {"admin": admin, "reviewer": reviewer, "annotator": annotator}
     )

@@ -3,11 +3,11 @@
 import os
 import re
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from runs.hosted.providers.asking import DEFAULT_BASE_URL, ask_model
-from runs.hosted.providers.types import ModelError, ModelSettings, Reply
+from runs.hosted.providers.types import ModelError, ModelSettings, Piece, Reply
 from runs.protocol import strict_json
 from runs.protocol.addresses import check_address
 from runs.protocol.errors import Invalid
@@ -43,13 +43,19 @@ def ask_once(
     *,
     timeout: float | None = None,
     stop: threading.Event | None = None,
+    on_retry: Callable[[], object] = lambda: None,
 ) -> Reply:
     """Block until the whole reply is there, or raise `ModelError`. No tool runs, and nothing is stored.
 
     `timeout` covers the retries too. Setting `stop` hangs up and raises `Stopped`. Hold no lock.
     """
+
+    def on_piece(piece: Piece) -> None:
+        if piece.kind == "retry":
+            on_retry()
+
     stop = stop or threading.Event()
     try:
-        return ask_model(settings, messages, list(tools), on_piece=lambda _: None, stop=stop, timeout=timeout)
+        return ask_model(settings, messages, list(tools), on_piece=on_piece, stop=stop, timeout=timeout)
     except TimeoutError:
         raise ModelError(f"The model gave no whole reply within {timeout:g} s.") from None

@@ -1,0 +1,1 @@
+"""Past decisions, replayed on another model or prompt."""
