@@ -28,6 +28,7 @@ from runs.agent import Agent
 from runs.models import Invocation, Rule, State
 from tests.support.agents import host, run_agent
 from tests.support.browser import Visitors
+from tests.support.evals import finish_evals
 from tests.support.labels import label, refund_run
 from tests.support.model import Turn
 from tests.support.run_page import finish
@@ -246,6 +247,9 @@ def use_labels(me, admin, agent):
     me.at(batch).press("Make gold").press("Close").confirm("Delete")
     label(admin, second, 1, label="good")
     me.at("/datasets/?format=kto", name="v1").press("Make the snapshot").confirm("Delete")
+    me.at("/evals/new/").press("Start").press("Stop").press("Resume")
+    finish_evals()
+    me.at(me.page.url).press("Queue").confirm("Delete")
 
 
 @pytest.mark.timeout(900)
