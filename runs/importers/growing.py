@@ -25,7 +25,7 @@ from runs.protocol.chat import arguments_of
 from runs.protocol.strict_json import Json
 from runs.protocol.trajectory import ImportedMessage, Trajectory
 from runs.protocol.transcript import delegation_block_id
-from runs.protocol.values import others
+from runs.protocol.values import decoded, others
 from runs.search.index import index_later
 
 
@@ -68,6 +68,10 @@ def _import(trajectory: Trajectory, pieces: list[str], origin: Json, by: Caller)
 def _extend(
     run: Invocation, trajectory: Trajectory, pieces: list[str], known: int, origin: Json, by: Caller
 ) -> Change | None:
+    earlier = {child.source_key: child for turn in trajectory.turns[:known] for child in turn.delegated}
+    if len(earlier) > run.children.count():  # A trace's late conversation began during a stored step.
+        for child in earlier.values():
+            _nest(child, place_under(run, ""), origin, by)
     columns = columns_of(trajectory, origin, run.parent)
     if known or run.parent_id:  # A sub-agent's name comes from the call that started it.
         del columns["agent"]
@@ -171,7 +175,9 @@ def _source_digest(key: str, origin: Json) -> str:
 
 
 def _piece_digest(body: Json) -> str:
+    """The same however the file ordered the keys of a call's arguments or of a tool's output."""
     calls = [
-        [call["id"], call["function"]["name"], arguments_of(call)] for call in body.get("tool_calls", ())
+        [each["id"], each["function"]["name"], arguments_of(each)] for each in body.get("tool_calls") or ()
     ]
-    return hashlib.sha256(json.dumps(body | {"tool_calls": calls}, sort_keys=True).encode()).hexdigest()[:12]
+    plain = body | {"tool_calls": calls, "content": decoded(body.get("content"))}
+    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:12]

@@ -3,9 +3,12 @@
 import io
 import json
 
+from hypothesis import strategies as st
+
 from runs.importers.files import import_file
 from runs.importers.registry import format_named
 from runs.models import Invocation
+from runs.protocol.chat import content_text
 
 ARGUMENTS = {"order_id": "A-1042"}
 SCHEMA = {"type": "object", "properties": {"order_id": {"type": "string"}}}
@@ -107,3 +110,39 @@ def imported(member, given):
 
 def bodies(run):
     return [message.body for message in run.messages.order_by("index")]
+
+
+def outline(run):
+    """Each message's role, text and tools on one line. Context is in brackets."""
+    shown = []
+    for message in run.messages.order_by("index"):
+        tools = [each["function"]["name"] for each in message.body.get("tool_calls", ())]
+        text = " ".join([f"{message.role}:", *content_text(message.body["content"]).split(), *tools])
+        shown.append(f"({text})" if message.is_context else text)
+    return shown
+
+
+# For damaging a sample: any JSON value, and every place in a record.
+WORDS = [
+    "role",
+    "content",
+    "type",
+    "text",
+    "name",
+    "user",
+    "tool",
+    "assistant",
+    "tool_use",
+    "image",
+    "source",
+]
+words = st.sampled_from([*WORDS, "tool_calls", "function", "\x00", "\ud800", "x" * 300]) | st.text(max_size=8)
+scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | words
+values = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(words, inner), max_leaves=6)
+
+
+def places(value):
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        yield value, key
+        if isinstance(item, dict | list):
+            yield from places(item)

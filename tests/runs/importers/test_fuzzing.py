@@ -11,33 +11,9 @@ from runs.importers import records
 from runs.importers.records import read_records
 from runs.models import Invocation
 from runs.protocol.chat import check_message, check_tools
-from tests.support.import_samples import SAMPLES, bodies, outcomes
+from tests.support.import_samples import SAMPLES, bodies, outcomes, places, values
 
 fuzz = settings(deadline=None, derandomize=True, suppress_health_check=list(HealthCheck), max_examples=50)
-
-WORDS = [
-    "role",
-    "content",
-    "type",
-    "text",
-    "name",
-    "user",
-    "tool",
-    "assistant",
-    "tool_use",
-    "image",
-    "source",
-]
-words = st.sampled_from([*WORDS, "tool_calls", "function", "\x00", "\ud800", "x" * 300]) | st.text(max_size=8)
-scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | words
-values = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(words, inner), max_leaves=6)
-
-
-def places(value):
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        yield value, key
-        if isinstance(item, dict | list):
-            yield from places(item)
 
 
 @pytest.mark.parametrize("name", SAMPLES)
