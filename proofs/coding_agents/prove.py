@@ -4,19 +4,24 @@ import json
 import sys
 import threading
 from http.server import ThreadingHTTPServer
+from io import StringIO
 
 import pytest
+from django.core.management import call_command
 
 from agentsite.demo.model_server import Handler
-from runs.models import HitlRequest
+from runs.models import HitlRequest, Invocation
 from tests.support.coding_agents import Laptop, finish
 from tests.support.environments import CLIENT, installed
+from tests.support.import_samples import bodies
 from tests.support.inbox_by_api import Desk, data_of
 from tests.support.processes import program, until
 
 pytestmark = pytest.mark.slow
 
 FINAL_REPLY = "All done."
+LOG_FOLDERS = {"codex": ".codex/sessions", "gemini": ".gemini/tmp"}
+RESUME = {"codex": ["resume", "--last", "And another."], "gemini": ["And another.", "--resume", "latest"]}
 CODEX_CONFIG = """
 model = "gpt-5.5"
 model_provider = "scripted"
@@ -113,6 +118,12 @@ def set_up_gemini(laptop, model_url):
     return [gemini, "-m", "gemini-2.5-flash", "--approval-mode", "yolo", "-p", "Make the files."]
 
 
+def import_logs(laptop, name):
+    """The one run that the program's own folder of logs gives."""
+    call_command("import", str(laptop.home / LOG_FOLDERS[name]), stdout=StringIO())
+    return Invocation.objects.get(driver="imported")
+
+
 @pytest.mark.parametrize(("name", "set_up"), [("codex", set_up_codex), ("gemini", set_up_gemini)])
 def test_approve_edit_deny_and_a_dead_server(site, agent, reviewer, scripted, tmp_path, name, set_up):
     site.start()
@@ -151,10 +162,20 @@ def test_approve_edit_deny_and_a_dead_server(site, agent, reviewer, scripted, tm
     assert request["data"]["cwd"] == str(laptop.project)
 
     site.stop()
+    imported = import_logs(laptop, name)
+    first = bodies(imported)
+    calls = [call for body in first for call in body.get("tool_calls", ())]
+    assert (imported.input, imported.output, len(calls)) == ("Make the files.", FINAL_REPLY, 3)
+    assert "Two are enough" in [body for body in first if body["role"] == "tool"][-1]["content"]
+
     scripted.commands = ["touch unreviewed.txt"]
-    done = finish(laptop.start(*command))
+    done = finish(laptop.start(*command[:-1], *RESUME[name]))
     assert (done.returncode, files()) == (0, ["approved.txt", "edited.txt"]), done
     assert "cannot be reached" in scripted.last_input
+    grown = bodies(import_logs(laptop, name))
+    assert grown[: len(first)] == first
+    assert [body["role"] for body in grown[-4:]] == ["user", "assistant", "tool", "assistant"]
+    assert grown[-4]["content"] == "And another."
 
     laptop.hook.unlink()
     scripted.commands = ["touch unhooked.txt"]
