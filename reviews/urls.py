@@ -6,6 +6,7 @@ from reviews.api import annotations as annotations_api
 from reviews.api import answers as answers_api
 from reviews.api import audit as audit_api
 from reviews.api import batches as batches_api
+from reviews.api import changes as changes_api
 from reviews.api import evals as evals_api
 from reviews.api import exports as exports_api
 from reviews.api import rules as rules_api
@@ -98,6 +99,7 @@ routers = [
     audit_api.router,
     batches_api.router,
     evals_api.router,
+    changes_api.router,
     exports_api.router,
     rules_api.router,
     screening_api.router,

@@ -20,19 +20,23 @@ class RunsConfig(AppConfig):
         from runs.hosted.permissions import check_tool_edit
         from runs.hosted.teams.planning import check_plan_edit
         from runs.hosted.tool_calls import close_turn, settle_checkpoint
+        from runs.hosted.workspace.proposals import check_changes_edit
         from runs.importers.upload_state import recover_uploads
         from runs.live.sign_outs import announce_changed_user, announce_ended_session
         from runs.models.search import delete_passages_of_run
         from runs.models.sqlite_stats import store_sqlite_stats
         from runs.search.index import index_later, index_quiet_runs
         from runs.worker.sweep import expire_requests, recover_expired_leases, resend_wake_ups
+        from runs.workspace.store import free_unused
+        from runs.workspace.sweep import tidy_workspaces
 
-        hooks.check_edit.connect(check_tool_edit, check_plan_edit)
+        hooks.check_edit.connect(check_tool_edit, check_plan_edit, check_changes_edit)
         hooks.request_opened.connect(offer_callback)
         hooks.request_resolved.connect(settle_checkpoint, wake_descendants)
         hooks.request_resolved.connect(end_with_last_request, stage=Stage.FOLLOW_UP)
         hooks.run_ended.connect(close_turn, forget_budget_question)
         hooks.run_ended.connect(index_later, stage=Stage.RECORD)
+        hooks.runs_deleted.connect(free_unused)
         hooks.sweep.connect(
             recover_expired_leases,
             expire_requests,
@@ -41,6 +45,7 @@ class RunsConfig(AppConfig):
             fail_abandoned_runs,
             recover_uploads,
             forget_old_replies,
+            tidy_workspaces,
         )
         hooks.sweep.connect(index_quiet_runs, stage=Stage.RECORD)
 

@@ -45,6 +45,7 @@ class Hook(Generic[P]):
 request_opened: "Hook[[HitlRequest]]" = Hook()
 request_resolved: "Hook[[HitlRequest]]" = Hook()
 run_ended: "Hook[[Invocation]]" = Hook()
+runs_deleted: "Hook[[]]" = Hook()  # Called after the commit.
 reviewer_left: "Hook[[Project, User]]" = Hook()  # The user has just lost the right to answer there.
 describe_reviewer_leaving: "Hook[[Project, User, list[str]]]" = Hook()  # Appends what that would cause.
 # Called with no lock held, for an edit that has passed its schema. A function raises `Invalid`, or returns

@@ -60,6 +60,13 @@ def visible(value: Any) -> SafeString:
 
 
 @register.filter
+def visible_line(text: str) -> SafeString:
+    """`visible` for a name, in which a line break or a tab is unexpected too."""
+    marked = _reveal(html.escape(text))
+    return mark_safe(regex.sub(r"[\t\n]", _spell_out, marked))
+
+
+@register.filter
 def highlight(code: str, language: str = "") -> SafeString:
     """Code for a `<pre>`, exactly as `visible` shows it but coloured. `language` may be a file's name."""
     if has_crlf_endings(code):
@@ -127,9 +134,11 @@ def has_crlf_endings(text: str) -> bool:
 
 
 def _reveal(escaped: str) -> SafeString:
-    return mark_safe(
-        HIDDEN_CHARACTER.sub(lambda found: f'<mark class="unseen">U+{ord(found[0]):04X}</mark>', escaped)
-    )
+    return mark_safe(HIDDEN_CHARACTER.sub(_spell_out, escaped))
+
+
+def _spell_out(found: regex.Match[str]) -> str:
+    return f'<mark class="unseen">U+{ord(found[0]):04X}</mark>'
 
 
 @cache

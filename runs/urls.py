@@ -12,7 +12,7 @@ from runs.consumers.long_poll import long_poll
 from runs.consumers.sockets import ProjectSocket, RunSocket
 from runs.views import agents, members, retention, run_list, sessions, signin
 from runs.views.connect import client_download, setup
-from runs.views.run import blocks, compare, controls, fork, reading, records
+from runs.views.run import blocks, changes, compare, controls, fork, reading, records
 
 urlpatterns = [
     path("settings/connect/", setup.connect, name="connect"),
@@ -44,6 +44,8 @@ urlpatterns = [
     path("runs/<uuid:id>/steer/", controls.steer, name="run_steer"),
     path("runs/<uuid:id>/follow-up/", controls.follow_up, name="run_follow_up"),
     path("runs/<uuid:id>/fork/", fork.fork_page, name="run_fork"),
+    path("runs/<uuid:id>/changes/", changes.changes_page, name="run_changes"),
+    path("runs/<uuid:id>/revert/", changes.revert, name="run_revert"),
     path("runs/<uuid:id>/", reading.run_page, name="run"),
     path("runs/<uuid:id>/jump/", reading.jump, name="run_jump"),
     path("runs/<uuid:id>/replay/", reading.replay, name="run_replay"),

@@ -175,6 +175,8 @@ def why_not_approve_in_bulk(hitl_request: HitlRequest) -> str:
     """Why this type of request cannot be approved in bulk. Empty if it can."""
     if hitl_request.hitl_type == RequestType.TOOL_OUTCOME:
         return "Running a tool a second time is decided for each call by itself."
+    if hitl_request.shows_changes:
+        return "Changes are approved on the page that shows their diff."
     return "" if Decision.APPROVE in hitl_request.decisions else "It needs an answer, not an approval."
 
 

@@ -189,6 +189,8 @@ def scope_refusal(hitl_request: HitlRequest, scope: str, by: Caller) -> Refused 
         return None
     if hitl_request.hitl_type != RequestType.PERMISSION or not hitl_request.tool_name:
         return Invalid("only a tool call can be allowed from now on", field="scope")
+    if hitl_request.shows_changes:
+        return Invalid("no rule can judge a diff, so changes are approved each time", field="scope")
     if scope == "always" and not by.is_admin:
         return Forbidden("only admins create rules that always hold", field="scope")
     if hitl_request.asked_by_rule:

@@ -1,12 +1,14 @@
 """The form that answers a request, and the parsing of its POST into an `Answer`."""
 
 import json
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from django import forms
 from django.http import QueryDict
 
+from reviews.inbox.changes import ProposedChanges
 from reviews.inbox.plan_editor import read_plan
 from reviews.inbox.request_status import describe_change
 from reviews.inbox.request_text import RequestText
@@ -36,6 +38,8 @@ class FixedFields(Form):
     denial = RawText()
     reply = RawText()
     reply_type = RawText()
+    lists_files = forms.BooleanField(required=False)
+    leave_out = forms.Field(required=False, widget=forms.MultipleHiddenInput)
     any_arguments = forms.BooleanField(required=False)
 
 
@@ -83,6 +87,18 @@ class AnswerForm:
         return self.request.editable and Decision.APPROVE in self.request.decisions
 
     @cached_property
+    def changes(self) -> ProposedChanges:
+        return ProposedChanges(self.request)
+
+    @cached_property
+    def left_out(self) -> set[int]:
+        """The positions of the changed files whose boxes are ticked."""
+        if self.values["lists_files"]:
+            with suppress(Invalid):
+                return self.changes.read_positions(self.values["leave_out"])
+        return self.changes.left_out
+
+    @cached_property
     def arguments(self) -> TypedForm:
         return self._typed_form("edit", self.request.arguments)
 
@@ -107,6 +123,11 @@ class AnswerForm:
 
     def _decision(self) -> Json:
         match self.action:
+            case "approve" | "edit" if self.request.shows_changes:
+                # Whichever button was pressed, what is written is what the boxes say.
+                has_boxes = self.values["lists_files"] or self.values["leave_out"]
+                ticked = self.changes.read_positions(self.values["leave_out"]) if has_boxes else self.left_out
+                return {"decision": Decision.APPROVE, "arguments": self.changes.edit_for(ticked)}
             case "approve":
                 return {"decision": Decision.APPROVE}
             case "session" | "always":

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
+from reviews.inbox.changes import ProposedChanges
 from runs.masking.readers import masked
 from runs.models import Driver, HitlRequest
 from runs.models.requests import Risk
@@ -57,6 +58,10 @@ class RequestText:
     def is_call(self) -> bool:
         return bool(self.request.tool_name) and self.request.hitl_type == RequestType.PERMISSION
 
+    @cached_property
+    def changes(self) -> ProposedChanges | None:
+        return ProposedChanges(self.request) if self.request.shows_changes else None
+
     @property
     def text(self) -> str:
         """What the agent says or asks."""
@@ -78,6 +83,8 @@ class RequestText:
         hitl_request = self.request
         if hitl_request.hitl_type == RequestType.TOOL_OUTCOME and hitl_request.tool_name:
             return f"{self.title} {summarize_call(hitl_request.tool_name, hitl_request.arguments)}"
+        if hitl_request.shows_changes:
+            return f"Apply changes: {shorten(' '.join(hitl_request.arguments['summary'][:400].split()), 120)}"
         if self.is_call and len(self._effects) > 1:
             # The start of a long command says little about its end.
             part = shorten(" ".join(riskiest(self._effects).text[:400].split()), 100)

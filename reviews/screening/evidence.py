@@ -13,7 +13,7 @@ from django.db.models.functions import Length
 from reviews.reports.history import was_refused
 from reviews.screening.user_messages import user_messages
 from runs.masking.readers import masked
-from runs.models import Driver, HitlRequest, Message, Status, Via
+from runs.models import HitlRequest, Message, Status, Via
 from runs.models.masking import unmasked
 from runs.protocol import strict_json
 from runs.protocol.answers import RequestType
@@ -46,7 +46,7 @@ def gather_evidence(stored: HitlRequest) -> Evidence:
     arguments = stored.original_arguments or {}
     if len(strict_json.dumps(arguments)) > LONGEST_CALL:
         return Evidence(None, f"the call is longer than {LONGEST_CALL:,} characters")
-    if stored.invocation.driver == Driver.HOSTED and stored.tool_name == "apply_changes":
+    if stored.shows_changes:
         return Evidence(None, "the call does not hold the changes that it would apply")
     precedent_ids, is_repeat = _similar_decisions(stored), _repeats_an_unapproved_call(stored)
     with masked():

@@ -109,6 +109,8 @@ def _apply_verdict(
     elif verdict.effect == DENY:
         reason = rule.reason or f"The rule “{rule}” forbids this call."
         return _settle_by_rule(hitl_request, Answer(decision=Decision.DENY, reason=reason))
+    elif hitl_request.shows_changes:
+        hitl_request.rule_note = "A rule allows this tool, but no rule can judge a diff."
     elif random.random() < verdict.spot_check:
         hitl_request.is_spot_check = True
         hitl_request.rule_note = "A spot check: the rule would have allowed this call."

@@ -13,6 +13,7 @@ from django.db import transaction
 from django.db.models import Count, Exists, Model, OuterRef, Q, QuerySet
 from django.utils import timezone
 
+from runs import hooks
 from runs.actions.audit import audit
 from runs.actions.locks import announce, announce_run, lock
 from runs.actions.used_keys import keep_keys
@@ -188,6 +189,7 @@ def _delete_trees(runs: list[Invocation], by: Caller) -> None:
     trees.delete()
     Prompt.objects.filter(pk__in=prompts, calls=None).delete()
     Session.objects.filter(pk__in={run.session_id for run in runs}, invocations=None).delete()
+    transaction.on_commit(lambda: hooks.runs_deleted(), robust=True)
     for run in runs:
         announce_run(run)
     announce(by.project.pk, "runs")

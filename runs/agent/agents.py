@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from runs.agent.tools import Tool, as_tools, check_number
+from runs.agent.workspace import TOOL_NAMES, Workspace
 from runs.protocol import limits, strict_json
 from runs.protocol.strict_json import Json
 
@@ -67,6 +68,7 @@ class Agent:
     budget: Budget = Budget()
     sub_agents: Sequence["Agent | str"] = ()
     max_parallel: int = 4
+    workspace: Workspace | None = None
     memory: bool = False
     ask_user: bool = True
     confirm: bool = True
@@ -80,6 +82,8 @@ class Agent:
         for option in ("tools", "context", "sub_agents"):
             if not isinstance(getattr(self, option), list | tuple):
                 raise TypeError(f"{who} {option} must be a list.")
+        if not isinstance(self.workspace, Workspace | None):
+            raise TypeError(f'{who} workspace must be a Workspace, such as Workspace("path/to/project").')
         if self.api not in (None, "chat", "responses"):
             raise ValueError(f"{who} api must be 'chat' or 'responses', not {self.api!r}.")
         if not all(map(callable, self.context)):
@@ -90,6 +94,7 @@ class Agent:
         check_number(f"{who} max_parallel", self.max_parallel, above=0, at_most=limits.DELEGATED_RUNS)
         tools = as_tools(self.tools)
         names = Counter([each.name for each in tools] + ["delegate"] * bool(self.sub_agents))
+        names.update(TOOL_NAMES if self.workspace else ())
         if twice := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"{who} two tools are named '{twice[0]}'. Rename one.")
         self.own_tools: dict[str, Tool] = {each.name: each for each in tools}

@@ -38,6 +38,8 @@ class Team(Agent):
             raise ValueError(f"{who} it needs sub_agents, none of them named '{HUMAN}'.")
         if self.tools:
             raise ValueError(f"{who} a team only plans. Give the tools to its sub-agents.")
+        if self.workspace:
+            raise ValueError(f"{who} a team only plans. Give the workspace to its sub-agents.")
         if self.plan is None and not self.approve_plan:
             raise ValueError(
                 f"{who} a model's plan is always approved; approve_plan=False needs a fixed plan."

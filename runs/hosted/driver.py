@@ -14,9 +14,11 @@ from runs.hosted.steps import FILTERED, StreamedReply, fail_filtered_run, prepar
 from runs.hosted.teams.leading import run_team
 from runs.hosted.tool_calls import Outcome
 from runs.hosted.tool_scheduler import ToolScheduler
+from runs.hosted.workspace.opening import open_workspace
 from runs.models import Invocation, Message, State
 from runs.models.calls import ToolCall
 from runs.worker.event_buffer import EventBuffer
+from runs.workspace.errors import Unusable
 
 CUT_OFF = "The call was cut off at the model's limit on length, so the tool did not run. Send less at a time."
 
@@ -37,7 +39,7 @@ def drive(lease: Lease) -> None:
                 run_agent(RunContext(agent, events))
     except Stopped:
         raise LeaseLost from None
-    except ModelError as error:
+    except (ModelError, Unusable) as error:
         fail(lease, str(error))
     except ProviderFailed as error:
         logger.exception("A context provider of %s failed", agent.name)
@@ -46,6 +48,8 @@ def drive(lease: Lease) -> None:
 
 def run_agent(context: RunContext) -> None:
     agent, run, compactor = context.agent, context.lease.invocation, None
+    if agent.workspace:
+        open_workspace(context, agent.workspace)
     if run.steps and not ToolScheduler(context, tools_of_open_turn(agent, run)).finish_turn():
         return
     while True:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from runs.actions.events import show
@@ -11,6 +12,8 @@ from runs.agent.tools import Tool
 from runs.hosted import registry, tool_calls
 from runs.hosted.prompts import ProviderFailed, fill, tools_of_open_turn
 from runs.hosted.tool_calls import Outcome
+from runs.hosted.workspace.proposals import ask_about, propose
+from runs.hosted.workspace.tools import APPLY, WorkspaceTool
 from runs.models import Driver, HitlRequest
 from runs.models.calls import Stage, ToolCall
 from runs.protocol.answers import RequestType
@@ -88,6 +91,14 @@ def admit(call: ToolCall, tools: Mapping[str, Tool], validations: Validations) -
         schema=tool.schema,
         editable=tool.kind != "client",
     )
+    if isinstance(tool, WorkspaceTool) and tool.name == APPLY:
+        prepare = partial(propose, call.invocation, tool.workspace.folder, call.arguments["leave_out"])
+        try:
+            question = ask_about(call, validations.result((call.id, APPLY), prepare), question)
+        except Invalid as error:
+            show(call.invocation, BlockEvent(call.block_id, "patch", block))
+            tool_calls.finish(call, Outcome(str(error), "failed"))
+            return
     may_repeat = is_restored(call.invocation) and not tool.idempotent and tool.kind != "delegate"
     hitl_request = gate_call(call.invocation, question, gated=tool.requires_permission or may_repeat)
     call.permission = call.waiting_on = hitl_request

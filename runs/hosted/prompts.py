@@ -15,6 +15,7 @@ from runs.agent.tools import Tool, as_tools
 from runs.conversation.history import Exchange, History, bodies, entries_of
 from runs.conversation.values import json_text
 from runs.hosted import builtins, memory, registry
+from runs.hosted.workspace.tools import tools_for
 from runs.models import Invocation
 from runs.protocol import state_keys, strict_json
 
@@ -58,7 +59,7 @@ def instructions_for(agent: Agent, run: Invocation) -> str:
 
 def _static_tools(agent: Agent, run: Invocation) -> dict[str, Tool]:
     """The tools that need no context provider. On a name clash, the agent's own tool wins."""
-    others = []
+    others = list(tools_for(agent.workspace)) if agent.workspace else []
     if agent.ask_user:
         others.append(builtins.ask_user)
     if agent.confirm:

@@ -24,6 +24,8 @@ from runs.hosted.run_context import RunContext
 from runs.hosted.steps import append_guidance
 from runs.hosted.tool_calls import Outcome
 from runs.hosted.tool_thread import ToolThread, retry_or_finish
+from runs.hosted.workspace.thread import WorkspaceThread
+from runs.hosted.workspace.tools import WorkspaceTool
 from runs.models import HitlRequest, Invocation, State, Status, fast_sql
 from runs.models.calls import Stage, ToolCall
 from runs.protocol import limits, strict_json
@@ -78,8 +80,9 @@ class ToolScheduler:
             fast_sql.save(run, "woken")
         for call in turn:
             if call.stage == Stage.NEW:
-                with suppress(NotValidatedYet):
-                    admit(call, self.tools, self._validations)
+                if self._is_next(call, turn):
+                    with suppress(NotValidatedYet):
+                        admit(call, self.tools, self._validations)
             elif call.stage == Stage.RUNNING:
                 self._check_running(call)
             elif call.stage == Stage.DELEGATED:
@@ -92,6 +95,20 @@ class ToolScheduler:
                 if running < limits.TOOLS_AT_ONCE and _is_due(call):
                     with suppress(NotValidatedYet):
                         self.start_call(call)
+        # A workspace's call that could not start has made way for the next one.
+        if not self._validations.queued and any(
+            c.stage == Stage.NEW and self._is_next(c, turn) for c in turn
+        ):
+            self._check_calls(run, turn)
+
+    def _is_next(self, call: ToolCall, turn: list[ToolCall]) -> bool:
+        """A workspace's calls share its files, so they are checked and run one at a time, in order."""
+        if not isinstance(self.tools.get(call.name), WorkspaceTool):
+            return True
+        unfinished = (each for each in turn if each.stage != Stage.DONE)
+        return call is next(
+            each for each in unfinished if isinstance(self.tools.get(each.name), WorkspaceTool)
+        )
 
     def _check_running(self, call: ToolCall) -> None:
         thread, tool = self._threads.get(call.id), self.tools.get(call.name)
@@ -147,7 +164,8 @@ class ToolScheduler:
         else:
             self._validations.forget(key)  # The tool may alter its values, so a retry gets new ones.
             tool_calls.start(call, Stage.RUNNING)
-            self._threads[call.id] = ToolThread(self.context, call, tool, approved, values)
+            thread = WorkspaceThread if isinstance(tool, WorkspaceTool) else ToolThread
+            self._threads[call.id] = thread(self.context, call, tool, approved, values)
 
     def _bind(self, call: ToolCall, approved: Any) -> tuple[Tool, dict[str, Any]]:
         tool = self.tools.get(call.name)

@@ -14,13 +14,16 @@ from runs.models.requests import HitlRequest, Status, Via
 from runs.models.rules import Rule
 from runs.models.search import Facet, IndexProgress, Passage
 from runs.models.uploads import Upload, UploadPiece
+from runs.models.workspaces import ChangeSet, Chunk, WorkspaceSnapshot
 
 __all__ = [
     "AuditEntry",
     "Block",
     "Callback",
     "Caller",
+    "ChangeSet",
     "Checkpoint",
+    "Chunk",
     "Driver",
     "Event",
     "Facet",
@@ -51,4 +54,5 @@ __all__ = [
     "UploadPiece",
     "UsedKey",
     "Via",
+    "WorkspaceSnapshot",
 ]

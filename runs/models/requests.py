@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from runs.models.access import Project
 from runs.models.fields import ExactJSON, Name, SafeText
-from runs.models.invocations import Invocation
+from runs.models.invocations import Driver, Invocation
 from runs.models.masking import ANY, Column, Masked, masks
 from runs.models.messages import Message
 from runs.protocol.answers import Decision
@@ -55,6 +55,7 @@ _ARGUMENTS = Column(
     is_question=True,
 )
 
+SHOWS_CHANGES = "shows_changes"  # A key of `metadata`.
 
 # The inbox's order. `NULLS LAST` would say the same, but SQLite cannot take that from an index.
 MOST_URGENT_FIRST = (
@@ -209,6 +210,12 @@ class HitlRequest(Masked):
     @property
     def first_type(self) -> str:
         return self.type_as_asked or self.hitl_type
+
+    @property
+    def shows_changes(self) -> bool:
+        """Whether it is a workspace's `apply_changes`, whose diff is not in its arguments."""
+        is_marked = self.tool_name == "apply_changes" and SHOWS_CHANGES in (self.metadata or {})
+        return is_marked and self.invocation.driver == Driver.HOSTED  # Any other agent sets its own metadata.
 
     @property
     def is_approved(self) -> bool:

@@ -20,7 +20,7 @@ _ENCODED_FILE = re.compile(r"data:[\w/+.-]{1,100};base64,[A-Za-z0-9+/=]*+")
 # They give a message or a block its meaning, and a secret such as "user" must not take that away.
 _STRUCTURE = {"role", "type", "status", "tool_call_id", "call_id", "tool_use_id", "traceback_url"}
 ARGUMENT_KEYS = ("arguments", "args", "original_arguments")
-_STREAMED_KEYS = ("content", "delta", "arguments_delta")
+_STREAMED_KEYS = ("content", "delta", "arguments_delta", "output")
 _FINISHED_STATUSES = ("success", "completed")
 
 

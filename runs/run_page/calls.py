@@ -16,7 +16,7 @@ from runs.conversation.values import (
     seconds_of,
     value_text,
 )
-from runs.models import HitlRequest
+from runs.models import Driver, HitlRequest
 from runs.protocol import strict_json
 from runs.protocol.answers import RequestType
 from runs.protocol.strict_json import Json
@@ -25,6 +25,7 @@ from runs.schema_forms import summarize_call
 from runs.text import visible
 
 TABLE_ROWS, TABLE_COLUMNS, SIGNATURE_ARGUMENTS = 50, 20, 8
+TAIL_LINES, TAIL_CHARACTERS = 12, 2_000
 # Any other field of a call is the tool's own, and is listed unchanged.
 _KNOWN = {"name", "display_name", "call_id", "purpose", "status", "duration_ms", "progress"}
 _KNOWN |= {"arguments", "args", "original_arguments", "arguments_delta"}
@@ -69,13 +70,19 @@ def tool_name_of(item: Item, width: int) -> str:
 def describe_call(item: Item) -> Json:
     data, name = item.data, tool_name_of(item, 80) or "tool"
     result = item.result.data.get("content") if item.result else first_filled(data, "result", "output")
+    is_hosted = item.run.driver == Driver.HOSTED
+    changed = data.get("files_changed") if is_hosted else None
+    known = _KNOWN | {"files_changed"} if isinstance(changed, dict) else _KNOWN
+    streamed = data.get("output") if is_hosted and isinstance(data.get("output"), str) else ""
     return {
+        "files_changed": changed if isinstance(changed, dict) else None,
+        "tail": "\n".join(value_text(streamed)[-TAIL_CHARACTERS:].splitlines()[-TAIL_LINES:]),
         "signature": signature(name, *arguments_to_show(data, item.requests)),
-        "preview": preview_of(data.get("error") or result),
+        "preview": "" if streamed and not item.result else preview_of(data.get("error") or result),
         "size": len(value_text(result)),
         "took": seconds_of(data),
         "progress": _progress(data.get("progress")),
-        "rows": rows_of({key: value for key, value in data.items() if key not in _KNOWN}),
+        "rows": rows_of({key: value for key, value in data.items() if key not in known}),
         "table": _table(data.get("table")),
         "has_image": bool(image_of(data.get("image"))),
     }

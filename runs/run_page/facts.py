@@ -9,6 +9,7 @@ from runs.protocol.strict_json import Json
 from runs.run_page.finding import last_failed_call
 from runs.run_page.timeline import LANES, Span, chart, segments
 from runs.run_page.window import Window, top_level_runs
+from runs.workspace.history import Kind, snapshots_of
 
 MAX_SPANS = 5_000
 USAGE_FIELDS = ("input_tokens", "output_tokens", "cost")
@@ -34,6 +35,7 @@ def read_facts(window: Window) -> Json:
         "run": run,
         "session_runs": top_level_runs(run).count(),
         "forks": run.forks.order_by("-created_at").values_list("id", "created_at")[:5],
+        "has_workspace": run.driver == Driver.HOSTED and snapshots_of(run, [Kind.COPY]).exists(),
         "agents": len(window.runs),
         "steps": len(calls),
         "failed_call": last_failed_call(window.runs),

@@ -124,7 +124,7 @@
 
   // Modes. A changed call stays on the screen until it is sent or discarded.
 
-  const valuesIn = (form, part) => JSON.stringify(all(`${part} [name]`, form).map(({ name, value }) => [name, value]));
+  const valuesIn = (form, part) => JSON.stringify(all(`${part} [name]`, form).map(({ name, value, checked }) => [name, value, checked]));
   const isEdited = (form) => valuesIn(form, "[data-edit]") !== states.get(form).unedited;
 
   function showMode(form) {
@@ -142,10 +142,10 @@
     const nameOf = (field) => (field.labels[0]?.textContent ?? field.ariaLabel ?? "").trim();
     // Identifiers are seldom edited, and a stray key would corrupt one.
     const safe = fields.find((field) => mode !== "edit" || !(IDENTIFIER.test(nameOf(field)) || field.matches("select, .plan-task input")));
-    const first = safe ?? fields[0] ?? form.closest("[tabindex]");
+    const first = safe ?? fields[0] ?? (mode === "edit" ? form.elements.leave_out?.[0] : null) ?? form.closest("[tabindex]");
     first.focus({ preventScroll: !fields.length });
     if (mode === "edit" && safe?.matches(".fields-number")) first.select();
-    else first.setSelectionRange?.(first.value.length, first.value.length);
+    else if (fields.length) first.setSelectionRange?.(first.value.length, first.value.length);
   }
 
   on("click", ({ target }) => {

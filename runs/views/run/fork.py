@@ -3,12 +3,13 @@
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 
-from runs.actions.forks import check_forkable, fork, overrides_of
+from runs.actions.forks import check_forkable, overrides_of
 from runs.agent import Team
 from runs.conversation.history import Exchange, bodies, entries_of
 from runs.conversation.messages import display_message, exchanges_of
 from runs.hosted import registry
 from runs.hosted.teams.leading import is_cut_before_plan, state_after_plan
+from runs.hosted.workspace.forks import fork_with_files
 from runs.models import Invocation
 from runs.models.access import ANSWERERS
 from runs.protocol import strict_json
@@ -48,7 +49,16 @@ def fork_page(request: PageRequest, run: Invocation) -> HttpResponse:
         state = state_after_plan() if has_fixed_plan and not runs_plan else {}
         try:
             copied, edited = _edited_history(kept, edits, typed["message"])
-            forked = fork(run, copied, by=request.caller, edited=edited, driver_state=state, **overrides)
+            forked = fork_with_files(
+                run,
+                copied,
+                exchanges,
+                keep,
+                by=request.caller,
+                edited=edited,
+                driver_state=state,
+                **overrides,
+            )
             return redirect(forked)
         except Invalid as error:
             problem = error

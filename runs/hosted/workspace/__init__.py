@@ -1,0 +1,1 @@
+"""Workspaces in hosted runs: the tools, the request to apply changes, reverts and forks."""
