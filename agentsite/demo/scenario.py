@@ -5,7 +5,7 @@ import time
 from django.contrib.auth.models import User
 from django.db import connection
 
-from agentsite.demo import coding_agent, screening, shop
+from agentsite.demo import coding_agent, evals, screening, shop
 from reviews.actions.rules import RuleDraft, create_rule
 from runs.actions.members import create_first_admin, ensure_project
 from runs.models import Caller, Invocation, State
@@ -46,6 +46,7 @@ def prepare() -> User:
     create_rule(RuleDraft.model_validate(small_refunds), by=by)
     coding_agent.allow_reading(by)
     screening.set_up(by)
+    evals.set_up(by)
     return user
 
 

@@ -17,6 +17,8 @@ Script = Generator[Turn, str, Turn]
 
 PAUSE_SECONDS = 0.03
 OFF_SCRIPT = "I am a scripted sample, and only know {}. Set `SAYSO_MODEL` to try a real model."
+# In the support agent's instructions, this sentence changes what the script does.
+ONLY_DAMAGED = "Refund only the damaged item."
 
 
 def reply(request: Json) -> Turn:
@@ -29,6 +31,8 @@ def reply(request: Json) -> Turn:
     task, *since = history[len(history) - 1 - is_task[::-1].index(True) :]
     role = re.match(r"You are (\w+)", system["content"])
     script = SCRIPTS.get(role[1] if role else "", _unknown_agent)(task["content"])
+    if ONLY_DAMAGED in system["content"]:
+        script = _support(task["content"], only_damaged=True)
     results = [
         each["content"]
         for before, each in zip([task, *since], since, strict=False)
@@ -56,7 +60,7 @@ def _not_done(what: str, result: str) -> Turn:
     return Turn(f"{what} This is what I was told:\n\n> " + result.replace("\n", "\n> "))
 
 
-def _support(task: str) -> Script:
+def _support(task: str, only_damaged: bool = False) -> Script:
     if not (named := re.search(r"A-\d+", task.upper())):
         return Turn(OFF_SCRIPT.format("how to handle an order, such as “Refund A-1051”"))
     order = named[0]
@@ -67,6 +71,9 @@ def _support(task: str) -> Script:
         return _not_done("I could not find that order.", found)
     if not (left := round(float(sums[1]) - float(sums[2]), 2)):
         return Turn(f"Order {order} has already been refunded in full.")
+    for item, price in re.findall(r"(\w+) (\d+\.\d+)", found.partition(" Paid")[0]) if only_damaged else ():
+        if item.lower() in task.partition(".")[0].lower():
+            left = min(left, float(price))
     yield _call("", "read_policy")
     if "whichever" in task:
         question = f"Should order {order} be refunded or replaced?"
