@@ -320,9 +320,9 @@ def test_a_log_reads_the_same_however_it_was_saved(admin):
 def test_a_sub_agent_whose_file_is_missing_has_a_page_and_no_training_row(admin):
     load(admin, CLAUDE[:15])
     (run,) = top_runs()
-    label(admin, run, label="good")
+    label(admin, run, rating=1)
     assert "Count the beds" in admin.pages.get(run.children.get().get_absolute_url(), follow=True).text
-    assert len(rows(admin, "sft")) == 1
+    assert len(rows(admin, "sft", min_rating=1)) == run.messages.filter(role="assistant").count()
 
 
 def test_a_run_that_moved_between_homes_still_grows(admin, outsider):
