@@ -27,6 +27,7 @@ COUNTED_AS_KEYS = {
     "invocation_id",
     "message_id",
     "message_index",
+    "position",
     "remind_at",
     "request_id",
     "resolved_at",
