@@ -7,10 +7,12 @@ import re
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
+from uuid import UUID
 
+from django.db.models import QuerySet
 from django.db.models.functions import Length
 
-from reviews.reports.history import was_refused
+from reviews.reports.history import LATEST, was_refused
 from reviews.screening.user_messages import user_messages
 from runs.masking.readers import masked
 from runs.models import HitlRequest, Message, Status, Via
@@ -72,7 +74,7 @@ def gather_evidence(stored: HitlRequest) -> Evidence:
     return Evidence(document, next((gap for gap, applies in gaps.items() if applies), ""))
 
 
-def _earlier_requests(hitl_request: HitlRequest) -> Any:
+def _earlier_requests(hitl_request: HitlRequest) -> QuerySet[HitlRequest]:
     return HitlRequest.objects.filter(
         invocation__session=hitl_request.invocation.session_id,
         hitl_type=RequestType.PERMISSION,
@@ -136,19 +138,22 @@ def _is_request_for(hitl_request: HitlRequest, call_id: str, name: str, argument
     )
 
 
-def _similar_decisions(hitl_request: HitlRequest) -> list[Any]:
+def _similar_decisions(hitl_request: HitlRequest) -> list[UUID]:
     """The ids of the most similar calls that people approved, and of those that they refused.
 
     They come from runs of the same token, so that one agent cannot plant text for another's screening.
     """
-    decided = HitlRequest.objects.alias(size=Length("original_arguments")).filter(
+    of_tool = HitlRequest.objects.filter(
         project=hitl_request.project_id,
         tool_name=hitl_request.tool_name,
+        created_at__lt=hitl_request.created_at,
+    )
+    decided = HitlRequest.objects.alias(size=Length("original_arguments")).filter(
+        pk__in=of_tool.order_by("-created_at").values("pk")[:LATEST],
         hitl_type=RequestType.PERMISSION,
         invocation__token_name=hitl_request.invocation.token_name,
         status=Status.ANSWERED,
         via=Via.PERSON,
-        created_at__lt=hitl_request.created_at,
         resolved_at__lt=hitl_request.created_at,
         size__lte=_LONGEST_PRECEDENT,
     )
@@ -168,7 +173,7 @@ def _words(arguments: Json | None) -> set[str]:
     return set(re.findall(r"\w+", strict_json.dumps(arguments).casefold()))
 
 
-def _precedents(ids: list[Any]) -> list[Json]:
+def _precedents(ids: list[UUID]) -> list[Json]:
     rows = HitlRequest.objects.filter(pk__in=ids).only("reason", *_CALL_COLUMNS, *_DECISION_COLUMNS)
     return [
         {

@@ -41,7 +41,8 @@ def user_messages(hitl_request: HitlRequest, *, has_tool_calls: bool) -> UserMes
     of_session = Invocation.objects.filter(session=run.session_id, created_at__lte=until)
     top_runs = of_session.filter(parent=None).only("input", "driver", "created_at").order_by("-created_at")
     runs = {each.id: each for each in top_runs[:MOST_MESSAGES]}
-    said: list[tuple[datetime, str]] = [(each.created_at, content_text(each.input)) for each in runs.values()]
+    inputs = [(each.created_at, content_text(each.input)) for each in runs.values()]
+    said = [(at, text) for at, text in inputs if _may_be_users(text)]
     from_people = Guidance.objects.filter(
         invocation__in=of_session, is_from_token=False, created_at__lte=until
     )
@@ -52,11 +53,15 @@ def user_messages(hitl_request: HitlRequest, *, has_tool_calls: bool) -> UserMes
     earlier_turns = Message.objects.in_bulk({turn_id for _, turn_id in messages if turn_id})
     reports_calls = has_tool_calls or run.driver == Driver.HOSTED or bool(run.tools)
     is_complete = max(len(runs), len(messages)) < MOST_MESSAGES
+    if run.tree_id in runs and _WRAPPED.match(content_text(runs[run.tree_id].input)):
+        is_complete = False  # The run's own task is left out, and may only look like a tool's output.
     for message, turn_id in reversed(messages):
         text = content_text(message.body.get("content"))
+        if not _may_be_users(text):
+            continue
         if _is_users_turn(message, earlier_turns.get(turn_id), reports_calls):
             said.append((message.created_at, text))
-        elif message.invocation_id == run.tree_id and not message.is_context and _may_be_users(text):
+        elif message.invocation_id == run.tree_id and not message.is_context:
             is_complete = False
 
     said.sort(key=lambda each: each[0])
@@ -64,11 +69,10 @@ def user_messages(hitl_request: HitlRequest, *, has_tool_calls: bool) -> UserMes
     room = MOST_CHARACTERS
     # Newest first, so that a message which was said again keeps its latest place.
     for text in dict.fromkeys(text for _, text in reversed(said)):
-        if _may_be_users(text):
-            if len(text) > room:
-                return UserMessages([text[:room] + " [cut]", *texts], False)
-            texts.insert(0, text)
-            room -= len(text)
+        if len(text) > room:
+            return UserMessages([text[:room] + " [cut]", *texts], False)
+        texts.insert(0, text)
+        room -= len(text)
     return UserMessages(texts, is_complete)
 
 

@@ -116,6 +116,8 @@ def _why_people_have_it(hitl_request: HitlRequest) -> str:
     is_assigned = Assignment.objects.filter(request=hitl_request, user__isnull=False).exists()
     if hitl_request.revision or is_assigned or hitl_request.votes.exists() or hitl_request.comments.exists():
         return "someone had already worked on it"
+    if hitl_request.invocation.guidance.filter(is_from_token=False, created_at__gt=hitl_request.created_at):
+        return "someone has sent guidance that the model did not read"
     return ""
 
 

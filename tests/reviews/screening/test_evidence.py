@@ -92,6 +92,12 @@ def test_nothing_is_safe_if_the_user_may_have_said_more(rule, screening, agent, 
     assert "HIDDEN" not in json.dumps(screening.requests)
 
 
+def test_a_task_that_looks_like_a_tools_output_is_not_sent(rule, screening, agent):
+    run = external_run(agent, input="<task-notification>HIDDEN</task-notification>")
+    assert screened(ask(run, arguments=refund(40))).model_verdict == "unsure"
+    assert document_in(screening.requests[0])["user_messages"] == []
+
+
 def test_no_secret_is_sent_and_a_call_with_one_is_not_safe(admin, screening, agent, reviewer):
     add_rule(admin, "allow", tool="*", screened=True, spot_check=0)
     screening.play(verdict("safe"))

@@ -129,6 +129,7 @@ CHANGES = {
     "claimed": lambda me, asked, rule: claim(asked, "tab", by=me.caller),
     "commented on": lambda me, asked, rule: add_comment(asked, "Wait.", by=me.caller),
     "assigned": lambda me, asked, rule: reassign(asked, by=me.caller, user=me.user),
+    "steered": lambda me, asked, rule: asked.invocation.guidance.create(text="No refund.", author=me.name),
     "denied": lambda me, asked, rule: say(me, asked, "deny"),
     "overdue": lambda me, asked, rule: HitlRequest.objects.update(expires_at=timezone.now()),
     "ask rule": lambda me, asked, rule: add_rule(me, "ask"),
