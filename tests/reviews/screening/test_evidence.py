@@ -123,7 +123,14 @@ def test_a_call_that_cannot_be_read_whole_is_not_safe(admin, screening, agent):
     Invocation.objects.update(driver="hosted")
     unread = [
         screened(ask(external_run(agent), tool_name="write", arguments={"text": "x" * LONGEST_CALL})),
-        screened(ask(hosted, tool_name="apply_changes", arguments={"summary": "A typo."})),
+        screened(
+            ask(
+                hosted,
+                tool_name="apply_changes",
+                arguments={"summary": "A typo."},
+                metadata={"shows_changes": True},
+            )
+        ),
     ]
     assert not screening.requests
     unread.append(screened(ask_refund(agent, data={"diff": "-a\n+b"})))
