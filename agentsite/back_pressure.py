@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from typing import Any
 
+from runs.api import traces
 from runs.api.base import error_response
 from runs.protocol import limits
 from runs.protocol.errors import TooMany
@@ -24,6 +25,7 @@ Application = Callable[[Any, Any, Any], Awaitable[None]]
 _REPORT = re.compile(
     r"POST /api/v1/(invocations(/[^/]+/(events|messages|guidance|finish))?|requests(/[^/]+/(start|result))?)"
     r"|GET /api/v1/requests/[^/]+"
+    rf"|POST {traces.PATH}"
 )
 
 
@@ -81,7 +83,7 @@ class PeopleFirst:
         elif await self.queue.begin_report():
             await self._handle(scope, receive, send, self.queue.end_report)
         else:
-            await _refuse(send)
+            await _refuse(scope, send)
 
     async def _handle(self, scope: Message, receive: Any, send: Send, end: Callable[[], None]) -> None:
         with ExitStack() as slot:
@@ -94,10 +96,14 @@ class PeopleFirst:
             await self.application(scope, receive, end_and_send)
 
 
-async def _refuse(send: Send) -> None:
-    refusal = error_response(TooMany("Sayso is busy with other agents. Send this again.", code="busy"))
+async def _refuse(scope: Message, send: Send) -> None:
+    error = TooMany("Sayso is busy with other agents. Send this again.", code="busy")
+    if scope["path"] == traces.PATH:
+        refusal = traces.refusal(error, dict(scope["headers"]).get(b"content-type", b"").decode("latin-1"))
+    else:
+        refusal = error_response(error)
     headers = [
-        (b"content-type", b"application/json"),
+        (b"content-type", refusal["Content-Type"].encode()),
         (b"content-length", b"%d" % len(refusal.content)),
         (b"retry-after", b"1"),
     ]

@@ -21,6 +21,7 @@ class RunsConfig(AppConfig):
         from runs.hosted.teams.planning import check_plan_edit
         from runs.hosted.tool_calls import close_turn, settle_checkpoint
         from runs.hosted.workspace.proposals import check_changes_edit
+        from runs.importers.traces.building import build_due_traces
         from runs.importers.upload_state import recover_uploads
         from runs.live.sign_outs import announce_changed_user, announce_ended_session
         from runs.models.search import delete_passages_of_run
@@ -44,6 +45,7 @@ class RunsConfig(AppConfig):
             mark_silent_runs,
             fail_abandoned_runs,
             recover_uploads,
+            build_due_traces,
             forget_old_replies,
             tidy_workspaces,
         )

@@ -7,6 +7,7 @@ from runs.api import callbacks as callbacks_api
 from runs.api import invocations as invocations_api
 from runs.api import reporting as reporting_api
 from runs.api import requests as requests_api
+from runs.api import traces
 from runs.consumers.agui import agui
 from runs.consumers.long_poll import long_poll
 from runs.consumers.sockets import ProjectSocket, RunSocket
@@ -66,6 +67,7 @@ urlpatterns = [
     path("demo/<int:user_id>/<token>/", signin.enter_demo, name="enter_demo"),
     path("runs/import/", run_list.uploads, name="uploads"),
     path("uploads/<uuid:id>/stop/", run_list.stop_import, name="stop_upload"),
+    path(traces.PATH.removeprefix("/"), traces.export, name="export_traces"),
 ]
 
 routers = [

@@ -14,8 +14,10 @@ from django.conf import settings
 from django.db import connection
 
 from runs.actions.scheduling import send_task
-from runs.models import Driver, Invocation, State
+from runs.importers.traces.receiving import OWN_SCOPE
+from runs.models import Invocation, State
 from runs.models.blocks import with_data
+from runs.models.invocations import RECORDED
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def export_later(run: Invocation) -> None:
-    if settings.SAYSO_TRACES and run.parent_id is None and run.driver != Driver.IMPORTED:
+    if settings.SAYSO_TRACES and run.parent_id is None and run.driver not in RECORDED:
         send_task("agentsite.export_trace", str(run.id))
 
 
@@ -92,7 +94,7 @@ def _span(
 ) -> "Span":
     from opentelemetry import context, trace
 
-    tracer = _provider().get_tracer("sayso")
+    tracer = _provider().get_tracer(OWN_SCOPE)
     known = {name: value for name, value in attributes.items() if value not in (None, "")}
     span = tracer.start_span(
         f"{operation} {subject}",

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import json
 import time
 from collections import OrderedDict
 from contextlib import suppress
@@ -18,6 +17,8 @@ from django.db import DatabaseError
 from twisted.internet import reactor as installed_reactor
 from twisted.web.http import HTTPChannel
 
+from runs.api import traces
+from runs.api.base import error_response
 from runs.consumers.base import user_of_session
 from runs.live.database import in_thread
 from runs.models import Membership
@@ -82,6 +83,7 @@ def _is_member(session_key: str) -> bool:
 
 class LimitedRequest(WebRequest):
     is_upload = False
+    is_trace = False
     is_refused = False
     received = 0
     limit = limits.BODY_BYTES
@@ -141,12 +143,13 @@ class LimitedRequest(WebRequest):
 
     def _refuse(self, error: Refused) -> None:
         self.is_refused = True
-        body = json.dumps({"error": {"code": error.code, "message": str(error)}})
+        request_type = (self.getHeader(b"content-type") or b"").decode("latin-1")
+        refusal = traces.refusal(error, request_type) if self.is_trace else error_response(error)
         retry = "Retry-After: 1\r\n" if isinstance(error, TooMany) else ""
         head = f"HTTP/1.1 {error.status} {HTTPStatus(error.status).phrase}\r\n"
-        head += f"Content-Type: application/json\r\nConnection: close\r\n{retry}"
+        head += f"Content-Type: {refusal['Content-Type']}\r\nConnection: close\r\n{retry}"
         transport = self.channel.transport
-        transport.write(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
+        transport.write(f"{head}Content-Length: {len(refusal.content)}\r\n\r\n".encode() + refusal.content)
         # Closing with the body unread would reset the connection, and the sender would never see why.
         self.requestHeaders.removeHeader(b"expect")
         self.channel.dataReceived = lambda data: None
@@ -159,7 +162,9 @@ class LimitedChannel(HTTPChannel):
         earlier = len(self.requests)
         super().lineReceived(line)
         if len(self.requests) > earlier:  # The line began a request: "POST /path HTTP/1.1".
-            self.requests[-1].is_upload = line.partition(b" ")[2].startswith(UPLOAD_PATH)
+            path = line.partition(b" ")[2]
+            self.requests[-1].is_upload = path.startswith(UPLOAD_PATH)
+            self.requests[-1].is_trace = path.startswith(traces.PATH.encode())
 
 
 class LimitedFactory(HTTPFactory):

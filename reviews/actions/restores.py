@@ -27,9 +27,10 @@ class Held:
 @transaction.atomic
 def hold_unfinished(*, may_have_run: bool) -> Held:
     """Pause every unfinished run. With `may_have_run`, ask about what the old server may have done."""
-    unfinished = Invocation.objects.filter(state__in=UNFINISHED).select_related("project")
+    acting = Invocation.objects.exclude(driver=Driver.TRACED)
+    unfinished = acting.filter(state__in=UNFINISHED).select_related("project")
     paused = [pause(run, by=_restore_caller(run)) for run in list(unfinished.filter(parent=None))]
-    for run in Invocation.objects.filter(state=State.RUNNING):
+    for run in acting.filter(state=State.RUNNING):
         release(run)  # No worker has it, so none would pause it.
     evals = Eval.objects.filter(state=EvalState.RUNNING)
     evals.update(state=EvalState.STOPPED, error="Sayso was restored from a backup.")

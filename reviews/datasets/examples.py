@@ -18,6 +18,7 @@ from reviews.models.annotations import SETTLED, Comparison, Preference
 from runs.models import Driver, Invocation
 from runs.protocol import state_keys
 from runs.protocol.errors import Invalid
+from runs.protocol.gaps import GAP_KEY
 from runs.protocol.strict_json import Json
 
 _ROW_KINDS = ("good turn", "bad turn", "pair")
@@ -65,6 +66,8 @@ def why_no_prompt(transcript: Transcript, step: Step, options: Options) -> str:
     """Why no row can hold what the model was given at this step, or blank if one can."""
     run = transcript.run
     driver = run.driver_state.get(state_keys.AS_EXPORTED, {}).get("run", {}).get("driver", run.driver)
+    if step.body.get(GAP_KEY):
+        return "steps whose trace was cut short or holds no content"
     if not transcript.is_whole(step):
         return "steps whose prompt drew on a run that was deleted"
     if driver == Driver.AGUI and step.model_call is None and "incomplete" not in options.include:
@@ -208,8 +211,9 @@ class Examples:
         if any(verdicts[step.index].label == BAD for step in chosen.steps):
             return "comparisons whose better side has a bad step"
         for side in (chosen, rejected):
-            if reason := why_no_prompt(side.transcript, side.steps[0], self.options):
-                return f"comparisons with {reason}"
+            for step in side.steps:
+                if reason := why_no_prompt(side.transcript, step, self.options):
+                    return f"comparisons with {reason}"
         return ""
 
 

@@ -16,10 +16,10 @@ from reviews.models.annotations import SETTLED, Annotation, AnnotationChange, Co
 from reviews.models.batches import Batch, BatchTask, Progress
 from runs.actions.audit import audit
 from runs.actions.locks import announce, lock
-from runs.models import Caller, Invocation
+from runs.models import Caller, Driver, Invocation
 from runs.models.access import ADMINS, PEOPLE
 from runs.protocol import strict_json
-from runs.protocol.errors import Invalid, NotFound
+from runs.protocol.errors import Conflict, Invalid, NotFound
 from runs.protocol.strict_json import Json
 
 SCORES_PER_ANNOTATION = 100
@@ -56,7 +56,9 @@ def annotate(run: Invocation, change: Change, *, by: Caller, save_key: str = "")
     """Save a change under the run's lock. With a `save_key`, it is applied once and can be undone."""
     rater = _rater(run, by, change.settled)
     values = _validated_values(run, change, rater)
-    lock(run)
+    locked = lock(run)
+    if change.message_index is not None:
+        check_steps_have_not_moved(locked, run.attempt)
     key = {"invocation": run, "rater": rater, "message_index": change.message_index}
     annotation = Annotation.objects.filter(**key).first() or Annotation(project=by.project, **key)
     if changes_of_save(run, rater, save_key):
@@ -72,6 +74,12 @@ def annotate(run: Invocation, change: Change, *, by: Caller, save_key: str = "")
             _store(earlier, {"first_mistake": False}, by, save_key)
     _store(annotation, values, by, save_key)
     return annotation
+
+
+def check_steps_have_not_moved(run: Invocation, seen_attempt: int) -> None:
+    """Until a traced run has a label, a late span can move its steps. That raises its `attempt`."""
+    if run.driver == Driver.TRACED and run.attempt != seen_attempt:
+        raise Conflict("Late spans have moved this run's steps. Reload the page.", code="steps_moved")
 
 
 @transaction.atomic

@@ -12,7 +12,7 @@ from runs.actions.locks import lock, save_run
 from runs.actions.rules import lineage
 from runs.actions.runs import check_session_is_free, end_run
 from runs.actions.scheduling import continue_run, enqueue
-from runs.models import Caller, Guidance, Invocation, Session, State
+from runs.models import Caller, Driver, Guidance, Invocation, Session, State
 from runs.models.access import ANSWERERS, OPERATORS
 from runs.models.invocations import UNFINISHED
 from runs.protocol.errors import Conflict, Invalid
@@ -34,6 +34,8 @@ def _lock_unfinished(run: Invocation, by: Caller, roles: tuple[str, ...], verb: 
     run = lock(run)
     if run.has_ended:
         raise Conflict(f"The run has ended ({run.state}), so there is nothing to {verb}.", code="ended")
+    if run.driver == Driver.TRACED:
+        raise Conflict(f"Sayso only receives this run's trace, and cannot {verb} its agent.", code="traced")
     return run
 
 

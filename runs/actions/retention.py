@@ -21,7 +21,7 @@ from runs.masking.sessions import SecretFinder
 from runs.models import Block, Caller, Driver, Event, Invocation, ModelCall, Project, Prompt, Session
 from runs.models.access import ADMINS
 from runs.models.blocks import with_data
-from runs.models.invocations import EVAL_CANDIDATE, UNFINISHED
+from runs.models.invocations import EVAL_CANDIDATE, RECORDED, UNFINISHED
 from runs.models.masking import Masked
 from runs.protocol import strict_json
 from runs.protocol.errors import Conflict, Invalid, NotFound
@@ -95,7 +95,7 @@ def cutoff_for(days: str) -> datetime:
 
 
 def plan_prune(project: Project, cutoff: datetime) -> PrunePlan:
-    unfinished, annotated, history = Q(state__in=UNFINISHED), _is_annotated(), _is_history(cutoff)
+    unfinished, annotated, history = Q(state__in=UNFINISHED), is_annotated(), _is_history(cutoff)
     counts = _older(project, cutoff).aggregate(
         old=Count("pk"),
         unfinished=Count("pk", filter=unfinished),
@@ -107,7 +107,7 @@ def plan_prune(project: Project, cutoff: datetime) -> PrunePlan:
 
 def prunable(project: Project, cutoff: datetime) -> QuerySet[Invocation]:
     """Newest first, so that an interrupted prune leaves no run without its history."""
-    kept = Q(state__in=UNFINISHED) | _is_annotated() | _is_history(cutoff)
+    kept = Q(state__in=UNFINISHED) | is_annotated() | _is_history(cutoff)
     return _older(project, cutoff).exclude(kept).order_by("-created_at", "-id")
 
 
@@ -136,11 +136,11 @@ def prune(cutoff: datetime, *, by: Caller, only: Collection[UUID] | None = None)
 
 def _older(project: Project, cutoff: datetime) -> QuerySet[Invocation]:
     runs = Invocation.objects.filter(project=project, parent=None, created_at__lt=cutoff)
-    # An import is dated by its file, which may be old. `active_at` is when it was last added to.
-    return runs.exclude(ended_at__gte=cutoff).exclude(driver=Driver.IMPORTED, active_at__gte=cutoff)
+    # An import or a trace is dated by its own times, which may be old. `active_at` is its last change.
+    return runs.exclude(ended_at__gte=cutoff).exclude(driver__in=RECORDED, active_at__gte=cutoff)
 
 
-def _is_annotated() -> Q:
+def is_annotated() -> Q:
     paths = [(model, path) for model, name in ANNOTATED_BY for path in (name, f"{name}__root")]
     found = [Exists(model._default_manager.filter(**{path: OuterRef("pk")})) for model, path in paths]
     return Q(*found, _connector=Q.OR) if found else Q(pk=None)
@@ -149,13 +149,13 @@ def _is_annotated() -> Q:
 def _reads_history() -> Q:
     """Runs that read their session's earlier messages: a worker's, and imports with model calls."""
     has_calls = Exists(ModelCall.objects.filter(invocation=OuterRef("pk")))
-    return Q(driver__in=(Driver.HOSTED, Driver.AGUI)) | Q(has_calls)
+    return Q(driver__in=(Driver.HOSTED, Driver.AGUI)) | (Q(has_calls) & ~Q(driver=Driver.TRACED))
 
 
 def _is_history(cutoff: datetime) -> Q:
     """Runs whose messages are read by a later run of the session that is not being pruned."""
-    stays = Q(state__in=UNFINISHED) | Q(created_at__gte=cutoff) | Q(ended_at__gte=cutoff) | _is_annotated()
-    stays |= Q(driver=Driver.IMPORTED, active_at__gte=cutoff)
+    stays = Q(state__in=UNFINISHED) | Q(created_at__gte=cutoff) | Q(ended_at__gte=cutoff) | is_annotated()
+    stays |= Q(driver__in=RECORDED, active_at__gte=cutoff)
     later = Invocation.objects.filter(session=OuterRef("session"), created_at__gt=OuterRef("created_at"))
     return Q(Exists(later.filter(stays, _reads_history())))
 

@@ -38,7 +38,9 @@ def export(request: HttpRequest) -> HttpResponse:
         logger.warning("A batch of spans could not be stored, and its exporter will retry: %s", error)
         return refusal(Unavailable("Sayso could not reach its database. Send this again."), content_type)
     except RequestDataTooBig:
-        return refusal(TooLarge(f"is larger than {limits.BODY_BYTES // 2**20} MiB", field="body"), content_type)
+        return refusal(
+            TooLarge(f"is larger than {limits.BODY_BYTES // 2**20} MiB", field="body"), content_type
+        )
     except Refused as error:
         return refusal(error, content_type)
 
@@ -47,7 +49,9 @@ def refusal(error: Refused, request_type: str) -> HttpResponse:
     content_type = otlp.reply_type(request_type)
     status = 400 if isinstance(error, Invalid) else error.status  # In OTLP, bad data is a 400.
     headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
-    return HttpResponse(otlp.refusal_body(error, content_type), content_type, status, headers=headers.get(status))
+    return HttpResponse(
+        otlp.refusal_body(error, content_type), content_type, status, headers=headers.get(status)
+    )
 
 
 def _receive(request: HttpRequest) -> list[str]:

@@ -13,6 +13,7 @@ from runs.models.replies import StoredReply
 from runs.models.requests import HitlRequest, Status, Via
 from runs.models.rules import Rule
 from runs.models.search import Facet, IndexProgress, Passage
+from runs.models.traces import Trace, TracePart, TraceSpan
 from runs.models.uploads import Upload, UploadPiece
 from runs.models.workspaces import ChangeSet, Chunk, WorkspaceSnapshot
 
@@ -50,6 +51,9 @@ __all__ = [
     "Summary",
     "Token",
     "ToolCall",
+    "Trace",
+    "TracePart",
+    "TraceSpan",
     "Upload",
     "UploadPiece",
     "UsedKey",

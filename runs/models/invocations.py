@@ -19,6 +19,7 @@ class Driver(models.TextChoices):
     AGUI = "agui", "AG-UI"
     EXTERNAL = "external"
     IMPORTED = "imported"
+    TRACED = "traced"
 
 
 class State(models.TextChoices):
@@ -30,6 +31,9 @@ class State(models.TextChoices):
     FAILED = "failed"
     ABORTED = "aborted"
 
+
+# Sayso only reads the record of these runs. It cannot act on them, and reports nothing about them.
+RECORDED = (Driver.IMPORTED, Driver.TRACED)
 
 ENDED = (State.COMPLETED, State.FAILED, State.ABORTED)
 WORKING = (State.QUEUED, State.RUNNING)

@@ -24,13 +24,19 @@ class Trace(Masked):
 
     steps = models.PositiveIntegerField(default=0, help_text="How many model and tool spans it has.")
     other_spans = models.PositiveIntegerField(default=0)
-    builds = models.PositiveIntegerField(default=0, help_text="How often its run has been brought up to date.")
-    layout = ExactJSON(default=dict, help_text="By run key and span id: the index of the span's turn, if any.")
+    builds = models.PositiveIntegerField(
+        default=0, help_text="How often its run has been brought up to date."
+    )
+    layout = ExactJSON(
+        default=dict, help_text="By run key and span id: the index of the span's turn, if any."
+    )
     received_at = models.DateTimeField(default=timezone.now, help_text="When its last new span came.")
     due_at = models.DateTimeField(null=True, blank=True, help_text="When to build, end or discard it.")
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["project", "trace_id", "token_name"], name="one_trace")]
+        constraints = [
+            models.UniqueConstraint(fields=["project", "trace_id", "token_name"], name="one_trace")
+        ]
         indexes = [models.Index(fields=["due_at"])]
 
     def __str__(self) -> str:

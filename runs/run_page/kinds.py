@@ -146,6 +146,10 @@ def _error(item: Item) -> Json:
     return {"message": clip(first_filled(item.data, "message", "error", "content") or item.data, 4000)}
 
 
+def _trace_gap(item: Item) -> Json:
+    return {"title": one_line(item.data.get("title"), 200), "advice": clip(content_of(item.data), 2000)}
+
+
 def _guidance(item: Item) -> Json:
     is_unread = item.data.get("status") in ("queued", "undelivered") and item.run.has_ended
     return {
@@ -192,6 +196,7 @@ BUILT_IN = {
     "artifact": Kind(_artifact, _artifact_name),
     "error": Kind(_error, lambda item: "Error"),
     "guidance": Kind(_guidance, lambda item: "Guidance"),
+    "trace_gap": Kind(_trace_gap, lambda item: "Incomplete span"),
 }
 _PROMPT = Kind(lambda item: _result(item) | {"speaker": speaker_of(item)}, lambda item: "")
 

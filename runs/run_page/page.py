@@ -48,7 +48,7 @@ class Page:
         window, run = self.window, self.window.run
         state = (run.shown_state, run.pause_requested)
         is_silent = not window.is_replay and run.is_silent
-        yield self._region("title", (state, is_silent), is_silent=is_silent)
+        yield self._region("title", (state, is_silent, run.agent, run.title), is_silent=is_silent)
         yield self._region("earlier", window.start and window.total, **self._pager())
         yield self._region("later", window.total > window.stop and window.total, **self._pager())
         if not window.start:
@@ -100,7 +100,9 @@ class Page:
             text = ""
         start = "".join(text[:INPUT_CHARACTERS].splitlines(keepends=True)[:INPUT_LINES])
         rest = text[len(start) : LONGEST_TEXT]
-        return self._region("input", bool(text), text=start, rest=rest, is_cut=len(text) > LONGEST_TEXT)
+        return self._region(
+            "input", text[:LONGEST_TEXT], text=start, rest=rest, is_cut=len(text) > LONGEST_TEXT
+        )
 
     def _ending(self, is_silent: bool) -> Part:
         run = self.window.run
@@ -112,9 +114,11 @@ class Page:
         is_empty = not (self.window.total or self.window.requests or self.transient.blocks)
         error = run.error.get("message", run.error) if isinstance(run.error, dict) else run.error
         next_run_id = self.window.next_run_id
+        # A late span can change how a traced run ended.
+        version = run.version if run.driver == Driver.TRACED else run.attempt
         return self._region(
             "ending",
-            (run.state, run.pause_requested, is_silent, is_empty, output is None, run.attempt, next_run_id),
+            (run.state, run.pause_requested, is_silent, is_empty, output is None, version, next_run_id),
             lambda: {"failed_call": run.state == State.FAILED and last_failed_call([run.id])},
             next_run_id=next_run_id,
             output=clip(output, LONGEST_TEXT) if isinstance(output, str) else "",

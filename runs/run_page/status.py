@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from runs.conversation.values import one_line
-from runs.models import Driver, State
+from runs.models import State
+from runs.models.invocations import RECORDED
 from runs.protocol.answers import RequestType
 from runs.run_page.tree import Item
 
@@ -63,7 +64,7 @@ def item_mark(item: Item) -> Mark:
         return mark_of("skipped" if outcome == "replied" else outcome)
     if item.result and (mark.tone in ("good", "busy") or mark.sign == "○" or not mark.label):
         return mark_of("failed" if item.result.data.get("is_error") else "success")
-    if mark.label == "unknown" and (item.run.driver == Driver.IMPORTED or (item.block.pk or 0) < 0):
+    if mark.label == "unknown" and (item.run.driver in RECORDED or (item.block.pk or 0) < 0):
         return Mark("·", "idle", "")  # A recorded conversation often omits results.
     if item.kind == "error" or item.data.get("is_error"):
         return mark_of("failed")

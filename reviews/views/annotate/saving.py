@@ -15,7 +15,14 @@ from reviews.datasets.examples import step_outcomes
 from reviews.datasets.options import validate
 from reviews.datasets.selection import load_judged
 from reviews.labelling import batches, chat
-from reviews.labelling.annotations import Change, annotate, changes_of_save, compare, undo_save
+from reviews.labelling.annotations import (
+    Change,
+    annotate,
+    changes_of_save,
+    check_steps_have_not_moved,
+    compare,
+    undo_save,
+)
 from reviews.labelling.correction_form import CorrectionForm, first_draft
 from reviews.labelling.sheet import entry_of
 from reviews.labelling.transcripts import load_transcript
@@ -27,7 +34,7 @@ from runs.models import Invocation
 from runs.models.access import ADMINS, PEOPLE
 from runs.protocol.errors import Conflict, Invalid, NotFound, Unauthenticated
 from runs.protocol.strict_json import Json
-from runs.views.form_base import Form, RawText, cleaned
+from runs.views.form_base import Form, RawText, cleaned, read_number
 from runs.views.pages import PageRequest, page
 
 
@@ -102,6 +109,8 @@ def next_url(request: PageRequest, batch: Batch, *, with_skipped: bool = True) -
 
 def _save(request: PageRequest, run: Invocation, fields: Json, save_key: str) -> Change:
     change = validate(Change, fields | {"settled": is_settling(request, run)})
+    if change.message_index is not None and (seen := read_number(request.GET, "attempt")) is not None:
+        check_steps_have_not_moved(run, seen)
     annotate(run, change, by=request.caller, save_key=save_key)
     batches.renew_leases(run, by=request.caller)
     return change

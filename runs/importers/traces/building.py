@@ -61,6 +61,8 @@ def receive(batch: Batch, *, by: Caller) -> list[str]:
 def build_due_traces() -> None:
     """Build what a request left, end the traces that went quiet, and discard those that are no agent's."""
     due = Trace.objects.filter(due_at__lte=timezone.now())
+    if not due.exists():
+        return
     deadline = time.monotonic() + BUILD_SECONDS
 
     def build_in_time(trace: Trace) -> None:
@@ -95,7 +97,10 @@ def build(trace_pk: int, *, is_final: bool = False) -> Invocation | None:
 
 
 def _is_labelled(trace: Trace) -> bool:
-    return bool(trace.invocation_id) and Invocation.objects.filter(is_annotated(), pk=trace.invocation_id).exists()
+    return (
+        bool(trace.invocation_id)
+        and Invocation.objects.filter(is_annotated(), pk=trace.invocation_id).exists()
+    )
 
 
 class _Plan:
@@ -164,7 +169,10 @@ class _Plan:
             started_by_name=trace.started_by_name,
             token_name=trace.token_name,
         )
-        columns = self._columns(group, dialogue) | {"session_id": session.pk, "parent_id": parent and parent.pk}
+        columns = self._columns(group, dialogue) | {
+            "session_id": session.pk,
+            "parent_id": parent and parent.pk,
+        }
         if parent:  # Pages rely on a child being younger than its parent.
             columns["created_at"] = max(columns["created_at"], parent.created_at + timedelta(microseconds=1))
             if columns["ended_at"]:
@@ -246,7 +254,9 @@ def _has_answered(dialogue: Dialogue) -> bool:
     if not dialogue.turns:
         return False
     last = dialogue.turns[-1]
-    asked_for_tools = last.body.get("tool_calls") or (last.span and last.span.finish_reason.startswith("tool"))
+    asked_for_tools = last.body.get("tool_calls") or (
+        last.span and last.span.finish_reason.startswith("tool")
+    )
     return last.body["role"] == "assistant" and not asked_for_tools
 
 

@@ -50,5 +50,7 @@ def _error_of(raw: RawSpan) -> str:
     if raw.error is None and not kind:
         return ""
     exception = next((details for name, details in reversed(raw.events) if name == "exception"), {})
-    described = ": ".join(filter(None, (as_text(exception.get(f"exception.{k}")) for k in ("type", "message"))))
+    described = ": ".join(
+        filter(None, (as_text(exception.get(f"exception.{k}")) for k in ("type", "message")))
+    )
     return raw.error or described or kind or "The span reports an error, and no cause."

@@ -60,8 +60,10 @@ def numbers_in(ranges: Ranges) -> list[int]:
 
 
 def identity_of(body: Json) -> bytes:
-    """Equal for a reply and for its copy in a later prompt, which may lose its reasoning or respell its JSON."""
-    calls = [[call["id"], call["function"]["name"], arguments_of(call)] for call in body.get("tool_calls", ())]
+    """Equal for a reply and its copy in a later prompt, which may lack its reasoning or respell its JSON."""
+    calls = [
+        [call["id"], call["function"]["name"], arguments_of(call)] for call in body.get("tool_calls", ())
+    ]
     content = decoded(body.get("content")) if body["role"] == "tool" else body.get("content") or ""
     said = content.strip() if isinstance(content, str) else content
     named = [body["role"], said, calls, body.get("tool_call_id")]
@@ -112,8 +114,12 @@ class _Reader:
         # A result is taken from the prompt, which has it as the model read it, or else from its tool's span.
         self.add_results(but={body["tool_call_id"] for body in new if body["role"] == "tool"})
         roles = [body["role"] for body in new]
-        history = len(positions) + max((at + 1 for at, role in enumerate(roles) if role == "assistant"), default=0)
-        last = next((at for at in reversed(positions) if self.turns[at].body["role"] not in INSTRUCTION_ROLES), -1)
+        history = len(positions) + max(
+            (at + 1 for at, role in enumerate(roles) if role == "assistant"), default=0
+        )
+        last = next(
+            (at for at in reversed(positions) if self.turns[at].body["role"] not in INSTRUCTION_ROLES), -1
+        )
         for number in numbers[len(positions) :]:
             body, is_history = self.parts[number], len(positions) < history
             is_instruction = body["role"] in INSTRUCTION_ROLES
@@ -128,7 +134,9 @@ class _Reader:
                 last = last if is_instruction else positions[-1]
             else:
                 is_inherited = is_history and not (is_instruction or self.dialogue.steps)
-                positions.append(self._add(Turn(body, span.start, is_inherited or body["role"] == "assistant")))
+                positions.append(
+                    self._add(Turn(body, span.start, is_inherited or body["role"] == "assistant"))
+                )
         self.last_parts, self.last_positions = numbers, positions
         self.add_results(but=set())
 

@@ -1,4 +1,4 @@
-"""Spans in OpenTelemetry's GenAI conventions, as pydantic-ai, the AI SDK and OpenTelemetry's own write them."""
+"""Spans in OpenTelemetry's GenAI conventions, which pydantic-ai and the AI SDK follow."""
 
 from typing import Any
 

@@ -86,7 +86,9 @@ def _paths(above: dict[str, Span | None], holders: set[str]) -> dict[str, tuple[
     return paths
 
 
-def _without_repeats(steps: list[Span], above: dict[str, Span | None], placed: Mapping[str, str]) -> list[Span]:
+def _without_repeats(
+    steps: list[Span], above: dict[str, Span | None], placed: Mapping[str, str]
+) -> list[Span]:
     """If a framework and the SDK under it are both instrumented, each call has two spans. Keep one."""
     inner: dict[str, list[Span]] = defaultdict(list)
     last_call = None
@@ -109,7 +111,9 @@ def _without_repeats(steps: list[Span], above: dict[str, Span | None], placed: M
 
 def _is_same_call(outer: Span, span: Span) -> bool:
     """LangChain's span is not the parent of its SDK's, but it lasts longer and reports the same tokens."""
-    return span.scope != outer.scope and span.end <= outer.end and bool(span.usage) and span.usage == outer.usage
+    return (
+        span.scope != outer.scope and span.end <= outer.end and bool(span.usage) and span.usage == outer.usage
+    )
 
 
 def _without_wrappers(group: Group) -> Group:

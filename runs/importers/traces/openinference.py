@@ -52,7 +52,9 @@ def _read_model_call(raw: RawSpan, reading: Reading) -> None:
         if choices and (message := _object(_object(choices[0]).get("message"))):
             reply = [message]
         usage = _object(response.get("usage"))
-        reading.set_usage(input_tokens=usage.get("prompt_tokens"), output_tokens=usage.get("completion_tokens"))
+        reading.set_usage(
+            input_tokens=usage.get("prompt_tokens"), output_tokens=usage.get("completion_tokens")
+        )
     reading.set_messages(given, reply[:1] if choices else reply)
 
 

@@ -87,7 +87,9 @@ def _lock_traces(ids: list[str], by: Caller, origin: Json | None) -> list[Trace]
     sender: Json = {"started_by_id": by.starter_id, "started_by_name": by.name, "origin": origin}
     wanted = Trace.objects.filter(**owner, trace_id__in=ids).defer("layout").order_by("trace_id")
     while True:
-        Trace.objects.bulk_create((Trace(**owner, **sender, trace_id=id) for id in ids), ignore_conflicts=True)
+        Trace.objects.bulk_create(
+            (Trace(**owner, **sender, trace_id=id) for id in ids), ignore_conflicts=True
+        )
         # One is missing if it was discarded between the two queries.
         if len(traces := list(wanted.select_for_update(no_key=True))) == len(ids):
             return traces
@@ -102,7 +104,9 @@ def _store_spans(trace: Trace, arrival: _Arrival, rejections: list[str]) -> bool
     def number_of(digest: str) -> int:
         if digest not in numbers:
             numbers[digest] = len(numbers)
-            parts.append(TracePart(trace=trace, number=numbers[digest], digest=digest, value=arrival.values[digest]))
+            parts.append(
+                TracePart(trace=trace, number=numbers[digest], digest=digest, value=arrival.values[digest])
+            )
         return numbers[digest]
 
     rows = []
@@ -118,7 +122,9 @@ def _store_spans(trace: Trace, arrival: _Arrival, rejections: list[str]) -> bool
         setattr(trace, counter, getattr(trace, counter) + 1)
         span.given, span.reply = as_ranges(map(number_of, given)), list(map(number_of, reply))
         span.tools = number_of(tools) if tools else None
-        filled = {f.name: value for f in fields(span) if (value := getattr(span, f.name)) != getattr(_BLANK, f.name)}
+        filled = {
+            f.name: value for f in fields(span) if (value := getattr(span, f.name)) != getattr(_BLANK, f.name)
+        }
         rows.append(TraceSpan(trace=trace, span_id=span.id, data=filled))
     fast_sql.insert(parts)
     fast_sql.insert(rows)

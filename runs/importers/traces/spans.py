@@ -99,7 +99,9 @@ class Reading:
 
     def set_tools(self, definitions: Any) -> None:
         renamed = [
-            others(tool, "inputSchema") | {"parameters": tool["inputSchema"]} if "inputSchema" in tool else tool
+            others(tool, "inputSchema") | {"parameters": tool["inputSchema"]}
+            if "inputSchema" in tool
+            else tool
             for tool in self.objects(definitions)
         ]
         try:
@@ -146,7 +148,7 @@ def _joined(turns: Iterable[ImportedMessage]) -> list[Json]:
 
 
 def unflattened(attributes: Json, prefix: str) -> list[Json]:
-    """The items of a list that was written as `PREFIX.0.KEY`, `PREFIX.1.KEY` and so on. Keys keep their dots."""
+    """The items of a list that was written as `PREFIX.0.KEY`, `PREFIX.1.KEY` and so on."""
     items: dict[int, Json] = {}
     for name, value in attributes.items():
         if name.startswith(f"{prefix}."):

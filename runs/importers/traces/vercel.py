@@ -1,4 +1,4 @@
-"""The AI SDK's older spans, whose attributes start with `ai.`. Its newer ones follow the GenAI conventions."""
+"""The AI SDK's older spans, whose attributes start with `ai.`. Its newer ones are GenAI spans."""
 
 from runs.importers.traces import genai
 from runs.importers.traces.otlp import RawSpan

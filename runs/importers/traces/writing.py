@@ -45,7 +45,9 @@ def write_run(
         run.save(force_insert=True)
     stored = list(run.messages.order_by("index"))
     if frozen is not None:
-        turns = [Turn(each.body, (each.created_at - EPOCH) // MICROSECOND, each.is_context) for each in stored]
+        turns = [
+            Turn(each.body, (each.created_at - EPOCH) // MICROSECOND, each.is_context) for each in stored
+        ]
         dialogue = appended(turns, {key: at for key, at in frozen.items() if at is not None}, dialogue)
     blocks, first_ids = blocks_of(dialogue, nested)
     wanted = [
@@ -80,7 +82,11 @@ def _differences(stored: list[Message], wanted: list[Message]) -> list[int]:
     def content(message: Message) -> tuple[Any, ...]:
         return strict_json.dumps(message.body), message.is_context, message.block_id, message.created_at
 
-    return [each.index for each in stored if each.index >= len(wanted) or content(each) != content(wanted[each.index])]
+    return [
+        each.index
+        for each in stored
+        if each.index >= len(wanted) or content(each) != content(wanted[each.index])
+    ]
 
 
 def _drop_stale_blocks(run: Invocation, wanted: list[TimedBlock], same_messages: int) -> tuple[int, bool]:
@@ -92,7 +98,13 @@ def _drop_stale_blocks(run: Invocation, wanted: list[TimedBlock], same_messages:
     same = _leading(
         (block.message_index is None or block.message_index < same_messages)
         and (block.block_id, block.kind, block.parent_id, block.actor, block.data)
-        == (each.event.block_id, each.event.kind, each.event.parent_id or "", each.event.actor, each.event.data)
+        == (
+            each.event.block_id,
+            each.event.kind,
+            each.event.parent_id or "",
+            each.event.actor,
+            each.event.data,
+        )
         and (block.created_at, block.updated_at) == (as_datetime(each.start), as_datetime(each.end))
         for block, each in zip(stored, wanted, strict=False)
     )
