@@ -18,12 +18,13 @@ from runs.importers.growing import import_growing
 from runs.importers.records import Record, as_record, read_records
 from runs.importers.registry import detect_format, known_formats
 from runs.importers.storing import import_run
+from runs.importers.traces import files as traces
 from runs.models import Caller, Invocation
 from runs.protocol.errors import Invalid, Refused
 from runs.protocol.strict_json import Json, storable
 from runs.search.index import index_now
 
-SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".eval")
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".eval", ".pb", ".binpb")
 COMPANIONS = ("agent-*.meta.json", "sessions-index.json", "tool-results/*", "eval-set.json")
 
 
@@ -40,7 +41,10 @@ def import_file(
 ) -> Generator[Outcome, None, None]:
     """Yield the outcome of each record from number `start` on. With no `format`, each is detected."""
     counts: Counter[str] = Counter()
-    records = gather(_records_in(raw), format)
+    records = _records_in(raw)
+    if format in (None, traces.FORMAT):
+        records = traces.store_spans(records, name, by=by)
+    records = gather(records, format)
     try:
         for outcome in _import_records(islice(records, start, None), name, format, by):
             counts[outcome.status] += 1
@@ -52,7 +56,11 @@ def import_file(
 
 def _records_in(raw: Any) -> Iterator[Record]:
     stream: Any = io.BufferedReader(raw)
-    yield from read_archive(stream) if stream.peek(4).startswith(ZIP_START) else read_records(stream)
+    head = stream.peek(traces.HEAD_BYTES)
+    if head.startswith(ZIP_START):
+        yield from read_archive(stream)
+    else:
+        yield from traces.read_protobuf(stream) if traces.is_protobuf(head) else read_records(stream)
 
 
 def is_companion(file: Path) -> bool:
@@ -91,7 +99,9 @@ def _import_records(
             outcome = _import_record(record, name, format, by)
         except Refused as error:
             is_unknown = error.code == "unknown_format" or record.problem.startswith("not valid JSON")
-            is_unknown |= not (record.problem or isinstance(record.value, dict | list | ReadRun))
+            is_unknown |= not (
+                record.problem or isinstance(record.value, dict | list | ReadRun | traces.StoredTrace)
+            )
             kind = "unknown" if is_unknown else re.sub(r"\d+", "", str(error))
             if failures and failures.kind == kind:
                 failures.count, failures.last_line = failures.count + 1, record.line
@@ -118,6 +128,9 @@ def _import_record(record: Record, name: str, format: Format | None, by: Caller)
     if isinstance(read := record.value, ReadRun):
         origin = {"format": read.format} | origin | read.origin
         run, notes = _store_read_run(read, origin, by)
+    elif isinstance(read, traces.StoredTrace):
+        origin["format"] = traces.FORMAT.name
+        run, notes = read.finish()
     else:
         value, warnings = as_record(record.value)
         format = (record.format if isinstance(record, Detected) else format) or detect_format(value)

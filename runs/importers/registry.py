@@ -15,6 +15,7 @@ from runs.importers.formats import (
 from runs.importers.logs.claude_code import ClaudeCodeLog
 from runs.importers.logs.codex import CodexLog
 from runs.importers.logs.gemini_cli import GeminiLog
+from runs.importers.traces import files as traces
 from runs.protocol.errors import Invalid
 from runs.protocol.strict_json import Json
 
@@ -23,6 +24,7 @@ BUILT_IN = (
     Format("claude-code", ClaudeCodeLog.recognises, log=ClaudeCodeLog),
     Format("codex", CodexLog.recognises, log=CodexLog),
     Format("gemini-cli", GeminiLog.recognises, log=GeminiLog),
+    traces.FORMAT,
     inspect_ai.FORMAT,
     langfuse.FORMAT,
     atif.FORMAT,
