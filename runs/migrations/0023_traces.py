@@ -2,9 +2,10 @@
 
 import django.db.models.deletion
 import django.utils.timezone
-import runs.models.fields
 from django.conf import settings
 from django.db import migrations, models
+
+import runs.models.fields
 
 
 class Migration(migrations.Migration):

@@ -20,7 +20,7 @@ ORDER = {"type": "object", "properties": {"order_id": {"type": "string"}}}
 
 
 def value_of(value):
-    if isinstance(value, int):
+    if type(value) is int:
         return {"intValue": str(value)}
     return {"stringValue": value if isinstance(value, str) else json.dumps(value)}
 

@@ -224,7 +224,9 @@ def appended(stored: Sequence[Turn], written: Mapping[str, int], wanted: Dialogu
         if moved[at] == len(turns):
             turns.append(turn)
         elif turns[moved[at]].is_context and not turn.is_context:
-            turns[moved[at]] = turn  # It was known only from a later prompt, so it has no label.
+            # It was known only from a later prompt, which a label may rest on. So it keeps its words.
+            body = _marked(turns[moved[at]].body, turn.body.get(GAP_KEY, ""))
+            turns[moved[at]] = replace(turn, body=body)
         else:
             turns[moved[at]] = replace(turns[moved[at]], span=turn.span)
     steps = [

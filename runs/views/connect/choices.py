@@ -88,6 +88,22 @@ def choices(server_url: str, client_url: str, secret: str, project: str) -> list
             "json",
         ),
     ]
+    exporter = (
+        f"export OTEL_EXPORTER_OTLP_ENDPOINT={shlex.quote(server_url)}\n"
+        f"export OTEL_EXPORTER_OTLP_HEADERS=Authorization=Bearer%20{secret}"
+    )
+    traces = [
+        Step(
+            "If your agent exports traces over OTLP/HTTP, these lines are all that it needs. Each trace "
+            "becomes a run to read and label. A trace cannot ask for approval.",
+            exporter,
+        ),
+        Step(
+            "To try it with a sample agent, install these.",
+            "pip install 'pydantic-ai-slim[openai]' opentelemetry-sdk opentelemetry-exporter-otlp-proto-http",
+        ),
+        *python_steps(read_block("docs/traces.md", "OTLPSpanExporter"))[1:],
+    ]
     return [
         Choice("python", "A Python function", "Your own code", function),
         Choice("typescript", "TypeScript", "Your own code", typescript),
@@ -104,6 +120,7 @@ def choices(server_url: str, client_url: str, secret: str, project: str) -> list
         framework("aury", "aury-agent (Python 3.13)", "with_aury.py", "aury"),
         framework("harness", "react-agent-harness", "with_harness.py", "harness"),
         Choice("mcp", "An MCP server", "Server", mcp),
+        Choice("opentelemetry", "OpenTelemetry", "Traces", traces),
     ]
 
 

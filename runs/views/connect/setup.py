@@ -49,7 +49,7 @@ def status(request: PageRequest) -> HttpResponse:
     runs = project.invocations.filter(token_name=token.name)
     context = {
         "token": token,
-        "run": runs.order_by("created_at").only("id").first(),
+        "run": runs.order_by("created_at").only("id", "driver").first(),
         "hitl_request": HitlRequest.objects.filter(invocation__in=runs).order_by("created_at").first(),
     }
     return render(request, "connect/status.html", context)

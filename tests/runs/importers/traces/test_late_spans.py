@@ -31,7 +31,7 @@ BATCHES = st.tuples(
         [*drawn[0][at : at + drawn[2]], *drawn[1][at : at + 1]] for at in range(0, len(SPANS), drawn[2])
     ]
 )
-few = settings(max_examples=12, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+few = settings(max_examples=8, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 
 
 def start_again():

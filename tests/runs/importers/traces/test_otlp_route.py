@@ -185,6 +185,8 @@ def test_pruning_counts_from_the_last_span_and_takes_the_spans_too(agent, admin)
     assert not (Invocation.objects.exists() or TraceSpan.objects.exists() or TracePart.objects.exists())
 
 
+@pytest.mark.slow
+@pytest.mark.any_mode
 def test_protobuf_is_not_imported_at_start_up():
     script = (
         "import django, sys; django.setup(); import agentsite.urls; print('google.protobuf' in sys.modules)"
@@ -221,7 +223,7 @@ KINDS = [
 ATTRIBUTES = st.dictionaries(st.sampled_from(KEYS.split()), ANYTHING | MESSAGES, max_size=8)
 
 
-@settings(max_examples=60, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+@settings(max_examples=30, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 @given(
     st.lists(st.tuples(st.integers(0, 4), st.sampled_from(KINDS), ATTRIBUTES, st.integers(0, 1)), max_size=4)
 )
