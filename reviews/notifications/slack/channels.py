@@ -17,13 +17,12 @@ _OFF = "Slack is off. Set SAYSO_SLACK_BOT_TOKEN and SAYSO_SLACK_APP_TOKEN for ev
 
 def check(address: str) -> str:
     """Return the channel's id, given it or a link to the channel."""
+    if not (found := _CHANNEL.fullmatch(address.strip())):
+        cause = "must be a channel’s ID, such as C0123456789, or its link, and not its name"
+        raise Invalid(cause, field="address")
     if not settings.SAYSO_SLACK:
         raise Invalid("needs the Slack app, which is off: see Settings → Slack", field="kind")
-    if found := _CHANNEL.fullmatch(address.strip()):
-        return found[1]
-    raise Invalid(
-        "must be a channel’s ID, such as C0123456789, or its link, and not its name", field="address"
-    )
+    return found[1]
 
 
 def send(channel: str, deliveries: list[Delivery]) -> str | None:

@@ -114,7 +114,7 @@ class Offer:
             return _INBOX_ONLY[hitl_request.hitl_type]
         if text.calls:
             return "One answer covers several calls."
-        if hitl_request.tool_name == "apply_changes":
+        if hitl_request.shows_changes:
             return "Only the inbox shows the changes that it would apply."
         if is_hosted and text.data.get("template"):
             return "Its tool has a view of its own, which Slack cannot show."

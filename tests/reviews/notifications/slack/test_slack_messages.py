@@ -24,7 +24,7 @@ from reviews.screening.verdicts import apply_opinion
 from runs.actions.control import abort
 from runs.actions.retention import delete_run
 from runs.models import Driver, HitlRequest
-from runs.models.requests import ModelVerdict
+from runs.models.requests import SHOWS_CHANGES, ModelVerdict
 from runs.protocol.errors import Invalid
 from runs.text import HIDDEN_CHARACTER
 from runs.worker.sweep import expire_requests
@@ -104,7 +104,6 @@ def test_approve_is_offered_only_for_a_call_that_is_shown_whole(channel, slack, 
         ("already have run", {"hitl_type": "tool_outcome", "tool_name": "refund", "arguments": {}}),
         ("sign-in", {"hitl_type": "external_auth", "data": {"auth_url": "https://example.com/"}}),
         ("a form", {"hitl_type": "ask_user", "schema": {"type": "object"}}),
-        ("the changes", {"tool_name": "apply_changes", "arguments": {"summary": "Fix it."}}),
     ]
     for obstacle, fields in cases:
         request, message = channel.ask(**fields)
@@ -117,8 +116,10 @@ def test_approve_is_offered_only_for_a_call_that_is_shown_whole(channel, slack, 
         "calls": [{"name": "a", "arguments": {}}, {"name": "b", "arguments": {"n": 1}}],
         "warning": "Both.",
     }
+    changes = {"tool_name": "apply_changes", "arguments": {"summary": "Fix it."}}
     for driver, obstacle, fields in (
         (Driver.AGUI, "several calls", {"data": calls, "metadata": {"covers_calls": True}}),
+        (Driver.HOSTED, "the changes", changes | {"metadata": {SHOWS_CHANGES: True}}),
         (Driver.HOSTED, "view of its own", {"data": {"template": "refund.html"}}),
     ):
         run = external_run(agent)

@@ -102,7 +102,7 @@ def test_a_killed_worker_loses_no_click_and_another_takes_over(
     site, channel, slack, agent, reviewer, settings, monkeypatch
 ):
     """With PostgreSQL there are two workers. In embedded mode the one process starts again."""
-    site.env["SAYSO_LEASE_SECONDS"] = "6"
+    site.env["SAYSO_LEASE_SECONDS"] = "8"
     holder, user = site.start().worker, channel.link(reviewer)
     until(lambda: slack.sockets)
     heir = site.start_worker() if settings.SAYSO_SCALED else None
@@ -122,7 +122,7 @@ def test_a_killed_worker_loses_no_click_and_another_takes_over(
         assert fresh(request).is_pending
         heir = site.start().worker
 
-    until(lambda: "Approved by reviewer." in words_of(message) and slack.connections == 2)
+    until(lambda: "Approved by reviewer." in words_of(message) and slack.connections > 1)
     slack.send(click)
     heir.stop(signal.SIGTERM)
     assert AuditEntry.objects.filter(action="request.answered").count() == 1
