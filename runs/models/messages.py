@@ -22,7 +22,10 @@ _BODIES_AT_A_TIME = 500
 
 @masks(body=MESSAGE)
 class Message(Masked):
-    """One message in OpenAI's chat form. It is never rewritten: blocks and passages may refer to its text."""
+    """One message in OpenAI's chat form. It is never rewritten: blocks and passages may refer to its text.
+
+    Only a late span replaces one, together with its blocks and passages (`runs.importers.traces.writing`).
+    """
 
     invocation = models.ForeignKey(Invocation, models.CASCADE, related_name="messages", db_index=False)
     index = models.PositiveIntegerField()

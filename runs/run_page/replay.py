@@ -6,7 +6,7 @@ from uuid import UUID
 
 from django.db.models import Max
 
-from runs.models import Block, Event, HitlRequest, Invocation, State, Status
+from runs.models import Block, Driver, Event, HitlRequest, Invocation, State, Status
 from runs.models.blocks import with_data
 from runs.run_page.window import Window, last_window
 
@@ -30,6 +30,8 @@ class Replay(Window):
         super().__init__(run)
         self.read_runs()
         self.events = sum(each.seq for each in self.runs.values())
+        if run.driver == Driver.TRACED:  # Late spans replace events, which leaves gaps in `seq`.
+            self.events = Event.objects.filter(invocation_id__in=self.runs).count()
         self.at = min(at, self.events)
         self.event, self.seqs = self._find_event()
         self.moment = self.event.at if self.event else run.created_at
@@ -40,7 +42,7 @@ class Replay(Window):
 
     def _find_event(self) -> tuple[Event | None, dict[UUID, int]]:
         events = Event.objects.filter(invocation_id__in=self.runs).defer("data")
-        if len(self.runs) == 1:
+        if len(self.runs) == 1 and self.run.driver != Driver.TRACED:
             return events.filter(seq=self.at).first(), {self.run.id: self.at}
         if not self.at:
             return None, {}
@@ -70,7 +72,7 @@ class Replay(Window):
             key: call for key, call in self.steps.items() if call.ended_at and call.ended_at <= self.moment
         }
         for run in list(self.runs.values()):
-            if run is not self.run and run.created_at > self.moment:
+            if run is not self.run and run.id not in self.seqs and run.created_at > self.moment:
                 del self.runs[run.id]
             elif run is self.run or not run.ended_at or run.ended_at > self.moment:
                 run.state = State.SUSPENDED if run.id in waiting else State.RUNNING

@@ -1,11 +1,15 @@
 """Spans come late, twice and in any order."""
 
+import io
+import json
+
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from reviews.actions.restores import hold_unfinished
 from reviews.labelling.transcripts import load_transcript
+from runs.importers.files import import_file
 from runs.models import Invocation, Session, Trace
 from runs.search.index import catch_up
 from tests.support import labels
@@ -55,6 +59,24 @@ def test_the_order_of_batches_does_not_change_the_run(agent, batches, pause_afte
             catch_up()
     assert everything(top_run()) == expected
     assert (len(ids), Session.objects.count()) == (1, 1)
+
+
+def test_a_run_that_was_reordered_can_be_replayed_searched_and_moved(agent, admin):
+    for batch in (SPANS[2:6], [chat(20, 1, 12, None, None)], SPANS):
+        send(agent, *batch)
+        catch_up()
+    run = top_run()
+    for at in (*range(0, 13, 2), 99):
+        assert admin.pages.get(f"{run.get_absolute_url()}replay/", {"at": at}).status_code == 200
+    assert str(run.id) in admin.pages.get("/runs/", {"q": "tomorrow"}).text
+
+    for index in (7, 8):
+        labels.label(admin, run, index, correction={"role": "assistant", "content": "Better."})
+    rows, records = labels.rows(admin, "dpo"), labels.rows(admin, "trajectories")
+    start_again()
+    list(import_file(io.BytesIO(json.dumps(records).encode()), "runs.json", by=admin.caller))
+    assert labels.rows(admin, "dpo") == rows
+    assert len(rows) == 1
 
 
 def steps_of(run):
