@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import contention, growth, hook, hosting, streaming
+from benchmarks import contention, growth, hook, hosting, importing, streaming
 
 BENCHMARKS = {
     "resume": hosting.resume,
@@ -20,6 +20,8 @@ BENCHMARKS = {
     "contention": contention.contention,
     "deltas": streaming.deltas,
     "import-export": growth.import_and_export,
+    "import-floor": importing.import_floor,
+    "prefixes": importing.prefixes,
     "waiting": hosting.waiting,
     "together": hosting.together,
     "start": hosting.start,

@@ -121,10 +121,12 @@ def paginate(
     show: Callable[[list[M]], list[Any]],
     *,
     size: Combinable | None = None,
+    unfiltered: QuerySet[M] | None = None,
 ) -> Json:
     """One page by key, so that rows added meanwhile shift nothing. `order` must be unique.
 
     A page ends early at `limits.PAGE_BYTES`. Give `size` if `show` loads more or less than each row's text.
+    Give `unfiltered` if the filter is costly: the chosen rows are then loaded from that.
     """
     rows = rows.order_by(*order)
     try:
@@ -135,7 +137,8 @@ def paginate(
         )
     except (ValueError, TypeError, OverflowError, RecursionError, ValidationError):
         raise Invalid("is not the `next` of an earlier page", field="cursor") from None
-    page, cursor = list(rows.filter(pk__in=[each[0] for each in chosen])), None
+    source = rows if unfiltered is None else unfiltered.order_by(*order)
+    page, cursor = list(source.filter(pk__in=[each[0] for each in chosen])), None
     if has_more:
         keys = chosen[-1][1:]
         text = json.dumps([key.isoformat() if isinstance(key, datetime) else str(key) for key in keys])

@@ -8,7 +8,7 @@ memories in step with their table. Passages may not hold their text, so they use
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import regex
 from django.db import connection, models
@@ -76,12 +76,31 @@ def remove_words(model: type[models.Model], texts: Iterable[tuple[int, str]]) ->
             cursor.executemany(statement, texts)
 
 
-def matching(model: type[models.Model], terms: Sequence[Term], *, every: bool = False) -> models.Q:
-    """The condition that a row holds any of the terms, or every one."""
-    table, query = model._meta.db_table, [_query(terms, every)]
+def finds_all_at_once(term: Term) -> bool:
+    """FTS5 gathers every match of a prefix before it returns the first, so a LIMIT saves nothing."""
+    return term.is_prefix and connection.vendor == "sqlite"
+
+
+def matching(model: type[models.Model], term: Term) -> models.Q:
+    """The condition that a row holds the term."""
+    table, query = model._meta.db_table, [_query([term])]
     if connection.vendor == "sqlite":
         return models.Q(pk__in=RawSQL(f"SELECT rowid FROM {table}_fts WHERE {table}_fts MATCH %s", query))
     return models.Q(RawSQL("words @@ sayso_query(%s)", query, models.BooleanField()))
+
+
+def count_matches(rows: models.QuerySet[Any], terms: Sequence[Term], *names: str) -> list[tuple[Any, ...]]:
+    """For each of `rows` that holds any term: its key, the named columns as stored, and how many it holds."""
+    each = [rows.filter(matching(rows.model, term)).values("id").query.sql_with_params() for term in terms]
+    table, columns = rows.model._meta.db_table, ", ".join(f'"{name}"' for name in ("id", *names))
+    matches = " UNION ALL ".join(statement for statement, _ in each)
+    counted = f"SELECT id, COUNT(*) AS terms FROM ({matches}) AS matches GROUP BY id"
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"SELECT {columns}, terms FROM ({counted}) AS counted JOIN {table} USING (id)",
+            [value for _, parameters in each for value in parameters],
+        )
+        return cursor.fetchall()
 
 
 def best_matches(rows: models.QuerySet[ModelT], terms: Sequence[Term], limit: int) -> list[ModelT]:
@@ -101,15 +120,15 @@ def best_matches(rows: models.QuerySet[ModelT], terms: Sequence[Term], limit: in
             "ORDER BY ts_rank(words, query, 1) DESC"
         )
     with connection.cursor() as cursor:
-        cursor.execute(f"{ranked}, 1 DESC LIMIT %s", [_query(terms, False), *parameters, limit])
+        cursor.execute(f"{ranked}, 1 DESC LIMIT %s", [_query(terms), *parameters, limit])
         ids = [found for (found,) in cursor.fetchall()]
     by_id = rows.in_bulk(ids)
     return [by_id[each] for each in ids if each in by_id]
 
 
-def _query(terms: Sequence[Term], every: bool) -> str:
+def _query(terms: Sequence[Term]) -> str:
     if connection.vendor == "sqlite":
         phrases = ['"' + " ".join(term.words) + '"' + "*" * term.is_prefix for term in terms]
-        return (" AND " if every else " OR ").join(phrases)
+        return " OR ".join(phrases)
     phrases = [" <-> ".join(f"'{word}'" for word in term.words) + ":*" * term.is_prefix for term in terms]
-    return (" & " if every else " | ").join(f"({phrase})" for phrase in phrases)
+    return " | ".join(f"({phrase})" for phrase in phrases)

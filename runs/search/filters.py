@@ -9,7 +9,7 @@ from uuid import UUID
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from runs.models import Caller, Driver, HitlRequest, Invocation, Project, State, Status
-from runs.models.fulltext import Term, matching, parse_terms
+from runs.models.fulltext import Term, finds_all_at_once, matching, parse_terms
 from runs.models.invocations import with_working_members
 from runs.models.search import Facet, Passage
 from runs.protocol.answers import Decision
@@ -31,6 +31,7 @@ NAMES = (
     "until",
 )
 MOST_TERMS = 12
+MOST_SHORT_PREFIXES = 2  # Of one or two letters. Each reads up to a tenth of the index.
 FEW_ROWS = 2_000
 
 _LINK = re.compile(
@@ -85,13 +86,24 @@ def search_terms(query: str) -> list[Term]:
     terms = parse_terms(query)
     if len(terms) > MOST_TERMS:
         raise Invalid(f"search for at most {MOST_TERMS} words, or put a sentence in quotes", field="q")
+    short = [term for term in terms if term.is_prefix and len(term.words[-1].encode()) < 3]
+    if len(short) > MOST_SHORT_PREFIXES:
+        cause = (
+            f"at most {MOST_SHORT_PREFIXES} prefixes may be shorter than three letters; type more before *"
+        )
+        raise Invalid(cause, field="q")
     return terms
 
 
 def holding_words(query: str) -> Q:
     """Runs that contain every term, not necessarily in the same step."""
-    having = [_having(Passage.objects.filter(matching(Passage, [term]))) for term in search_terms(query)]
+    having = [_holding(term) for term in search_terms(query)]
     return Q(*having) if having else Q(pk__in=[])
+
+
+def _holding(term: Term) -> Q:
+    passages = Passage.objects.filter(matching(Passage, term))
+    return Q(pk__in=passages.values("invocation")) if finds_all_at_once(term) else _having(passages)
 
 
 def _condition(project: Project, name: str, value: str, by: Caller | None) -> Any:

@@ -3,17 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from heapq import nsmallest
 from urllib.parse import urlencode
 from uuid import UUID
 
 import regex
-from django.db.models import BooleanField, Case, ExpressionWrapper, F, Q, Value, When, Window
-from django.db.models.functions import RowNumber
 from django.urls import reverse
 
 from runs.models import Invocation
-from runs.models.fulltext import Term, matching, unbreak_words
+from runs.models.fulltext import Term, count_matches, unbreak_words
 from runs.models.search import Passage, with_text
 
 HITS_PER_RUN = 3
@@ -31,20 +29,23 @@ class Hit:
 def find_hits(runs: Sequence[Invocation], terms: Sequence[Term]) -> dict[UUID, list[Hit]]:
     """The first passages of each run that contain all the terms, or else some of them."""
     hits: dict[UUID, list[Hit]] = defaultdict(list)
-    if not terms:
+    if not (terms and runs):
         return hits
-    has_all = Case(When(matching(Passage, terms, every=True), then=Value(0)), default=Value(1))
-    # A run's output repeats its last step, which is the better link.
-    is_repeat = ExpressionWrapper(Q(key="output"), BooleanField())
-    order: list[Any] = [has_all, is_repeat, "pk"] if len(terms) > 1 else [is_repeat, "pk"]
-    rank = Window(RowNumber(), partition_by=F("invocation"), order_by=order)
-    found = Passage.objects.filter(matching(Passage, terms), invocation__in=runs).annotate(rank=rank)
-    pattern = _pattern(terms)
-    for passage in with_text(found.filter(rank__lte=HITS_PER_RUN).order_by("rank")):
+    pattern, best = _pattern(terms), _best_passages(runs, terms)
+    for passage in sorted(with_text(Passage.objects.filter(pk__in=best)), key=lambda each: best[each.pk]):
         pieces, shown = _excerpt(passage.text, pattern), hits[passage.invocation_id]
         if all(hit.pieces != pieces for hit in shown):
             shown.append(Hit(passage.caption, _url(passage), pieces))
     return hits
+
+
+def _best_passages(runs: Sequence[Invocation], terms: Sequence[Term]) -> dict[int, int]:
+    """Each run's best passages, as their ranks by their keys. It reads the index once for each term."""
+    of_runs, found = Passage.objects.filter(invocation__in=runs), defaultdict(list)
+    for pk, run, key, count in count_matches(of_runs, terms, "invocation_id", "key"):
+        # A run's output repeats its last step, which is the better link.
+        found[run].append((count < len(terms), key == "output", pk))
+    return {pk: rank for own in found.values() for rank, (*_, pk) in enumerate(nsmallest(HITS_PER_RUN, own))}
 
 
 def _url(passage: Passage) -> str:

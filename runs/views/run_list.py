@@ -43,10 +43,15 @@ def run_list(request: PageRequest) -> HttpResponse:
     url = f"{request.path}?{here}" if here else request.path
     context: Json = {"chosen": chosen, "query": query, "cursor": cursor, "here": url}
     try:
-        runs = filters.filter_runs(request.caller.project, chosen, request.caller).defer(*LARGE_COLUMNS)
+        runs = filters.filter_runs(request.caller.project, chosen, request.caller)
         paging = Paging(cursor=cursor, limit=PAGE_SIZE)
         context |= paginate(
-            runs, paging, ("-created_at", "-id"), lambda found: _rows(found, chosen), size=Value(0)
+            runs,
+            paging,
+            ("-created_at", "-id"),
+            lambda found: _rows(found, chosen),
+            size=Value(0),
+            unfiltered=Invocation.objects.defer(*LARGE_COLUMNS),
         )
     except Invalid as error:
         context["error"] = error

@@ -78,6 +78,15 @@ def test_the_hit_with_every_word_comes_first_and_marks_them(agent):
     assert (best.url[-4:], other.url[-3:]) == ("both", "one")
 
 
+def test_twelve_prefixes_are_found_but_few_may_be_short(admin):
+    run = external_run(admin, input="one two three four five six seven eight nine ten eleven twelve")
+    query = "o* tw* thr* fou* fiv* six* sev* eig* nin* ten* ele* twe*"
+    assert str(run.pk) in admin.pages.get("/runs/", {"q": query}).text
+    assert found(admin, query.replace("fou*", "fur*")) == []
+    refusal = admin.pages.get("/runs/", {"q": query.replace("fou*", "fo*")})
+    assert refusal.status_code == 422 and "three letters" in refusal.text
+
+
 def test_a_search_sees_a_live_run_as_it_now_stands(agent):
     run = external_run(agent)
     say(agent, run, "A zep")
