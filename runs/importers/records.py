@@ -123,7 +123,7 @@ class Scanner:
         except Unreadable as error:
             self._skip_broken(column)
             return Record(line, problem=str(error))
-        undecoded = _UNDECODED.search(self.text, self.at, end)
+        undecoded = not self.text.isascii() and _UNDECODED.search(self.text, self.at, end)
         self.move_to(end)
         if undecoded:
             byte = ord(undecoded[0]) - 0xDC00

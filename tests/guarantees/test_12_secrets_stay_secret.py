@@ -272,7 +272,7 @@ def test_no_route_page_socket_export_or_log_shows_a_secret(planted, agent, caplo
 
 # Why each of these columns of a run's rows needs no mask.
 NOT_MASKED = {
-    "span": "A position in a message.",
+    "span": "a position in a message",
     "tools": "definitions, which forms and exports need whole",
     "schema": "a definition",
     "usage": "numbers",
