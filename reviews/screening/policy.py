@@ -23,9 +23,10 @@ class ScreeningDraft(BaseModel):
 
     model: str
     policy: str = Field(max_length=POLICY_LENGTH, description="What is safe and what is not, in words.")
-    base_url: str | None = Field(None, description="By default, the site's own model server.")
+    base_url: str | None = Field(default=None, description="By default, the site's own model server.")
     api_key: str | None = Field(
-        None, description="Never shown again. If left out, the stored key stays while `base_url` does."
+        default=None,
+        description="Never shown again. If left out, the stored key stays while `base_url` does.",
     )
 
 
