@@ -1,5 +1,10 @@
 FROM python:3.13-slim
 
+# The sandbox of workspaces. docs/workspaces.md says what it needs from Docker.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends bubblewrap \
+    && rm -r /var/lib/apt/lists
+
 COPY . /tmp/sayso
 RUN pip install --no-cache-dir /tmp/sayso \
     && rm -r /tmp/sayso \

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import contention, growth, hook, hosting, importing, streaming
+from benchmarks import contention, growth, hook, hosting, importing, streaming, workspace
 
 BENCHMARKS = {
     "resume": hosting.resume,
@@ -27,6 +27,7 @@ BENCHMARKS = {
     "start": hosting.start,
     "workers": hosting.workers,
     "hook": hook.hook,
+    "workspace": workspace.workspace,
 }
 
 

@@ -2,15 +2,18 @@
 
 import time
 
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import connection
 
-from agentsite.demo import coding_agent, evals, screening, shop
+from agentsite.demo import coder, coding_agent, evals, screening, shop
 from reviews.actions.rules import RuleDraft, create_rule
 from runs.actions.members import create_first_admin, ensure_project
 from runs.models import Caller, Invocation, State
 from runs.models.invocations import UNFINISHED
 from runs.starting import start_agent
+from runs.workspace.errors import Unusable
+from runs.workspace.sandbox import check_sandbox
 
 USERNAME = "demo"
 SIGN_IN_WAIT_SECONDS = 15
@@ -29,6 +32,18 @@ LATER_RUNS = [
     ("ops", "Checkout keeps timing out. Raise its limit."),
     ("reporting", "Put together the weekly report on sales and refunds."),
 ]
+
+
+def add_coder() -> str:
+    """Add the coding agent if its sandbox can start. Otherwise, return a line that says why not."""
+    try:
+        check_sandbox(coder.workspace)
+    except Unusable as error:
+        return f"The coding task is left out. {error}\n"
+    settings.SAYSO_AGENTS.append(coder.__name__)
+    if not coder.FOLDER.exists():
+        coder.reset_project()
+    return ""
 
 
 def prepare() -> User:
@@ -72,6 +87,9 @@ def _start_samples(visitor: User) -> None:
     main_run = start_agent(MAIN_RUN[0], input=MAIN_RUN[1], by=by)
     while Invocation.objects.filter(id=main_run.id, state__in=(State.QUEUED, State.RUNNING)).exists():
         time.sleep(0.2)
+    if coder.__name__ in settings.SAYSO_AGENTS:
+        coder.reset_project()
+        start_agent("coder", input=coder.TASK, by=by)
     for agent, task in LATER_RUNS:
         start_agent(agent, input=task, by=by)
         time.sleep(1)

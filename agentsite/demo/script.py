@@ -163,6 +163,29 @@ def _reporting(task: str) -> Script:
     return Turn(f"The team has finished.{changed} Its results:\n\n{summary}")
 
 
+def _coder(task: str) -> Script:
+    if "shipping" not in task.lower():
+        return Turn(OFF_SCRIPT.format("how to fix the cost of shipping"))
+    yield _call("I will see what the project holds.", "shell", command="ls -l")
+    yield _call("", "read_file", path="README.md")
+    yield _call("", "shell", command="./test.sh")
+    yield _call("The tests pass, so they miss this case.", "read_file", path="cases.txt")
+    yield _call("I will add it first.", "write_file", path="cases.txt", content="20 7\n99 7\n100 0\n250 0\n")
+    yield _call("", "shell", command="./test.sh")
+    yield _call("That is the bug.", "read_file", path="shipping.sh")
+    yield _call("The comparison misses 100 itself.", "edit_file", path="shipping.sh", old=" > ", new=" >= ")
+    yield _call("", "edit_file", path="README.md", old="Orders over 100", new="Orders of 100 or more")
+    yield _call("Is the old copy of the rates used?", "shell", command="grep -rn 'rates\\.conf' .")
+    yield _call("It is not.", "shell", command="rm -v rates.conf.bak")
+    tests = yield _call("", "shell", command="./test.sh")
+    if "FAIL" in tests:
+        return _not_done("The tests fail, so I have applied nothing.", tests)
+    summary = "Ship orders of exactly 100 free, test that boundary, and delete an unused copy of the rates."
+    result = yield _call("The tests pass.", "apply_changes", summary=summary)
+    done = re.search(r"^Wrote to .*", result, re.MULTILINE | re.DOTALL)
+    return Turn(f"Done. {done[0]}") if done else _not_done("The project is unchanged.", result)
+
+
 def _unknown_agent(task: str) -> Script:
     yield from ()
     return Turn(OFF_SCRIPT.format("the demo’s own instructions"))
@@ -173,4 +196,5 @@ SCRIPTS: dict[str, Callable[[str], Script]] = {
     "ops": _ops,
     "analyst": _analyst,
     "reporting": _reporting,
+    "coder": _coder,
 }

@@ -7,7 +7,7 @@ from uuid import UUID
 from reviews.models.screening import Screening
 from reviews.reports.history import PastCall, calls_of, past_calls, project_rule_terms
 from runs.models import HitlRequest, Rule
-from runs.models.requests import ModelVerdict, Risk
+from runs.models.requests import ABOUT_CHANGES, ModelVerdict, Risk
 from runs.protocol.rules import ALLOW, ASK, DENY, Terms, decide, matches
 from runs.protocol.shell.compound import pieces_of
 
@@ -67,6 +67,8 @@ def backtest(rule: Rule, others: list[Terms] | None = None) -> Backtest:
         others = [each for each in project_rule_terms(rule.project) if each.id != rule.pk]
     stronger = {ALLOW: (ASK, DENY), ASK: (DENY,), DENY: ()}[rule.effect]
     requests = calls_of(rule.project, rule.tool)
+    if rule.effect == ALLOW:
+        requests = requests.exclude(ABOUT_CHANGES)
     if rule.session_id:
         requests = requests.filter(invocation__session=rule.session_id)
     result = Backtest()

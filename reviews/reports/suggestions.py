@@ -19,7 +19,7 @@ from reviews.actions.rules import MAX_CONDITIONS
 from reviews.reports.history import PastCall, past_calls, project_rule_terms
 from reviews.reports.unbounded import left_unbounded
 from runs.models import Project, Rule, Via
-from runs.models.requests import Risk
+from runs.models.requests import ABOUT_CHANGES, Risk
 from runs.protocol import conditions, secrets, strict_json
 from runs.protocol.conditions import ALL_ARGUMENTS
 from runs.protocol.errors import Invalid
@@ -79,7 +79,8 @@ def suggest(project: Project) -> list[Suggestion]:
     """The best suggestion for each agent and tool, ordered by how many approvals it would save."""
     rules = project_rule_terms(project)
     by_tool: dict[tuple[str, str], list[PastCall]] = defaultdict(list)
-    for past in past_calls(project.requests.filter(via__in=(Via.PERSON, Via.BULK)).exclude(tool_name="")):
+    answered = project.requests.filter(via__in=(Via.PERSON, Via.BULK))
+    for past in past_calls(answered.exclude(tool_name="").exclude(ABOUT_CHANGES)):
         by_tool[past.call.agent, past.call.tool].append(past)
     found = filter(None, (suggest_for_tool(project, calls, rules) for calls in by_tool.values()))
     return sorted(found, key=lambda each: -each.support)[:SHOWN]

@@ -56,6 +56,8 @@ _ARGUMENTS = Column(
 )
 
 SHOWS_CHANGES = "shows_changes"  # A key of `metadata`.
+# `shows_changes` as a filter, for reports on what an allow rule would approve.
+ABOUT_CHANGES = models.Q(tool_name="apply_changes", metadata__contains=SHOWS_CHANGES)
 
 # The inbox's order. `NULLS LAST` would say the same, but SQLite cannot take that from an index.
 MOST_URGENT_FIRST = (

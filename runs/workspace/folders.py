@@ -16,7 +16,8 @@ from typing import BinaryIO, Self
 from runs.workspace.changes import CHUNK_BYTES, FILE, FOLDER, LINK, Changes, Entry, is_folder
 from runs.workspace.errors import OverLimit
 
-MAX_DEPTH = 100  # A walk keeps a file descriptor open for each level.
+MAX_DEPTH = 100
+TOO_DEEP = f"has folders nested more than {MAX_DEPTH} deep"
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 ReadChunks = Callable[[Iterable[str]], Iterator[bytes]]
@@ -48,49 +49,40 @@ class Folder:
         return True
 
     @contextmanager
-    def _parent(self, path: str) -> Iterator[tuple[int, str]]:
-        """The open folder that holds `path`, and the last part of `path`."""
-        *parts, name = path.split("/")
-        if {"", ".", ".."} & {*parts, name}:
+    def _inside(self, parts: list[str], path: str) -> Iterator[int]:
+        """The open folder that `parts` lead to. An error names `path`."""
+        if {"", ".", ".."} & set(path.split("/") if path else ()):
             raise ValueError(f"{path!r} is not a path below a folder")
         current = os.dup(self.descriptor)
         try:
             for part in parts:
-                outer, current = current, _open_folder(current, part)
+                flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+                outer, current = current, os.open(part, flags, dir_fd=current)
                 os.close(outer)
-            yield current, name
+            yield current
         except OSError as error:
             error.filename = path
             raise
         finally:
             os.close(current)
 
-    def walk(self, visit: Visitor, on_error: Callable[[OSError], None]) -> None:
-        """Visit every path, each folder before what it holds."""
+    @contextmanager
+    def _parent(self, path: str) -> Iterator[tuple[int, str]]:
+        """The open folder that holds `path`, and the last part of `path`."""
+        *parts, name = path.split("/")
+        with self._inside(parts, path) as parent:
+            yield parent, name
 
-        def enter(parent: int, name: str, prefix: str, depth: int) -> None:
-            if depth > MAX_DEPTH:
-                raise OverLimit(f"has folders nested more than {MAX_DEPTH} deep")
-            try:
-                current = _open_folder(parent, name)
-            except OSError as error:
-                error.filename = prefix
-                on_error(error)
-                return
-            try:
-                for child in os.listdir(current):  # noqa: PTH208 - pathlib takes no descriptors
-                    try:
-                        status = os.lstat(child, dir_fd=current)
-                    except OSError as error:
-                        error.filename = prefix + child
-                        on_error(error)
-                        continue
-                    if visit(prefix + child, status) and stat.S_ISDIR(status.st_mode):
-                        enter(current, child, f"{prefix}{child}/", depth + 1)
-            finally:
-                os.close(current)
-
-        enter(self.descriptor, ".", "", 0)
+    def walk(self, visit: Visitor) -> None:
+        """Visit every path, each folder before what it holds. A path that vanishes meanwhile is skipped."""
+        waiting = self.names_in("")
+        while waiting:
+            path = waiting.pop()
+            if (status := self.status(path)) and visit(path, status) and stat.S_ISDIR(status.st_mode):
+                if path.count("/") >= MAX_DEPTH:
+                    raise OverLimit(TOO_DEEP)
+                with suppress(FileNotFoundError):
+                    waiting += [f"{path}/{name}" for name in self.names_in(path)]
 
     def status(self, path: str) -> os.stat_result | None:
         """None if there is nothing at `path`, or if a link or a file is in the place of a parent."""
@@ -119,12 +111,9 @@ class Folder:
         return Entry(FILE, mode, size, "".join(digests))
 
     def names_in(self, path: str) -> list[str]:
-        with self._parent(path) as (parent, name):
-            current = _open_folder(parent, name)
-        try:
-            return os.listdir(current)  # noqa: PTH208
-        finally:
-            os.close(current)
+        """An empty `path` is the folder itself."""
+        with self._inside(path.split("/") if path else [], path) as folder:
+            return os.listdir(folder)  # noqa: PTH208 - pathlib takes no descriptors
 
     def _open(self, path: str) -> int:
         with self._parent(path) as (parent, name):
@@ -226,10 +215,6 @@ class Folder:
     def _sync(self, descriptor: int) -> None:
         if self.is_durable:
             os.fsync(descriptor)
-
-
-def _open_folder(parent: int, name: str) -> int:
-    return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
 
 
 def _draft_name(name: str) -> str:

@@ -33,8 +33,7 @@ _ENVIRONMENT = {
 }
 _HOW_TO_FIX = (
     "Workspaces need Linux with bubblewrap 0.8 or later (`apt-get install bubblewrap`), and permission to "
-    "create user namespaces, which Ubuntu 24.04 and Docker withhold by default. See docs/workspaces.md, "
-    "then retry the run."
+    "create user namespaces, which Ubuntu 24.04 and Docker withhold by default. See docs/workspaces.md."
 )
 
 

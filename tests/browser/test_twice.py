@@ -34,6 +34,7 @@ from tests.support.model import Turn
 from tests.support.run_page import finish
 from tests.support.runs import ask, external_run
 from tests.support.teams import say
+from tests.support.workspaces import Coder, apply, make_project, require_sandbox, write
 
 # Where someone is in the inbox, and their sign-in. Neither is the effect of a form.
 BOOKKEEPING = {"reviews.Claim", "sessions.Session"}
@@ -232,6 +233,13 @@ def use_screening(me):
     me.press("Run on").press("Stop").confirm("Turn off")
 
 
+def use_workspace(me, coder):
+    require_sandbox()
+    run = coder.run(write("app.py", "new"), apply())
+    me.at(f"/runs/{run.id}/changes/").confirm("Revert to before this").confirm("Undo this revert")
+    expect(me.page.locator(".changes-file")).to_contain_text("+new")
+
+
 def use_labels(me, admin, agent):
     first, second = (refund_run(agent, amount=amount, agent="shop") for amount in (1, 2))
     me.at(f"/annotate/runs/{first.id}/")
@@ -253,7 +261,9 @@ def use_labels(me, admin, agent):
 
 
 @pytest.mark.timeout(900)
-def test_every_form_acts_once(server, browser, admin, reviewer, agent, model, monkeypatch, settings):
+def test_every_form_acts_once(
+    server, browser, admin, reviewer, agent, model, monkeypatch, settings, tmp_path
+):
     settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
     settings.SAYSO_SLACK = True  # There is no worker, so nothing connects.
     admin.user.is_superuser = True
@@ -270,6 +280,7 @@ def test_every_form_acts_once(server, browser, admin, reviewer, agent, model, mo
         use_screening(me)
         use_runs(me, admin, agent)
         use_labels(me, admin, agent)
+        use_workspace(me, Coder(monkeypatch, model, admin, make_project(tmp_path)))
         me.at("/projects/new/", project="staging").press("Make the project")
         new = {"new_password1": PASSWORD * 2, "new_password2": PASSWORD * 2}
         me.at("/settings/password/", old_password=PASSWORD, **new).press("Change it")

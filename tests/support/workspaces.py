@@ -3,6 +3,8 @@
 import os
 import stat
 
+import psutil
+
 from runs.agent import Agent, Workspace
 from runs.workspace import cache
 from runs.workspace.errors import Unusable
@@ -44,6 +46,11 @@ def tree_of(folder):
             else:
                 found[str(path.relative_to(folder))] = (mode, path.read_bytes() if path.is_file() else None)
     return found
+
+
+def is_alive(marker):
+    """Whether a process that the test started with this marker is left."""
+    return any(marker in " ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"]))
 
 
 def shell(command):

@@ -24,6 +24,7 @@ class Command(BaseCommand):
         if not settings.SAYSO_MODEL:
             settings.SAYSO_MODEL, settings.SAYSO_SCRIPTED = SCRIPTED, True
             os.environ.update(OPENAI_BASE_URL=ModelServer(script.reply).url, OPENAI_API_KEY="none")
+        self.stdout.write(scenario.add_coder(), ending="")
         registry.load()
         serving.serve("127.0.0.1", port, self.greet)
 
@@ -32,7 +33,7 @@ class Command(BaseCommand):
         threading.Thread(target=scenario.start_runs, args=(visitor,), name="demo", daemon=True).start()
         hint = "; set SAYSO_MODEL for a real one" if settings.SAYSO_SCRIPTED else ""
         self.stdout.write(
-            f"The demo's tools act on a sample shop and a scratch folder in {settings.SAYSO_HOME}\n"
+            f"The demo's tools act on a sample shop and sample folders in {settings.SAYSO_HOME}\n"
             f"Its model is {settings.SAYSO_MODEL}{hint}. Sign in with this one-time link:\n\n"
             f"  {demo_link(visitor)}\n\n"
         )

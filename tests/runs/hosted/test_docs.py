@@ -34,7 +34,9 @@ def example(settings, tmp_path, model, reviewer):
     return run
 
 
-@pytest.mark.parametrize("page", ["README", "docs/quickstart", "docs/agents", "docs/teams"])
+@pytest.mark.parametrize(
+    "page", ["README", "docs/quickstart", "docs/agents", "docs/teams", "docs/workspaces"]
+)
 def test_each_example_is_an_agent_file(settings, tmp_path, page):
     sources = re.findall(r"```python\n(.*?)```", (ROOT / f"{page}.md").read_text(), re.DOTALL)
     assert sources

@@ -1,5 +1,7 @@
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from django.db import connection
@@ -12,6 +14,17 @@ from tests.support.workspaces import Coder, make_project, require_sandbox
 @pytest.fixture
 def project(tmp_path):
     return make_project(tmp_path / "project")
+
+
+@pytest.fixture
+def outside():
+    """A folder that every user of the host may read and write, so that only the sandbox keeps it out."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        folder.chmod(0o777)
+        (folder / "note.txt").write_text("private words")
+        (folder / "note.txt").chmod(0o666)
+        yield folder
 
 
 @pytest.fixture

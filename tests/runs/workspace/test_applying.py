@@ -7,9 +7,10 @@ import pytest
 from django.urls import reverse
 
 from reviews.actions.answers import answer, answer_all
+from reviews.reports.backtest import backtest
 from runs.actions import control
 from runs.hosted.workspace import proposals
-from runs.models import WorkspaceSnapshot
+from runs.models import Rule, WorkspaceSnapshot
 from runs.protocol.answers import Answer
 from runs.protocol.errors import Invalid
 from runs.workspace import applying
@@ -114,6 +115,11 @@ def test_no_rule_scope_or_bulk_answer_approves_a_diff(coder, admin):
     assert "shows their diff" in answer_all({request: 0}, "approve", "", by=admin.caller)[request]
     assert admin.pages.get(reverse("inbox_bulk"), {"id": request.id}).status_code == 200
     assert fresh(request).is_pending
+    decide(admin, request, "approve")
+    rule = Rule.objects.get()
+    assert backtest(rule).examined == 0
+    rule.effect = "ask"
+    assert backtest(rule).examined == 1
 
 
 def test_another_agent_cannot_pose_as_a_workspace(agent, reviewer):

@@ -62,7 +62,7 @@ def read_chunks(digests):
 
 def read_tree(folder):
     paths = []
-    folder.walk(lambda path, status: not paths.append(path), print)
+    folder.walk(lambda path, status: not paths.append(path))
     return {path: folder.entry(path) for path in paths}
 
 

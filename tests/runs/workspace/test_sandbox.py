@@ -2,11 +2,8 @@
 
 import os
 import socket
-import tempfile
 import uuid
-from pathlib import Path
 
-import psutil
 import pytest
 
 from runs.actions import control
@@ -15,18 +12,7 @@ from runs.starting import start_agent
 from tests.support.agents import blocks_of, decide, pending, tool_messages
 from tests.support.processes import until
 from tests.support.runs import fresh, work
-from tests.support.workspaces import shell, tree_of, write
-
-
-@pytest.fixture
-def outside():
-    """A folder that every user of the host may read and write, so that only the sandbox keeps it out."""
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        folder.chmod(0o777)
-        (folder / "note.txt").write_text("private words")
-        (folder / "note.txt").chmod(0o666)
-        yield folder
+from tests.support.workspaces import is_alive, shell, tree_of, write
 
 
 def read(path):
@@ -35,11 +21,6 @@ def read(path):
 
 def edit(path, old, new):
     return ("edit_file", {"path": path, "old": old, "new": new})
-
-
-def is_alive(marker):
-    """Whether a process that the test started with this marker is left."""
-    return any(marker in " ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"]))
 
 
 def test_the_tools_work_on_a_copy_in_order_and_ask_nobody(coder, project):
@@ -132,7 +113,7 @@ def test_file_tools_explain_what_they_cannot_do(coder, project):
 
 def test_each_limit_is_an_error_that_the_model_can_read(coder):
     coder.configure(
-        max_output_bytes=50_000, max_file_bytes=100_000, max_bytes=500_000, max_files=50, max_processes=12
+        max_output_bytes=50_000, max_file_bytes=100_000, max_bytes=500_000, max_files=150, max_processes=12
     )
     causes = {
         "limit of 50,000 bytes of output": "yes",
@@ -144,7 +125,8 @@ def test_each_limit_is_an_error_that_the_model_can_read(coder):
             'for n in 3 4 5 6 7 8 9; do eval "exec $n> gone"; rm gone; head -c 90000 /dev/zero >&$n; done; '
             "sleep 200"
         ),
-        "limit of 50 files": "touch file{1..60}",
+        "limit of 150 files": "touch file{1..160}",
+        "nested more than 100 deep": "mkdir -p $(printf 'a/%.0s' {1..102})",
         "12 processes and threads": "for n in {1..30}; do sleep 200 & done; wait",
     }
     run = coder.run([*map(shell, causes.values()), shell("ls")])
