@@ -18,7 +18,7 @@ BATCH = 5_000
 def number_new_entries(project: Project) -> bool:
     """Number one batch. True if more entries may be waiting for a number."""
     # A plain queryset, since the model's own refuses every update.
-    waiting = QuerySet(AuditEntry).filter(project=project, position=None)
+    waiting: QuerySet[AuditEntry] = QuerySet(AuditEntry).filter(project=project, position=None)
     if not waiting.exists():
         return False
     with transaction.atomic():

@@ -148,7 +148,7 @@ def save_mapping(provider_group: str, grant: Grant, *, by: Caller, must_be_new: 
     if before and must_be_new:
         raise Invalid("this group is mapped already; change it in the list", field="provider_group")
     mapping, _ = GroupMapping.objects.update_or_create(
-        project=by.project, provider_group=provider_group, defaults={"role": grant.role}
+        project=by.project, provider_group=provider_group, defaults={"role": str(grant.role)}
     )
     mapping.review_groups.set(grant.review_groups)
     if before is None:

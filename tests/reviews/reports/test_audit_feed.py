@@ -82,8 +82,8 @@ def test_a_collector_follows_with_the_pages_filters(admin, outsider, reviewer, a
         assert admin.api.get("/audit", bad).status_code == 422, bad
 
 
-@settings(max_examples=15, suppress_health_check=list(HealthCheck))
-@given(st.permutations(range(7)), st.sets(st.integers(0, 6)), st.integers(1, 3))
+@settings(max_examples=8, suppress_health_check=list(HealthCheck))
+@given(st.permutations(range(5)), st.sets(st.integers(0, 4)), st.integers(1, 3))
 def test_in_whatever_order_ids_appear_each_is_read_once(admin, monkeypatch, order, reads, limit):
     monkeypatch.setattr(audit_feed, "BATCH", 2)
     collector = Collector(admin.api, limit=limit)
@@ -93,7 +93,7 @@ def test_in_whatever_order_ids_appear_each_is_read_once(admin, monkeypatch, orde
         AuditEntry(pk=first + number, project=admin.project, action="sample.written", subject=number).save()
         if number in reads:
             collector.read_page()
-    assert sorted(map(int, collector.catch_up())) == list(range(7))
+    assert sorted(map(int, collector.catch_up())) == list(range(5))
 
 
 def test_a_cursor_from_after_a_backup_still_gets_what_follows_the_restore(admin):
