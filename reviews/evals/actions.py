@@ -101,7 +101,8 @@ def _store_cases(evaluation: Eval, selection: Selection) -> None:
     while chunk := list(islice(rows, CASES_PER_WRITE)):
         with transaction.atomic():
             # A run may have been deleted since it was read.
-            runs = evaluation.project.invocations.filter(pk__in=[row.invocation_id for row in chunk])
+            ids = [row.invocation_id for row in chunk if row.invocation_id]
+            runs = evaluation.project.invocations.filter(pk__in=ids)
             present = {None, *runs.values_list("pk", flat=True)}
             EvalCase.objects.bulk_create(
                 [row for row in chunk if row.invocation_id in present], ignore_conflicts=True

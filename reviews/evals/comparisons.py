@@ -26,7 +26,7 @@ from runs.actions.audit import audit
 from runs.actions.locks import announce, lock
 from runs.actions.messages import add_transcript, store_prompt
 from runs.actions.replies import BeforeWrite, nothing
-from runs.models import Caller, Driver, Invocation, Session, State
+from runs.models import Caller, Driver, Invocation, Message, ModelCall, Prompt, Session, State
 from runs.models.access import ADMINS
 from runs.models.invocations import EVAL_CANDIDATE
 from runs.models.masking import unmasked
@@ -100,45 +100,50 @@ def _digest(case: Case, turn: Json) -> str:
     return EVAL_CANDIDATE + hashlib.sha256(json.dumps([case.key, calls, text]).encode()).hexdigest()
 
 
-@transaction.atomic
 def _candidate_run(evaluation: Eval, case: Case, digest: str, turn: Json, by: Caller) -> Invocation:
     """Raises `Invalid`, and stores nothing, if raters would not be shown these two turns."""
     assert case.run and case.message_index is not None
-    original = lock(case.run)
-    if stored := original.forks.filter(source_digest=digest).first():
-        return stored
-    transcript, now = load_transcript(original), timezone.now()
+    transcript, now = load_transcript(case.run), timezone.now()
     step = transcript.steps[case.message_index]
-    run = Invocation.objects.create(
+    run = Invocation(
         project=by.project,
-        session=Session.objects.create(project=by.project),
-        forked_from=original,
+        forked_from=case.run,
         source_digest=digest,
         driver=Driver.IMPORTED,
         state=State.COMPLETED,
-        agent=original.agent,
+        agent=case.run.agent,
         model=evaluation.model,
         title=f"A candidate's turn from eval {evaluation.pk}",
         metadata={"eval": evaluation.pk, "message_index": step.index},
-        is_sample=original.is_sample,
+        is_sample=case.run.is_sample,
         started_by=by.user,
         started_by_name=by.name,
+        created_at=now,
         ended_at=now,
     )
-    add_transcript(run, [ImportedMessage(turn)])
     own_system = step.model_call.prompt.system if step.model_call else ""
     system = case.filled(evaluation.instructions) or case.redactor.masker.text(own_system)
-    run.model_calls.create(
-        step=1,
-        model=evaluation.model,
-        prompt=store_prompt(by.project.pk, system, transcript.tools(step)),
-        context=_context(case, transcript, step.index, with_instructions=not evaluation.instructions),
-        reply=run.messages.get(),
-        ended_at=now,
-    )
-    index_later(run)
-    if sides_of(transcript, load_transcript(run), Unit.TURN)[0].start != step.index:
+    prompt = Prompt(system=system, tools=transcript.tools(step))
+    context = _context(case, transcript, step.index, with_instructions=not evaluation.instructions)
+    call = ModelCall(step=1, model=evaluation.model, prompt=prompt, context=context, ended_at=now)
+
+    message, bodies = Message(index=0, role="assistant", body=turn), transcript.bodies | {str(run.id): [turn]}
+    if sides_of(transcript, Transcript(run, [message], [call], [], bodies), Unit.TURN)[0].start != step.index:
         raise Invalid("the two runs differ at another turn")
+    return _store(run, call, turn, case.run)
+
+
+@transaction.atomic
+def _store(run: Invocation, call: ModelCall, turn: Json, original: Invocation) -> Invocation:
+    if stored := lock(original).forks.filter(source_digest=run.source_digest).first():
+        return stored
+    run.session = Session.objects.create(project=run.project)
+    run.save(force_insert=True)
+    add_transcript(run, [ImportedMessage(turn)])
+    call.invocation, call.reply = run, run.messages.get()
+    call.prompt = store_prompt(run.project_id, call.prompt.system, call.prompt.tools)
+    call.save()
+    index_later(run)
     return run
 
 

@@ -42,7 +42,7 @@ class EvalForm(Form):
     temperature = _text("Temperature", "The server's", inputmode="decimal")
     concurrency = _text("Calls at once", "4", inputmode="numeric")
 
-    since = _text("Since", "2026-05-20")
+    since = _text("Since", "e.g. 2026-05-20")
     until = _text("Until")
     agent = _text("Agent")
     tool = _text("Tool")

@@ -8,6 +8,7 @@ from django.core.paginator import Paginator
 from django.db.models import Case, F, OuterRef, QuerySet, Subquery, When
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
+from django.utils.text import Truncator
 
 from reviews.datasets.report import Unusable, counted
 from reviews.datasets.selection import judged_runs
@@ -23,6 +24,7 @@ from runs.models.access import ADMINS
 from runs.models.masking import unmasked
 from runs.protocol.errors import Conflict, Invalid
 from runs.protocol.strict_json import Json
+from runs.text import unmarked
 from runs.views.confirmation import ask_first
 from runs.views.form_base import read_number
 from runs.views.pages import PageRequest, page, render_form
@@ -155,7 +157,9 @@ def _row(case: EvalCase) -> Json:
 
 
 def _in_one_line(entry: Entry) -> str:
-    return ", ".join(call.summary for call in entry.calls[:3]) or entry.title
+    return ", ".join(call.summary for call in entry.calls[:3]) or Truncator(unmarked(entry.text[:400])).chars(
+        120
+    )
 
 
 @page(ADMINS, model=Eval)
