@@ -58,7 +58,7 @@ def _receive(request: HttpRequest) -> list[str]:
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
     caller = Caller.for_token(secret.strip()) if scheme.lower() == "bearer" else None
     if caller is None:
-        raise no_valid_token()
+        raise no_valid_token(request)
     caller.require(REPORTERS, "send traces")  # Before the work of reading the body.
     encoding = request.headers.get("Content-Encoding", "")
     return receive(otlp.read_body(request.body, request.content_type or "", encoding), by=caller)

@@ -223,10 +223,9 @@ def appended(stored: Sequence[Turn], written: Mapping[str, int], wanted: Dialogu
             moved[at] = same.pop() if same else len(turns)
         if moved[at] == len(turns):
             turns.append(turn)
-        elif turns[moved[at]].is_context and not turn.is_context:
+        elif turns[moved[at]].is_context and not turn.is_context and GAP_KEY not in turn.body:
             # It was known only from a later prompt, which a label may rest on. So it keeps its words.
-            body = _marked(turns[moved[at]].body, turn.body.get(GAP_KEY, ""))
-            turns[moved[at]] = replace(turn, body=body)
+            turns[moved[at]] = replace(turn, body=turns[moved[at]].body)
         else:
             turns[moved[at]] = replace(turns[moved[at]], span=turn.span)
     steps = [
@@ -237,4 +236,11 @@ def appended(stored: Sequence[Turn], written: Mapping[str, int], wanted: Dialogu
         )
         for step in wanted.steps
     ]
-    return Dialogue(turns, steps, {**written, **{key: moved[at] for key, at in wanted.written.items()}})
+    # A tool's span leaves an inherited turn free for the model's span that may yet come.
+    replies = {step.reply for step in wanted.steps}
+    own = {
+        key: moved[at]
+        for key, at in wanted.written.items()
+        if at in replies or not turns[moved[at]].is_context
+    }
+    return Dialogue(turns, steps, {**written, **own})

@@ -84,6 +84,7 @@ def steps_of(run):
     return {index: (step.body, transcript.given(step)) for index, step in transcript.steps.items()}
 
 
+@pytest.mark.slow
 @few
 @given(BATCHES, st.integers(0, 6))
 def test_labelled_steps_never_move_and_no_late_step_is_lost(agent, admin, batches, label_after):

@@ -223,6 +223,7 @@ KINDS = [
 ATTRIBUTES = st.dictionaries(st.sampled_from(KEYS.split()), ANYTHING | MESSAGES, max_size=8)
 
 
+@pytest.mark.slow
 @settings(max_examples=30, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 @given(
     st.lists(st.tuples(st.integers(0, 4), st.sampled_from(KINDS), ATTRIBUTES, st.integers(0, 1)), max_size=4)

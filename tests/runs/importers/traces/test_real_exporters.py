@@ -41,7 +41,9 @@ def test_the_connect_pages_lines_work_with_pydantic_ai_and_openinference(site, m
     site.start()
     page = visit(admin, "/settings/connect/?kind=opentelemetry")
     page.get_by_role("button", name="Make a token").click()
-    variables, _, example, _ = page.locator("[data-kind=opentelemetry] pre").all_text_contents()
+    steps = page.locator("[data-kind=opentelemetry] pre")
+    expect(steps).to_have_count(4)
+    variables, _, example, _ = steps.all_text_contents()
     (tmp_path / "try_sayso.py").write_text(example)
 
     def run_agent(script, **more):

@@ -76,7 +76,7 @@ def test_genai_spans_give_an_ordinary_run(agent, admin):
     labels.label(admin, run, 5, label="good")
     [row] = labels.rows(admin, "sft")
     assert [message["role"] for message in row["prompt"]] == ["system", "user", "assistant", "tool", "tool"]
-    assert labels.arguments_in(row["completion"]) == [{"order_id": "A-1", "amount": 20}]
+    assert labels.arguments_in(row["completion"]) == {"order_id": "A-1", "amount": 20}
     catch_up()
     assert str(run.id) in admin.pages.get("/runs/", {"q": "tomorrow"}).text
 
