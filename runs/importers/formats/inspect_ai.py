@@ -13,7 +13,7 @@ from backports.zstd import ZstdError, zipfile
 
 from runs.importers.chat import Conversation, tools_of
 from runs.importers.format import Format
-from runs.importers.logs.log import object_in, token_usage
+from runs.importers.logs.log import amount_of, object_in, token_usage
 from runs.importers.records import RECORD_CHARACTERS, Record, as_record
 from runs.importers.times import time_in
 from runs.protocol.errors import Invalid
@@ -26,6 +26,8 @@ ATTACHMENT = "attachment://"
 # As Inspect's own metrics count them: correct, partial, incorrect and no answer.
 GRADES = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 INPUT_TOKENS = ("input_tokens", "input_tokens_cache_read", "input_tokens_cache_write")
+KEPT = ("epoch", "uuid", "target", "metadata", "model_usage", "limit", "total_time")
+LONGEST_SAMPLE = timedelta(days=365)
 _DAMAGED = (zipfile.BadZipFile, ZstdError, zlib.error, OSError, EOFError, ValueError, RuntimeError)
 
 
@@ -81,29 +83,11 @@ def read_runs(record: Json) -> Iterator[Trajectory | Invalid]:
 
 def _read_sample(spec: Json, given: Json) -> Trajectory:
     # Events repeat the messages for each model call. Only the tools and the times are read from them.
-    events = [each for each in given["events"] if isinstance(each, dict)] if _has_events(given) else []
-    offered = next(
-        (each["tools"] for each in reversed(events) if each.get("event") == "model" and each.get("tools")),
-        None,
-    )
-    wanted = (
-        "id",
-        "epoch",
-        "uuid",
-        "input",
-        "target",
-        "messages",
-        "scores",
-        "metadata",
-        "model_usage",
-        "error",
-    )
-    sample = {key: given.get(key) for key in (*wanted, "limit", "total_time")}
-    sample |= {
-        "tools": offered,
-        "eval": {key: spec.get(key) for key in ("task", "model", "eval_id", "run_id")},
-    }
-    sample, warnings = as_record(sample)
+    events = list(map(object_in, given["events"])) if isinstance(given.get("events"), list) else []
+    offered = [event["tools"] for event in events if event.get("event") == "model" and event.get("tools")]
+    sample = {key: given.get(key) for key in (*KEPT, "id", "input", "messages", "scores", "error")}
+    sample |= {key: spec.get(key) for key in ("eval_id", "run_id")}
+    sample, warnings = as_record(sample | {"tools": offered[-1] if offered else None})
     sample = _resolved(sample, object_in(given, "attachments"))
 
     conversation = Conversation()
@@ -115,43 +99,37 @@ def _read_sample(spec: Json, given: Json) -> Trajectory:
         for turn in conversation.add(_chat_message(message), where, tags=False):
             turn.is_context = message.get("source") == "input" and turn.body["role"] in ("assistant", "tool")
 
-    task, sample_id = as_name(spec.get("task")), as_name(sample["id"])
+    task = as_name(spec.get("task"))
+    task_key = f"{task}/{as_name(sample['id'])}"
+    log_id = as_name(sample["eval_id"]) or as_name(sample["run_id"])
     scores = {name: object_in(score) for name, score in object_in(sample, "scores").items()}
-    metadata = {"task": task, "sample_id": sample["id"]} | others(
-        sample, "id", "messages", "input", "eval", "error", "tools"
-    )
-    metadata |= others(sample["eval"], "task", "model")
+    metadata: Json = {"task": task, "sample_id": sample["id"]}
+    metadata |= {key: sample[key] for key in (*KEPT, "eval_id", "run_id")}
     metadata["scores"] = {name: score.get("value") for name, score in scores.items()}
     metadata["score_details"] = {name: others(score, "value", "history") for name, score in scores.items()}
-    started_at = time_in(given, "started_at") or time_in(events[0] if events else {}, "timestamp")
-    started_at = started_at or time_in(spec, "created")
-    ended_at = time_in(given, "completed_at")
-    if (
-        started_at
-        and not ended_at
-        and isinstance(took := sample["total_time"], int | float)
-        and 0 < took < 1e8
-    ):
-        ended_at = started_at + timedelta(seconds=took)
-    log_id = as_name(spec.get("eval_id")) or as_name(spec.get("run_id"))
     return conversation.trajectory(
         metadata,
         "messages",
         agent=task,
         model=as_name(spec.get("model")),
         tools=conversation.optional(tools_of, sample["tools"], "tools"),
-        reward=_reward(next(iter(scores.values()), {}).get("value")),
+        reward=_reward(next(iter(metadata["scores"].values()), None)),
         usage=_usage(object_in(sample, "model_usage")),
-        task_key=f"{task}/{sample_id}",
+        task_key=task_key,
         error=as_name(object_in(sample, "error").get("message")) or None,
-        started_at=started_at,
-        ended_at=ended_at,
-        source_key=as_name(sample["uuid"]) or (log_id and f"{log_id}/{task}/{sample_id}/{sample['epoch']}"),
+        source_key=as_name(sample["uuid"]) or (log_id and f"{log_id}/{task_key}/{sample['epoch']}"),
+        **_times(spec, given, events),
     )
 
 
-def _has_events(sample: Json) -> bool:
-    return isinstance(sample.get("events"), list)
+def _times(spec: Json, sample: Json, events: list[Json]) -> Json:
+    """Older logs date only the evaluation and its events."""
+    first_event = events[0] if events else {}
+    start = time_in(sample, "started_at") or time_in(first_event, "timestamp") or time_in(spec, "created")
+    end, seconds = time_in(sample, "completed_at"), amount_of(sample.get("total_time"))
+    if start and not end and seconds < LONGEST_SAMPLE.total_seconds():
+        end = start + timedelta(seconds=seconds)
+    return {"started_at": start, "ended_at": end}
 
 
 def _resolved(value: Any, attachments: Json) -> Any:
@@ -206,7 +184,7 @@ def _usage(by_model: Json) -> Json:
     totals: Json = {}
     for counts in map(object_in, by_model.values()):
         spent = token_usage(counts, INPUT_TOKENS, ["output_tokens"])
-        if isinstance(cost := counts.get("total_cost"), float) and 0 < cost < 1e9:
+        if cost := amount_of(counts.get("total_cost")):
             spent["cost"] = cost
         totals |= {name: totals.get(name, 0) + amount for name, amount in spent.items()}
     return totals

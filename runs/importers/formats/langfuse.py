@@ -8,7 +8,7 @@ from typing import Any
 
 from runs.importers.chat import Conversation, join_replies, tools_of
 from runs.importers.format import Format
-from runs.importers.logs.log import Log, Thread, object_in, sub_agent, token_usage
+from runs.importers.logs.log import Log, Thread, amount_of, object_in, sub_agent, token_usage
 from runs.importers.responses import add_items
 from runs.importers.times import EARLIEST, time_in
 from runs.protocol.chat import arguments_of, content_text
@@ -247,7 +247,7 @@ def _usage(generation: Json) -> Json:
     cost = object_in(generation, "cost_details").get("total") or first_of(
         counts, "total_cost", "calculated_total_cost"
     )
-    return usage | ({"cost": cost} if isinstance(cost, int | float) and 0 < cost < 1e9 else {})
+    return usage | ({"cost": amount_of(cost)} if amount_of(cost) else {})
 
 
 def _value(given: Any) -> Any:

@@ -57,7 +57,7 @@ class ClaudeCodeLog(Log):
         elif kind in TITLE_KEYS:
             self._read_title(line, as_name(line.get(TITLE_KEYS[kind])))
         else:
-            self.skip(kind)
+            self.refuse_or_skip(kind, has_message="role" in object_in(line, "message"))
         if uuid and place:
             self._places[uuid] = place
             if title := self._summaries.pop(uuid, ""):

@@ -88,7 +88,7 @@ class CodexLog(Log):
         elif event == "thread_rolled_back":
             self._roll_back(payload.get("num_turns"))
         else:
-            self.skip(kind)
+            self.refuse_or_skip(kind, has_message=not event and is_response_item(payload))
 
     def _add_item(self, item: Json, where: str, at: datetime | None, *, is_context: bool = False) -> None:
         messages = messages_of_item(item, where)

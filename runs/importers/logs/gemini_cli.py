@@ -13,6 +13,7 @@ from runs.protocol.trajectory import ImportedMessage, Trajectory
 from runs.protocol.values import as_name, as_text, first_of, objects_in, others
 
 INJECTED = ("<session_context>", "<hook_context>")
+NOTICES = ("info", "warning", "error")
 FROM_MODEL = {"model", "tokens", "thoughts", "toolCalls"}
 SUB_AGENT = "gemini-cli-sub-agent"
 
@@ -71,7 +72,8 @@ class _Chat:
 
     def take(self, message: Json) -> None:
         if message.get("type") not in ("user", "gemini"):
-            self.log.skip(as_name(message.get("type")))
+            kind = as_name(message.get("type"))
+            self.log.refuse_or_skip(kind, has_message=kind not in NOTICES and _has_parts(message))
             return
         read_parts(message.get("content"), "content")  # So that a fault is reported at its own line.
         message = message | {"id": as_name(message.get("id")) or f"unnamed-{len(self._history)}"}
@@ -182,6 +184,10 @@ class _Chat:
 
     def _add(self, message: Json, piece: Json) -> ImportedMessage:
         return self.thread.add_piece(piece, "message", as_time(message.get("timestamp")), message["id"])[0]
+
+
+def _has_parts(message: Json) -> bool:
+    return isinstance(message.get("content"), list) or bool(FROM_MODEL & message.keys())
 
 
 def _ids(value: Any) -> list[str]:

@@ -6,6 +6,7 @@ appends. So a reply that spans lines stays in pieces here, and a rewind or a com
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -16,6 +17,7 @@ from runs.protocol.chat import content_text
 from runs.protocol.errors import Invalid, TooLarge
 from runs.protocol.strict_json import Json
 from runs.protocol.trajectory import ImportedMessage, Trajectory
+from runs.protocol.values import as_number
 
 KINDS_COUNTED = 50
 MESSAGE_OVERHEAD = 500  # Roughly what a message takes in memory beside its text.
@@ -96,6 +98,12 @@ class Log:
         is_counted = kind in self.skipped or len(self.skipped) < KINDS_COUNTED
         self.skipped[kind[:60] if kind and is_counted else "other"] += 1
 
+    def refuse_or_skip(self, kind: str, *, has_message: bool) -> None:
+        """For a line of an unknown type. Skipping one that holds a message would lose a step silently."""
+        if has_message:
+            raise Invalid(f"a line of the type '{kind[:40]}' holds a message, and is not understood")
+        self.skip(kind)
+
     def count_size(self, body: Json) -> None:
         self._size += len(strict_json.dumps(body)) + MESSAGE_OVERHEAD
         if self._size > limits.LOG_BYTES:
@@ -130,14 +138,18 @@ def object_in(record: Any, *path: str) -> Json:
 def token_usage(counts: Json, given: Iterable[str], written: Iterable[str]) -> Json:
     """Sayso's totals, each the sum of the named counts."""
     totals = {
-        name: int(sum(counts[key] for key in keys if _is_count(counts.get(key))))
+        name: int(sum(amount_of(counts.get(key)) for key in keys))
         for name, keys in (("input_tokens", given), ("output_tokens", written))
     }
     return {name: total for name, total in totals.items() if total}
 
 
-def _is_count(value: Any) -> bool:
-    return isinstance(value, int | float) and 0 <= value < 2**53
+def amount_of(value: Any) -> float:
+    """A count, a cost or a duration, which an export may quote. Anything else is 0."""
+    with suppress(Invalid):
+        if 0 < (number := as_number(value, "") or 0) < 2**53:
+            return number
+    return 0
 
 
 def _is_only_reasoning(body: Json) -> bool:

@@ -54,7 +54,7 @@ def observation(name, second, kind="GENERATION", **fields):
 
 OBSERVATIONS = [
     observation(
-        "second", 4, input=json.dumps(chat()[:4]), output=ANSWER, usageDetails={"input": 30, "output": 3}
+        "second", 4, input=json.dumps(chat()[:4]), output=ANSWER, usageDetails={"input": "30", "output": 3}
     ),
     observation("critic", 3, input="Is it late?", output={"late": False}),
     observation("look_up", 2, "TOOL", input=ARGUMENTS, output=RESULT, level="ERROR"),

@@ -302,6 +302,16 @@ def test_a_half_written_line_is_a_note_and_a_broken_one_is_an_error(admin):
     assert Invocation.objects.get(pk=kept.run_id).metadata["import"]["unread_lines"] == [12, 13]
 
 
+@pytest.mark.parametrize("name", SESSIONS)
+def test_an_unknown_line_is_skipped_unless_it_holds_a_message(name):
+    log = SESSIONS[name][0]
+    said = next(each for each in log if each.get("type") in ("assistant", "response_item", "gemini"))
+    added = [{"type": "weather", "content": "Sunny."}, said | {"type": "oracle", "uuid": "new"}]
+    found = gather((Record(number, each) for number, each in enumerate(log + added, 1)), None)
+    (problem,) = [each.problem for each in found if each.problem]
+    assert "'oracle' holds a message" in problem
+
+
 def test_a_log_reads_the_same_however_it_was_saved(admin):
     logs = [log for log, _ in SESSIONS.values()]
     load(admin, *logs)
