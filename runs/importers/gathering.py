@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from runs.importers.format import Format
-from runs.importers.records import Record
+from runs.importers.records import CUT_SHORT, Record
 from runs.importers.registry import find_format, formats
 from runs.protocol.errors import Invalid, Refused, TooLarge
 from runs.protocol.strict_json import Json, check_json
@@ -104,7 +104,7 @@ class _Reading:
 
     def finish(self) -> Iterator[Record]:
         note, last = "", self.problems[-1] if self.problems else None
-        if last and last.line == self.last_line and last.problem.startswith("not valid JSON"):
+        if last and last.line == self.last_line and last.problem == CUT_SHORT:
             note = f"line {self.problems.pop().line} is half written. Import the log again when it has grown"
         yield from self.problems
         origin: Json = {"skipped_lines": dict(self.log.skipped)} if self.log.skipped else {}

@@ -19,7 +19,9 @@ from runs.protocol.values import wrong
 CHUNK = 64 * 1024
 RECORD_CHARACTERS = 128 * 2**20
 LFS_POINTER = "version https://git-lfs"
+CUT_SHORT = "not valid JSON: the file ends in the middle of this record"
 
+_CUT_TOKEN = re.compile(r"[\w.+\\-]{0,11}\s{0,4}")  # The start of a word, a number or an escape.
 _SPACE = re.compile(r"\s*")
 _GAP = re.compile(r"[\s,\ufeff]*")  # Files that were joined end to end keep their byte-order marks.
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -102,8 +104,9 @@ class Scanner:
                 raise Unreadable("a number has thousands of digits") from None
 
     def _describe(self, error: json.JSONDecodeError) -> str:
-        if error.pos == len(self.text) or error.msg.startswith("Unterminated"):
-            return "not valid JSON: the file ends in the middle of this record"
+        is_cut = error.pos > self.at and _CUT_TOKEN.fullmatch(self.text, error.pos)
+        if is_cut or error.pos == len(self.text) or error.msg.startswith("Unterminated"):
+            return CUT_SHORT
         breaks = self.text.count("\n", self.at, error.pos)
         column = error.colno if breaks else self.column + error.pos - self.at + 1
         cause = error.msg.removesuffix(" at")

@@ -1,6 +1,7 @@
 """The logs of Claude Code, Codex and Gemini CLI."""
 
 import gzip
+import io
 import json
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -15,7 +16,7 @@ from hypothesis import strategies as st
 from runs.actions.retention import prunable
 from runs.importers import uploads
 from runs.importers.gathering import ReadRun, gather
-from runs.importers.records import Record
+from runs.importers.records import CUT_SHORT, Record, read_records
 from runs.models import Invocation, Message, Session
 from runs.models.blocks import with_data
 from runs.models.uploads import Upload
@@ -286,6 +287,15 @@ def test_a_log_that_is_imported_as_it_grows_keeps_its_labelled_steps(admin, outs
         child = member.caller.project.invocations.get(parent__isnull=False)
         assert child.parent.blocks.get(block_id=child.parent_block_id).kind == "sub_agent"
         assert child.input in member.pages.get(child.parent.get_absolute_url()).text
+
+
+def test_a_last_line_is_half_written_wherever_it_was_cut():
+    last = '{"a": [true, null, -1.5e+3], "b": "\\ud83c\\udf31 café\\n"}'.encode()
+    for cut in range(1, len(last)):
+        for ending in (b"", b"\n"):
+            *_, record = read_records(io.BytesIO(b"{}\n" + last[:cut] + ending))
+            assert record.problem == CUT_SHORT, last[:cut] + ending
+    assert next(read_records(io.BytesIO(b'{"a": 1,}'))).problem not in ("", CUT_SHORT)
 
 
 def test_a_half_written_line_is_a_note_and_a_broken_one_is_an_error(admin):
