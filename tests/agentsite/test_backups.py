@@ -5,6 +5,7 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from runs.models import HitlRequest, Invocation
+from runs.search.filters import holding_words
 from tests.support.runs import external_run
 from tests.support.site import Site
 
@@ -37,6 +38,11 @@ def test_a_live_embedded_home_moves_whole_into_this_database(embedded, site, tmp
         old.post("/requests", content=json.dumps(asking | {"hitl_id": hitl_id})).raise_for_status()
     old.post("/requests/approved/answer", json={"decision": "approve"}).raise_for_status()
     before = old.get("/requests").json()["items"]
+    reply = {"role": "assistant", "content": "A long reply, which is stored only once. " * 5 + "Zeppelin"}
+    (tmp_path / "chat.json").write_text(
+        json.dumps({"messages": [reply, {"role": "user", "content": "Thanks"}]})
+    )
+    embedded.run("import", tmp_path / "chat.json", check=True)
     embedded.run("backup", tmp_path / "copy.zip", check=True)
     assert (tmp_path / "copy.zip").stat().st_mode & 0o077 == 0
 
@@ -49,6 +55,7 @@ def test_a_live_embedded_home_moves_whole_into_this_database(embedded, site, tmp
     after = new.get("/requests").json()["items"]
     assert [each | {"url": ""} for each in after] == [each | {"url": ""} for each in before]
     assert list(HitlRequest.objects.get(hitl_id="waiting").arguments.items()) == list(ODD.items())
+    assert [run.driver for run in Invocation.objects.filter(holding_words("zeppelin"))] == ["imported"]
     assert new.post("/requests/approved/start").status_code == 409
     run_id = HitlRequest.objects.get(hitl_id="approved").invocation_id
     new.post(f"/invocations/{run_id}/resume").raise_for_status()
