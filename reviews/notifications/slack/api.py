@@ -92,8 +92,8 @@ def socket_address() -> str:
 def post(channel: str, content: Json) -> str:
     """Returns the new message's `ts`."""
     with _calling("the message") as client:
-        options = _INERT | {"mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
-        return client.chat_postMessage(channel=channel, **content, **options)["ts"]
+        options: Json = {"mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
+        return client.chat_postMessage(channel=channel, **content, **options, **_INERT)["ts"]
 
 
 def update(channel: str, ts: str, content: Json) -> None:
