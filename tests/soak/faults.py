@@ -1,6 +1,7 @@
 """What the soak does to a deployment. Each fault heals itself before it returns."""
 
 import errno
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -10,7 +11,6 @@ from contextlib import closing, contextmanager, suppress
 from agentsite.home import DATABASE_FILE
 
 LEASE_SECONDS = 4
-DISK_MIB = 256
 
 
 def kill_web(deployment, chance):
@@ -57,7 +57,7 @@ def fill_disk(deployment, chance):
     ballast = deployment.home / "ballast"
     try:
         with ballast.open("wb", buffering=0) as file:
-            for _ in range(DISK_MIB + 1):
+            for _ in range(shutil.disk_usage(deployment.home).total // 2**20 + 1):
                 file.write(bytes(2**20))
     except OSError as error:
         assert error.errno == errno.ENOSPC
@@ -66,12 +66,12 @@ def fill_disk(deployment, chance):
 
 
 @contextmanager
-def small_disk(folder):
+def small_disk(folder, mib):
     """Whether `folder` could be made a file system of its own, which takes root."""
     folder.mkdir()
     is_mounted = False
     with suppress(OSError):
-        command = ["mount", "-t", "tmpfs", "-o", f"size={DISK_MIB}m", "tmpfs", folder]
+        command = ["mount", "-t", "tmpfs", "-o", f"size={mib}m", "tmpfs", folder]
         is_mounted = subprocess.run(command, capture_output=True).returncode == 0
     try:
         yield is_mounted
