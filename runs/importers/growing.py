@@ -20,6 +20,7 @@ from runs.importers.chat import join_replies
 from runs.importers.storing import TICK, columns_of, create_run, place_under, session_of
 from runs.models import Caller, Invocation, Session
 from runs.models.access import PEOPLE
+from runs.models.search import Facet
 from runs.protocol import state_keys, strict_json
 from runs.protocol.chat import arguments_of
 from runs.protocol.strict_json import Json
@@ -79,7 +80,7 @@ def _extend(
         del columns["created_at"]
         columns["ended_at"] = max(columns["ended_at"], run.created_at) if trajectory.period else run.ended_at
     if known == len(pieces):
-        # A score or the last count of tokens may come later. Neither is taken back by an older copy.
+        # A score or the last count of tokens may come later.
         details = others(columns["metadata"], "import")
         has_new_details = details.get("scores") and details != others(run.metadata, "import")
         if not (has_new_details or sum(columns["usage"].values()) > sum(run.usage.values())):
@@ -88,6 +89,8 @@ def _extend(
     for name, value in columns.items():
         setattr(run, name, value)
     save_run(run, *columns)
+    # Indexing only adds values, so filters would still find the run by its old score.
+    Facet.objects.filter(invocation=run).exclude(name=Facet.TOOL).delete()
     if run.root_id:  # Pruning judges a tree by its root.
         save_run(lock(Invocation(id=run.root_id)))
     added = _append(run, trajectory.turns[known:], origin, by)

@@ -14,6 +14,7 @@ from runs.importers.gathering import ReadRun, gather
 from runs.importers.records import Record
 from runs.importers.times import as_time
 from runs.models import Invocation
+from runs.models.search import Facet
 from runs.protocol.chat import check_message
 from runs.protocol.dialects import as_chat_messages
 from tests.support.import_samples import (
@@ -127,6 +128,7 @@ def test_inspect_gives_a_run_for_each_epoch_of_each_sample(admin):
     assert [each.status for each in again] == ["imported", "failed", "skipped", "skipped"]
     assert "sample q2: messages[0].role" in again[1].problem
     assert (Invocation.objects.count(), Invocation.objects.get(pk=right.pk).metadata["reward"]) == (4, 0.5)
+    assert [each.value for each in Facet.objects.filter(invocation=right, name="reward")] == ["0.5"]
 
 
 def test_a_running_evaluation_a_cut_archive_and_another_zip_file(admin):
