@@ -20,10 +20,12 @@ from uuid import UUID
 
 from runs.models import Invocation
 from runs.models.invocations import UNFINISHED
+from runs.models.workspaces import WorkspaceSnapshot
 from runs.workspace.copies import Copy
 from runs.workspace.errors import Abandoned
 from runs.workspace.folders import Folder
 from runs.workspace.history import OF_THE_COPY, net_changes, snapshots_of
+from runs.workspace.sandbox import temporary_folder
 
 IDLE_SECONDS = 600
 _PREFIX = "sayso-copies-"
@@ -45,7 +47,7 @@ _slots_lock = threading.Lock()
 def checked_out(run: Invocation, folder: str, is_abandoned: Callable[[], bool]) -> Iterator[Copy]:
     """The session's copy at its latest snapshot, for one thread at a time.
 
-    The block must leave it equal to the snapshot `copy.number`, or else raise, which discards it.
+    The block must leave it equal to `copy.snapshot`, or else raise, which discards it.
     """
     with _slots_lock:
         slot = _slots.setdefault((run.session_id, folder), _Slot())
@@ -55,11 +57,7 @@ def checked_out(run: Invocation, folder: str, is_abandoned: Callable[[], bool]) 
             if is_abandoned():
                 raise Abandoned
         try:
-            if slot.copy is None or not slot.copy.path.exists():
-                slot.copy = Copy(_new_place(_own_folder()))
-            if newer := list(snapshots_of(run, OF_THE_COPY, folder).filter(number__gt=slot.copy.number)):
-                slot.copy.catch_up(net_changes(newer), newer[-1].number)
-            yield slot.copy
+            yield _up_to_date(slot, run, folder)
         except BaseException:
             _discard(slot)
             raise
@@ -68,6 +66,23 @@ def checked_out(run: Invocation, folder: str, is_abandoned: Callable[[], bool]) 
     finally:
         with _slots_lock:
             slot.users, slot.used_at = slot.users - 1, time.monotonic()
+
+
+def _up_to_date(slot: _Slot, run: Invocation, folder: str) -> Copy:
+    snapshots = snapshots_of(run, OF_THE_COPY, folder)
+    if slot.copy and slot.copy.snapshot and slot.copy.path.exists():
+        since = list(snapshots.filter(number__gte=slot.copy.number))
+        if since[:1] == [slot.copy.snapshot]:  # Otherwise the run that made that snapshot has been deleted.
+            return _caught_up(slot.copy, since[1:])
+    _discard(slot)
+    slot.copy = Copy(_new_place(_own_folder()))
+    return _caught_up(slot.copy, list(snapshots))
+
+
+def _caught_up(copy: Copy, newer: list[WorkspaceSnapshot]) -> Copy:
+    if newer:
+        copy.catch_up(net_changes(newer), newer[-1])
+    return copy
 
 
 def drop_unneeded_copies() -> None:
@@ -90,11 +105,6 @@ def _discard(slot: _Slot) -> None:
     slot.copy = None
 
 
-def _temporary_folder() -> Path:
-    # Not Sayso's home, which `nobody` cannot enter, nor /tmp, which is often in memory.
-    return Path(os.environ.get("TMPDIR") or "/var/tmp")
-
-
 def _new_place(parent: Path, prefix: str = "") -> Path:
     place = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
     place.chmod(0o711)  # The sandbox's user must pass through.
@@ -103,7 +113,7 @@ def _new_place(parent: Path, prefix: str = "") -> Path:
 
 @cache
 def _locked_folder() -> Path:
-    place = _new_place(_temporary_folder(), _PREFIX)
+    place = _new_place(temporary_folder(), _PREFIX)
     Folder(place).try_lock()  # Never closed: the lock shows that this process is alive.
     atexit.register(_remove, place)
     return place
@@ -117,7 +127,7 @@ def _own_folder() -> Path:
 
 @cache
 def _remove_leftovers() -> None:
-    for place in _temporary_folder().glob(f"{_PREFIX}*") if sys.platform == "linux" else ():
+    for place in temporary_folder().glob(f"{_PREFIX}*") if sys.platform == "linux" else ():
         with suppress(OSError), Folder(place) as folder:
             status = place.lstat()
             # A process locks its folder just after creating it, and before it puts anything there.

@@ -11,13 +11,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from django.conf import settings
-
 from runs.agent.workspace import Workspace
+from runs.models.workspaces import WorkspaceSnapshot
 from runs.workspace.changes import FILE, FOLDER, LINK, Change, Changes, Entry, name_of
 from runs.workspace.errors import OverLimit, Unusable
 from runs.workspace.folders import MAX_DEPTH, TOO_DEEP, Folder
-from runs.workspace.sandbox import Result, run_command, sandbox_user
+from runs.workspace.sandbox import Result, private_folders, run_command, sandbox_user
 from runs.workspace.store import read_chunks
 
 _OWNER_NEEDS = {FILE: stat.S_IRUSR, FOLDER: stat.S_IRWXU, LINK: 0}
@@ -32,16 +31,20 @@ class Copy:
         self.path.mkdir(mode=0o700)
         if user := sandbox_user():
             os.chown(self.path, user, user)
-        self.number = 0  # The snapshot that it is at.
+        self.snapshot: WorkspaceSnapshot | None = None  # The one that it is at.
         self._entries: dict[str, Entry] = {}
         self._widened: set[str] = set()
         self._size = 0
         self._signatures: set[bytes] = set()  # A path with the same signature is unchanged.
         self._remembered_at = 0
 
+    @property
+    def number(self) -> int:
+        return self.snapshot.number if self.snapshot else 0
+
     def fill_from(self, workspace: Workspace, check: Callable[[], None]) -> Changes:
         """Copy the real folder, without Sayso's own files, pipes, sockets and devices."""
-        own = {_identity(path.stat()) for path in (Path(settings.SAYSO_HOME), self.place.parent)}
+        own = {_identity(path.stat()) for path in private_folders()}
         patterns = [pattern.removeprefix("./").rstrip("/") for pattern in workspace.exclude]
         paths: list[str] = []
         size = 0
@@ -61,7 +64,7 @@ class Copy:
 
         with Folder(workspace.folder) as source, Folder(self.path) as target:
             if _identity(os.fstat(source.descriptor)) in own:
-                raise Unusable(f"The workspace {workspace.folder} is Sayso's own home. Name another folder.")
+                raise Unusable(f"{workspace.folder} is Sayso's own home or TMPDIR. Name another workspace.")
             source.walk(visit)
             copied = {}
             for path in paths:
@@ -74,14 +77,14 @@ class Copy:
                     target.set_mode(path, copied[path].mode)
         return self.find_changes(workspace)[0]
 
-    def catch_up(self, changes: Changes, number: int) -> None:
-        """Write what the snapshots after `self.number`, up to `number`, changed."""
+    def catch_up(self, changes: Changes, snapshot: WorkspaceSnapshot) -> None:
+        """Write what changed between its own snapshot and a later one."""
         widened = {path: Change(before, after and _widen(after)) for path, (before, after) in changes.items()}
         with Folder(self.path) as folder:
             folder.write(widened, read_chunks)
         self._note(changes)
         self._remember(self._read_signatures()[0])
-        self.number = number
+        self.snapshot = snapshot
 
     def run(self, workspace: Workspace, command: Sequence[str], **options: Any) -> Result:
         """`options` are those of `run_command`. Call `find_changes` afterwards, or `widen_modes`."""
@@ -170,7 +173,7 @@ class Copy:
         threads for the interpreter after each file.
         """
         depth = ["-mindepth", "1", "-maxdepth", str(MAX_DEPTH + 1)]
-        command = ["find", self.path, *depth, "-printf", f"{pattern}\\0"]
+        command = ["find", str(self.path), *depth, "-printf", f"{pattern}\\0"]
         found = subprocess.run(command, capture_output=True, env={"LC_ALL": "C"}, start_new_session=True)
         errors = found.stderr.decode(errors="replace") or f"find ended with status {found.returncode}"
         return found.stdout.split(b"\0")[:-1], errors if found.returncode else ""

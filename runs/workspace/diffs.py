@@ -85,7 +85,8 @@ def diffs_of(changes: Changes, paths: Iterable[str], mask: Callable[[str], str] 
 
 def fill_page(diffs: Iterable[FileDiff]) -> list[FileDiff]:
     """As many of them as one page can show."""
-    page, lines, characters = [], 0, 0
+    page: list[FileDiff] = []
+    lines = characters = 0
     for diff in islice(diffs, PAGE_FILES):
         lines, characters = lines + len(diff.lines), characters + diff.characters
         if page and (lines > PAGE_LINES or characters > PAGE_CHARACTERS):
@@ -148,7 +149,7 @@ def compare(old: str, new: str) -> list[Line]:
         at_old, at_new = old_match + 1, new_match + 1
     changed = (at for at, line in enumerate(lines) if line.sign != " ")
     near = {each for at in changed for each in range(at - CONTEXT_LINES, at + CONTEXT_LINES + 1)}
-    shown = []
+    shown: list[Line] = []
     for at, line in enumerate(lines):
         if at in near:
             if shown and at - 1 not in near:

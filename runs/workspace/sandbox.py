@@ -49,6 +49,16 @@ def sandbox_user() -> int | None:
     return NOBODY if os.geteuid() == 0 else None
 
 
+def temporary_folder() -> Path:
+    """Where copies are kept. Not the home, which `nobody` cannot enter, nor /tmp, which may be in memory."""
+    return Path(os.environ.get("TMPDIR") or "/var/tmp")
+
+
+def private_folders() -> list[Path]:
+    """They hold the database, the secret key and other sessions' copies, so no agent may see them."""
+    return [Path(settings.SAYSO_HOME).resolve(), temporary_folder().resolve()]
+
+
 def check_sandbox(workspace: Workspace) -> None:
     """Raise `Unusable` unless a command can really start. Finding the program would not prove that."""
     result = run_command(workspace, None, ["/bin/bash", "-c", "true"])
@@ -181,12 +191,12 @@ def _options(workspace: Workspace, copy: Path | None) -> list[str]:
             raise Unusable(
                 f"The workspace's read_only folder {folder} does not exist. Correct it, then retry."
             )
-    home, hidden = Path(settings.SAYSO_HOME).resolve(), []
+    private, hidden = private_folders(), []
     for folder in [*filter(os.path.exists, _SYSTEM), *workspace.read_only_folders]:
         options += ["--ro-bind", folder, folder]
-        if home.is_relative_to(real := Path(folder).resolve()):  # It holds the database and the secret key.
-            hidden.append(str(folder / home.relative_to(real)))
-    for folder in hidden:
+        real = Path(folder).resolve()
+        hidden += [str(folder / each.relative_to(real)) for each in private if each.is_relative_to(real)]
+    for folder in sorted(hidden, reverse=True):  # The inner one first, if one holds the other.
         options += ["--tmpfs", folder, "--remount-ro", folder]
     options += ["--bind", str(copy), MOUNT] if copy else ["--dir", MOUNT]
     return [*options, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", MOUNT]

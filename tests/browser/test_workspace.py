@@ -46,12 +46,3 @@ def test_a_reviewer_reads_the_steps_and_approves_the_diff_once(browser, tmp_path
         assert (project / "rates.conf.bak").exists() and "100 0" in (project / "cases.txt").read_text()
         visit.close()
         assert not visit.errors
-
-
-@pytest.mark.slow
-@pytest.mark.any_mode
-def test_without_bubblewrap_the_demo_leaves_the_task_out_and_says_so(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    with Demo(SAYSO, tmp_path) as demo:
-        assert "The coding task is left out" in demo.process.output
-        assert "bwrap is not installed" in demo.process.output

@@ -60,4 +60,4 @@ def _copy_folder(context: RunContext, workspace: Workspace) -> None:
                 history.commit(run, draft, Kind.COPY)
         if not is_first:
             raise _CopiedMeanwhile
-        copy.number = draft.number
+        copy.snapshot = draft

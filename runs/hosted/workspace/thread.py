@@ -101,7 +101,7 @@ class WorkspaceThread(ToolThread):
         if not is_latest:
             raise _Overtaken
         if draft:
-            copy.number = draft.number
+            copy.snapshot = draft
 
     def _with_notes(self, outcome: Outcome, changes: Changes, removed: list[str]) -> Outcome:
         text, status, most = outcome.output, outcome.status, self.tool.workspace.max_file_bytes

@@ -6,13 +6,15 @@ import uuid
 
 import pytest
 
+from agentsite.demo import scenario
 from runs.actions import control
 from runs.agent import Agent, Team, Workspace
 from runs.starting import start_agent
+from runs.workspace import sandbox
 from tests.support.agents import blocks_of, decide, pending, tool_messages
 from tests.support.processes import until
 from tests.support.runs import fresh, work
-from tests.support.workspaces import is_alive, shell, tree_of, write
+from tests.support.workspaces import is_alive, make_project, shell, tree_of, write
 
 
 def read(path):
@@ -75,7 +77,9 @@ def test_there_is_no_network_and_no_privilege(coder):
     assert rights.split() == [str(os.geteuid() or 65534), "CapEff:", "0" * 16]
 
 
-def test_options_add_read_only_folders_and_variables_but_never_the_home(coder, outside, settings):
+def test_options_add_folders_and_variables_but_never_private_ones(coder, outside, settings, monkeypatch):
+    make_project(outside, {"copies/other-session.txt": "a sample"})
+    monkeypatch.setattr(sandbox, "temporary_folder", lambda: outside / "copies")
     settings.SAYSO_HOME = outside / "home"
     settings.SAYSO_HOME.mkdir(0o755)
     (settings.SAYSO_HOME / "sample.txt").write_text("a sample")
@@ -83,12 +87,14 @@ def test_options_add_read_only_folders_and_variables_but_never_the_home(coder, o
     text, change, home = coder.results(
         shell(f"echo $GREETING; cat {outside}/note.txt"),
         shell(f"echo x > {outside}/note.txt"),
-        shell(f"ls -A {outside}/home | wc -l"),
+        shell(f"find {outside}/home {outside}/copies -type f | wc -l"),
     )
     assert (text, home) == ("hello\nprivate words", "0\n")
     assert "Read-only file system" in change
 
 
+@pytest.mark.slow
+@pytest.mark.any_mode
 def test_file_tools_explain_what_they_cannot_do(coder, project):
     (project / "windows.txt").write_bytes(b"a\r\nb\r\n\xff\r\n")
     (project / "image").write_bytes(b"\0\1")
@@ -111,6 +117,8 @@ def test_file_tools_explain_what_they_cannot_do(coder, project):
         assert cause in result
 
 
+@pytest.mark.slow
+@pytest.mark.any_mode
 def test_each_limit_is_an_error_that_the_model_can_read(coder):
     coder.configure(
         max_output_bytes=50_000, max_file_bytes=100_000, max_bytes=500_000, max_files=150, max_processes=12
@@ -138,6 +146,8 @@ def test_each_limit_is_an_error_that_the_model_can_read(coder):
     assert left.split() == ["app.py", "big2", "docs", "old.log"]
 
 
+@pytest.mark.slow
+@pytest.mark.any_mode
 def test_a_command_is_stopped_at_its_limit_of_memory(coder):
     coder.configure(max_memory_bytes=5_000_000)
     (result,) = coder.results(shell("text=$(head -c 10000000 /dev/zero | tr '\\0' x); sleep 200; true"))
@@ -197,6 +207,13 @@ def test_a_folder_that_cannot_be_copied_fails_the_run(coder, project, settings):
     project.rename(project.with_name("moved"))
     settings.SAYSO_HOME = project.parent
     assert "No such file or directory" in coder.run().error
+
+
+def test_without_a_sandbox_the_demo_leaves_its_coding_task_out_and_says_so(tmp_path, monkeypatch, settings):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    settings.SAYSO_AGENTS = []
+    assert scenario.add_coder().startswith("The coding task is left out. The sandbox cannot start")
+    assert settings.SAYSO_AGENTS == []
 
 
 def test_rules_can_gate_the_tools(coder, admin, reviewer):

@@ -85,6 +85,14 @@ def test_each_content_is_stored_once_and_each_session_has_its_own_copy(coder):
     assert tool_messages(follow_up) == ["mine"]
 
 
+def test_deleting_a_follow_up_takes_its_changes_out_of_the_copy(coder, admin):
+    first = coder.run(write("app.py", "first"))
+    retention.delete_run(
+        coder.run(SHOW, SHOW, write("app.py", "x"), session_id=first.session_id), by=admin.caller
+    )
+    assert tool_messages(coder.run(SHOW, SHOW, shell("cat app.py"), session_id=first.session_id)) == ["first"]
+
+
 def test_a_step_whose_result_was_lost_runs_again_from_its_snapshot(coder, monkeypatch):
     finish, failures = tool_calls.finish, [OperationalError("The connection was lost.")]
 
@@ -99,6 +107,7 @@ def test_a_step_whose_result_was_lost_runs_again_from_its_snapshot(coder, monkey
     assert (run.tool_calls.get().starts, len(steps_of(run)), run.requests.count()) == (2, 1, 0)
 
 
+@pytest.mark.slow
 def test_a_worker_that_froze_past_its_lease_changes_nothing(coder, reviewer, monkeypatch, worker):
     frozen, thaw = threading.Event(), threading.Event()
 
@@ -128,6 +137,7 @@ def test_a_worker_that_froze_past_its_lease_changes_nothing(coder, reviewer, mon
     assert tool_messages(run)[-1] == "4\n" and len(steps_of(run)) == 1
 
 
+@pytest.mark.slow
 def test_sub_agents_on_two_workers_share_the_copy_and_lose_no_edit(
     coder, model, monkeypatch, reviewer, project
 ):
@@ -178,6 +188,7 @@ def test_a_revert_tells_the_model_and_can_be_undone(coder, reviewer, annotator, 
         reverts.plan_revert(run, second)
 
 
+@pytest.mark.slow
 def test_a_revert_withdraws_the_request_to_apply_and_its_approval(coder, reviewer, project):
     before = tree_of(project)
     for is_approved in (False, True):
@@ -205,6 +216,7 @@ def test_a_revert_that_was_planned_for_other_files_is_refused(coder, reviewer):
         reverts.revert(plan, by=reviewer.caller)
 
 
+@pytest.mark.slow
 def test_a_fork_gets_the_files_of_its_step_and_outlives_its_source(coder, reviewer, admin, model, project):
     source = coder.run(write("app.py", "first"), write("app.py", "second"), ASK)
     revert(reviewer, source, steps_of(source)[0])
