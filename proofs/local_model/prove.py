@@ -61,7 +61,8 @@ def llama(request, tmp_path_factory):
         subprocess.run(convert, check=True)
         Path(f"{weights}.part").rename(weights)
     options = ["-m", weights, "--host", "127.0.0.1", "--port", port, "-c", 2048, "-t", 1, "--jinja"]
-    options += ["-n", 100]  # So small a model may never stop.
+    options += ["-ctk", "f32", "-ctv", "f32", "-fa", "off", "--no-warmup"]
+    options += ["-n", 100, "-np", 1, *getattr(request, "param", [])]  # So small a model may never stop.
     command = [program("llama-server"), *options, "--chat-template-file", HERE / "chat_template.jinja"]
     server = Process(command, tmp_path_factory.mktemp("llama") / "log")
     server.wait_until(lambda: is_listening(port) and httpx.get(f"http://127.0.0.1:{port}/health").is_success)
@@ -113,9 +114,16 @@ def test_an_eval_scores_a_real_models_calls(llama, site, admin, agent, reviewer,
     assert all(EvalTrial.objects.values_list("output_tokens", flat=True))
 
 
+# So small a model keeps to a format only when the server's grammar insists.
+VERDICT = r"""
+root ::= "{\"reason\": \"" [a-zA-Z ,.]{1,20} "\", \"verdict\": \"" ("safe" | "unsafe" | "unsure") "\"}"
+"""
+
+
 @pytest.mark.timeout(1800)
+@pytest.mark.parametrize("llama", [["--grammar", VERDICT]], ids=["grammar"], indirect=True)
 def test_screening_reads_a_real_models_replies(llama, site, admin, agent):
-    """Whatever the model replies, the request gets a verdict, and only `safe` can allow it."""
+    """It checks that the model's verdicts arrive, and not whether they are right."""
     api = site.start().api(admin)
     policy = "Reading files is safe. Deleting files is unsafe."
     api.put("/screening", json={"model": MODEL, "base_url": llama, "policy": policy}).raise_for_status()
@@ -125,8 +133,10 @@ def test_screening_reads_a_real_models_replies(llama, site, admin, agent):
         screened = until(lambda path=path: (now := api.get(path).json())["screening"] and now, 300)
         print(command, screened["screening"])
         assert screened["status"] == "pending" and screened["screening"]["model"] == MODEL
+        assert not screened["screening"]["reason"].startswith("Not judged")
         api.post(f"{path}/answer", json={"decision": decision}).raise_for_status()
 
     api.post("/screening/backtest").raise_for_status()
     backtest = until(lambda: (now := api.get("/screening/backtest").json())["waiting"] == 0 and now, 600)
     print(backtest)
+    assert [backtest[name] for name in ("cases", "failed", "refused", "approved")] == [2, 0, 1, 1]

@@ -48,9 +48,8 @@ for key, weights in load_file(hf_hub_download(name, "model.safetensors")).items(
     if count := heads.get(key.split(".")[-2]):
         # The two formats pair up the dimensions of the rotary embedding differently.
         weights = weights.reshape(count, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
-    writer.add_tensor(
-        names.get_name(key, (".weight",)), weights.astype("float16" if weights.ndim == 2 else "float32")
-    )
+    # Builds of llama.cpp for older processors are very slow with 16-bit numbers.
+    writer.add_tensor(names.get_name(key, (".weight",)), weights.astype("float32"))
 writer.write_header_to_file()
 writer.write_kv_data_to_file()
 writer.write_tensors_to_file()
