@@ -73,7 +73,7 @@ def remove_words(model: type[models.Model], texts: Iterable[tuple[int, str]]) ->
         index = f"{model._meta.db_table}_fts"
         statement = f"INSERT INTO {index} ({index}, rowid, text) VALUES ('delete', %s, %s)"
         with connection.cursor() as cursor:
-            cursor.executemany(statement, texts)
+            cursor.executemany(statement, list(texts))
 
 
 def finds_all_at_once(term: Term) -> bool:
@@ -91,15 +91,22 @@ def matching(model: type[models.Model], term: Term) -> models.Q:
 
 def count_matches(rows: models.QuerySet[Any], terms: Sequence[Term], *names: str) -> list[tuple[Any, ...]]:
     """For each of `rows` that holds any term: its key, the named columns as stored, and how many it holds."""
-    each = [rows.filter(matching(rows.model, term)).values("id").query.sql_with_params() for term in terms]
     table, columns = rows.model._meta.db_table, ", ".join(f'"{name}"' for name in ("id", *names))
-    matches = " UNION ALL ".join(statement for statement, _ in each)
-    counted = f"SELECT id, COUNT(*) AS terms FROM ({matches}) AS matches GROUP BY id"
-    with connection.cursor() as cursor:
-        cursor.execute(
-            f"SELECT {columns}, terms FROM ({counted}) AS counted JOIN {table} USING (id)",
-            [value for _, parameters in each for value in parameters],
+    among, parameters = rows.order_by().values("pk").query.sql_with_params()
+    if connection.vendor == "sqlite":
+        one = f"SELECT rowid AS id FROM {table}_fts WHERE {table}_fts MATCH %s AND +rowid IN among"
+        matches = " UNION ALL ".join([one] * len(terms))
+        counted = f"WITH among AS ({among}) SELECT id, COUNT(*) AS terms FROM ({matches}) GROUP BY id"
+        statement = f"SELECT {columns}, terms FROM ({counted}) JOIN {table} USING (id)"
+        values = [*parameters, *(_query([term]) for term in terms)]
+    else:
+        count = " + ".join(["(words @@ sayso_query(%s))::int"] * len(terms))
+        statement = (
+            f"SELECT {columns}, {count} FROM {table} WHERE words @@ sayso_query(%s) AND id IN ({among})"
         )
+        values = [*(_query([term]) for term in terms), _query(terms), *parameters]
+    with connection.cursor() as cursor:
+        cursor.execute(statement, values)
         return cursor.fetchall()
 
 

@@ -97,13 +97,13 @@ def search_terms(query: str) -> list[Term]:
 
 def holding_words(query: str) -> Q:
     """Runs that contain every term, not necessarily in the same step."""
-    having = [_holding(term) for term in search_terms(query)]
+    terms, having = search_terms(query), []
+    # Counting a prefix's matches would double its cost. So only the one likeliest to be rare is counted.
+    uncounted = sorted(filter(finds_all_at_once, terms), key=lambda term: len("".join(term.words)))[:-1]
+    for term in terms:
+        passages = Passage.objects.filter(matching(Passage, term))
+        having.append(_having_common(passages) if term in uncounted else _having(passages))
     return Q(*having) if having else Q(pk__in=[])
-
-
-def _holding(term: Term) -> Q:
-    passages = Passage.objects.filter(matching(Passage, term))
-    return Q(pk__in=passages.values("invocation")) if finds_all_at_once(term) else _having(passages)
 
 
 def _condition(project: Project, name: str, value: str, by: Caller | None) -> Any:
@@ -160,8 +160,12 @@ def _having(rows: QuerySet[Any], **scope: Project) -> Q:
     scoped = rows.filter(**scope)
     if scoped.values("pk")[FEW_ROWS : FEW_ROWS + 1].exists():
         # With the scope, SQLite would read the project's rows again for each run.
-        return Q(Exists(rows.filter(invocation=OuterRef("pk"))))
+        return _having_common(rows)
     return Q(pk__in=scoped.values("invocation"))
+
+
+def _having_common(rows: QuerySet[Any]) -> Q:
+    return Q(Exists(rows.filter(invocation=OuterRef("pk"))))
 
 
 def _one_of(name: str, value: str, known: Any) -> str:
