@@ -81,7 +81,7 @@ def _apply_screened_rule(hitl_request: HitlRequest) -> None:
     hitl_request.rule_id, hitl_request.rule_name = rule.pk, str(rule)
     if random.random() < spot_check:
         hitl_request.is_spot_check = True
-        hitl_request.rule_note = "A spot check: the rule would have allowed this call. Refusing suspends it."
+        hitl_request.rule_note = "A spot check: the rule would have allowed this call."
         return
     by = Caller(hitl_request.project, f"rule “{rule}”", "rule")
     # The model's reason is not the answer's, which the agent would read.
