@@ -22,6 +22,16 @@ from runs.protocol.errors import Conflict
 _RESERVED_NAMES = {"sayso", "anonymous", "restore", mappings.ACTOR}  # Actors in the audit log.
 
 
+class LinkFirst(Conflict):
+    """The person may own an account that is not linked. With a second, they would count as two approvers."""
+
+    code = "account_not_linked"
+
+    def __init__(self, account: User) -> None:
+        super().__init__(f"The account “{account}” may be yours, and is not linked to single sign-on.")
+        self.account = account
+
+
 def find_account(person: Person) -> User | None:
     return User.objects.filter(identity__issuer=person.issuer, identity__subject=person.subject).first()
 
@@ -30,13 +40,15 @@ def find_account(person: Person) -> User | None:
 def admit(person: Person) -> User | None:
     """Apply the person's groups, and return their account if it then has a project.
 
-    A refusal is returned and not raised, so that the removals that caused it are committed.
+    Having no project is returned and not raised, so that the removals that caused it are committed.
     """
     members.lock_access()
     user = find_account(person)
     if user is None:
         if not mappings.gives_access(person.groups):
             return None
+        if namesake := _find_unlinked_namesake(person):
+            raise LinkFirst(namesake)
         user = members.create_user(_unused_name(person.name), None)
         _store_identity(user, person)
     return user if user.is_active and _renew(user, person) else None
@@ -76,6 +88,19 @@ def unlink(user: User) -> None:
     _sign_out_everywhere(user)
     for project in audited_projects(user):
         audit("user.unlinked", user.username, by=Caller.system(project))
+
+
+def _find_unlinked_namesake(person: Person) -> User | None:
+    names = {_comparable(name) for name in person.known_as} - {""}
+    for user in User.objects.filter(is_active=True, identity=None).order_by("pk"):
+        if names & {_comparable(user.username), _comparable(user.email)} and projects_of(user).exists():
+            return user
+    return None
+
+
+def _comparable(name: str) -> str:
+    """`Sam Lee`, `sam_lee` and `sam.lee@example.com` give the same."""
+    return re.sub(r"[\W_]+", "", User.normalize_username(name[:500]).partition("@")[0].casefold())
 
 
 def _store_identity(user: User, person: Person) -> None:

@@ -13,13 +13,17 @@ MAX_GROUPS = 5_000
 
 @dataclass(frozen=True)
 class Person:
-    """Only `issuer` and `subject` say who it is. `name` is for naming a new account."""
+    """Only `issuer` and `subject` say who it is. `name` is for naming a new account.
+
+    `known_as` has all their names and addresses, verified or not. It can only stop an account being made.
+    """
 
     issuer: str
     subject: str
     name: str
     groups: list[str]
     has_groups_claim: bool
+    known_as: list[str]
 
 
 def find_claim(claims: Json, name: str) -> Any:
@@ -51,10 +55,20 @@ def read_person(claims: Json, groups_claim: str) -> Person:
     # Some providers let people type any address.
     is_verified = claims.get("email_verified") is True or claims.get("email_verified") == "true"
     trusted = claims if is_verified else {name: value for name, value in claims.items() if name != "email"}
-    names = [trusted.get(key) for key in ("email", "preferred_username", "name")]
-    name = next((each for each in names if isinstance(each, str) and each.strip()), subject)
     groups = find_claim(trusted, groups_claim)
-    return Person(claims["iss"], subject, name, _read_groups(groups, groups_claim), groups is not None)
+    return Person(
+        issuer=claims["iss"],
+        subject=subject,
+        name=_read_names(trusted)[0],
+        groups=_read_groups(groups, groups_claim),
+        has_groups_claim=groups is not None,
+        known_as=_read_names(claims),
+    )
+
+
+def _read_names(claims: Json) -> list[str]:
+    names = [claims.get(key) for key in ("email", "preferred_username", "name")]
+    return [*(each for each in names if isinstance(each, str) and each.strip()), claims["sub"]]
 
 
 def _read_groups(value: Any, groups_claim: str) -> list[str]:

@@ -70,20 +70,36 @@ def callback(request: HttpRequest) -> HttpResponse:
 def _sign_in(request: HttpRequest, person: Person, attempt: Attempt) -> HttpResponse:
     known = accounts.find_account(person)
     projects_before = sign_ins.audited_projects(known)
-    if user := accounts.admit(person):
+    try:
+        user = accounts.admit(person)
+    except accounts.LinkFirst as refusal:
+        return _link_first(request, person, refusal.account)
+    if user:
         _open_session(request, user, issuer=person.issuer, sub=person.subject)
         return HttpResponseRedirect(attempt.next_url)
     subject = known.username if known else "a person with no account"
     _audit_failure(
         request, subject, projects_before, "no mapping", name=person.name[:150], sub=person.subject
     )
+    context = {"person": person, "groups_claim": settings.SAYSO_OIDC_GROUPS_CLAIM, "contact": _contact()}
+    return render(request, "sign_on/no_access.html", context, status=403)
+
+
+def _link_first(request: HttpRequest, person: Person, account: User) -> HttpResponse:
+    projects, cause = sign_ins.audited_projects(account), "account not linked"
+    _audit_failure(request, account.username, projects, cause, name=person.name[:150], sub=person.subject)
     context = {
         "person": person,
-        "groups_claim": settings.SAYSO_OIDC_GROUPS_CLAIM,
-        "contact": settings.SAYSO_OIDC_CONTACT,
-        "admins": superusers(),
+        "account": account,
+        "has_password": settings.SAYSO_PASSWORDS and account.has_usable_password(),
+        "contact": _contact(),
     }
-    return render(request, "sign_on/no_access.html", context, status=403)
+    return render(request, "sign_on/link_first.html", context, status=409)
+
+
+def _contact() -> str:
+    admins = ", ".join(map(str, superusers()[:5]))
+    return settings.SAYSO_OIDC_CONTACT or admins or "whoever runs Sayso"
 
 
 def _open_session(request: HttpRequest, user: User, **detail: str) -> None:

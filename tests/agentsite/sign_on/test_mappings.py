@@ -57,7 +57,7 @@ def finance(admin, mapped):
 )
 def test_only_the_last_sign_ins_groups_count(finance, history):
     for groups in [{"admins", "money"}, *history]:
-        admitted = admit(Person("issuer", "1", "sam", sorted(groups), True))
+        admitted = admit(Person("issuer", "1", "sam", sorted(groups), True, ["sam"]))
     by_rank = [
         ("admins", "admin"),
         ("reviewers", "reviewer"),

@@ -49,6 +49,7 @@ def test_a_person_is_the_issuer_and_sub(provider):
 
 def test_no_name_or_email_leads_into_an_account(provider, admin):
     User.objects.filter(pk=admin.user.pk).update(username="owner@example.com", email="owner@example.com")
+    provider.link(admin.pages, "the owner")
     email = {"email": "owner@example.com", **REVIEWER}
     names = [
         who(provider.sign_in("a", **email, email_verified=False).client),
@@ -58,7 +59,28 @@ def test_no_name_or_email_leads_into_an_account(provider, admin):
         who(provider.sign_in("e", name="<b>Zoë\0 " + "x" * 300, **REVIEWER).client)[:8],
     ]
     assert names == ["a", "owner@example.com-2", "owner@example.com-3", "sayso-2", "b-Zoë-xx"]
-    assert not Identity.objects.filter(user=admin.user).exists()
+    assert Identity.objects.get(user=admin.user).subject == "the owner"
+
+
+def test_a_member_who_has_not_linked_gets_no_second_account(provider, with_password, settings):
+    User.objects.filter(pk=with_password.user.pk).update(username="sam_lee", email="sl@example.com")
+    accounts = User.objects.count()
+    for claims in (
+        {"preferred_username": "SAM_LEE"},
+        {"name": "Sam Lee", "preferred_username": "u123"},
+        {"email": "sam.lee@example.com", "email_verified": True},
+        {"email": "sl@example.com"},
+    ):
+        reply = provider.sign_in("1", **claims, **REVIEWER)
+        assert (reply.status_code, who(reply.client), last_failure()) == (409, None, "account not linked")
+        assert "Sign in and link" in reply.text
+    assert (User.objects.count(), Identity.objects.count()) == (accounts, 0)
+    assert "sam_lee" not in provider.sign_in("1", name="Sam Lee").text  # No mapped group, so learns nothing.
+    settings.SAYSO_PASSWORDS = False
+    assert "sayso signin" in provider.sign_in("1", name="Sam Lee", **REVIEWER).text
+
+    Membership.objects.filter(user=with_password.user).delete()
+    assert who(provider.sign_in("1", preferred_username="sam_lee", **REVIEWER).client) == "sam_lee-2"
 
 
 def test_someone_with_no_mapping_gets_nothing_and_learns_whom_to_ask(provider, admin, settings):
