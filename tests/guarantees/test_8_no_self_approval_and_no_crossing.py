@@ -22,6 +22,7 @@ OPEN_PAGES = (
     "/api/",
     "/client/",
 )
+OPEN_PAGES += ("/v1/traces",)  # It takes a token, as `test_otlp_route.py` checks.
 
 
 @pytest.fixture

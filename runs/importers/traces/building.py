@@ -97,10 +97,8 @@ def build(trace_pk: int, *, is_final: bool = False) -> Invocation | None:
 
 
 def _is_labelled(trace: Trace) -> bool:
-    return (
-        bool(trace.invocation_id)
-        and Invocation.objects.filter(is_annotated(), pk=trace.invocation_id).exists()
-    )
+    run_id = trace.invocation_id
+    return run_id is not None and Invocation.objects.filter(is_annotated(), pk=run_id).exists()
 
 
 class _Plan:
@@ -118,12 +116,14 @@ class _Plan:
         self.is_over = bool(self.root) or is_final or timezone.now() >= trace.received_at + QUIET_FOR
         self.run_id = trace.invocation_id or uuid.uuid4()
         self.stored: dict[uuid.UUID, Invocation] = {}
+        self.parent_ids: set[uuid.UUID | None] = set()
         self.names = {group.key: self._agent_name(group) for group in self.top.all()}
 
     def write(self) -> Invocation:
         """Hold the locks of the trace and its run."""
         tree = Invocation.objects.filter(Q(pk=self.run_id) | Q(root=self.run_id))
         self.stored = tree.in_bulk()
+        self.parent_ids = {run.parent_id for run in self.stored.values()}
         earlier = self.stored.get(self.run_id)
         earlier_session = earlier and earlier.session_id
         run = self._write(self.top, self._session(earlier), None)
@@ -143,7 +143,7 @@ class _Plan:
         return self.run_id if group.key == TOP else uuid.uuid5(self.run_id, group.key)
 
     def _session(self, run: Invocation | None) -> Session:
-        owner = {"project_id": self.trace.project_id, "token_name": self.trace.token_name}
+        owner: Json = {"project_id": self.trace.project_id, "token_name": self.trace.token_name}
         # A nested agent may have a conversation of its own, so the outermost span's counts.
         nested = {span.id for child in self.top.children for span in child.all_spans()}
         named = sorted((span for span in self.spans if span.session), key=lambda span: span.id in nested)
@@ -169,7 +169,7 @@ class _Plan:
             started_by_name=trace.started_by_name,
             token_name=trace.token_name,
         )
-        columns = self._columns(group, dialogue) | {
+        columns: Json = self._columns(group, dialogue) | {
             "session_id": session.pk,
             "parent_id": parent and parent.pk,
         }
@@ -177,6 +177,13 @@ class _Plan:
             columns["created_at"] = max(columns["created_at"], parent.created_at + timedelta(microseconds=1))
             if columns["ended_at"]:
                 columns["ended_at"] = max(columns["ended_at"], columns["created_at"])
+        # A span never changes, so a trace with many agents writes only those that have new ones.
+        built = trace.layout.get(group.key, {})
+        has_same_spans = built.keys() == {span.id for span in group.spans} and run_id in self.stored
+        is_leaf = not group.children and run_id not in self.parent_ids
+        if has_same_spans and is_leaf and all(getattr(run, name) == value for name, value in columns.items()):
+            self.layout[group.key] = built
+            return run
         nested = [self._nested_block(child) for child in group.children]
         frozen = self.layout.get(group.key, {}) if self.is_labelled else None
         written = write_run(run, columns, dialogue, nested, self.parts, frozen)

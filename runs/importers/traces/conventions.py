@@ -31,7 +31,7 @@ def read_span(raw: RawSpan) -> Reading:
         reading.note(Gap.CUT_SHORT)
     if vercel.OPERATION in raw.attributes:
         vercel.read(raw, reading)
-    elif openinference.KIND in raw.attributes:
+    elif openinference.recognises(raw.attributes):
         openinference.read(raw, reading)
     else:
         genai.read(raw, reading)

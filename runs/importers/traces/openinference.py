@@ -11,9 +11,20 @@ from runs.protocol.values import as_name, as_text, decoded, first_of, others
 KIND = "openinference.span.kind"
 
 
+def recognises(attributes: Json) -> bool:
+    """A span that had too many attributes may have lost its kind."""
+    if KIND in attributes:
+        return "gen_ai.input.messages" not in attributes or _has_messages(attributes)
+    return _has_messages(attributes)
+
+
+def _has_messages(attributes: Json) -> bool:
+    return any(name.startswith(("llm.input_messages.", "llm.output_messages.")) for name in attributes)
+
+
 def read(raw: RawSpan, reading: Reading) -> None:
     attributes, span = raw.attributes, reading.span
-    kind, metadata = as_name(attributes[KIND]).upper(), _object(attributes.get("metadata"))
+    kind, metadata = as_name(attributes.get(KIND, "LLM")).upper(), _object(attributes.get("metadata"))
     span.agent = as_name(attributes.get("agent.name") or metadata.get("lc_agent_name"))
     if kind == "LLM":
         span.kind = Kind.MODEL

@@ -256,6 +256,6 @@ def refusal_body(error: Refused, content_type: str) -> bytes:
     code = _RPC_CODES.get(error.status, _RPC_INVALID_ARGUMENT)
     if content_type == JSON:
         return json.dumps({"code": code, "message": str(error)}).encode()
-    from google.rpc.status_pb2 import Status
+    from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
 
     return Status(code=code, message=str(error)).SerializeToString()

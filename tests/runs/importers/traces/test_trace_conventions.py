@@ -1,6 +1,7 @@
 """What runs the conventions' spans give."""
 
 import json
+import re
 
 import pytest
 
@@ -72,6 +73,7 @@ def test_genai_spans_give_an_ordinary_run(agent, admin):
     page = admin.pages.get(run.get_absolute_url()).text
     assert "40 in · 8 out" in page
     assert "Sub-agent" in page
+    assert re.search(r'class="run-input"[^>]*></div>', page)  # The input is shown once, as a message.
 
     labels.label(admin, run, 5, label="good")
     [row] = labels.rows(admin, "sft")
@@ -244,6 +246,10 @@ INCOMPLETE = {
     "parts without text": (chat(2, 1, 0, NO_TEXT, asks(LOOKUP)), CONTENT_ON),
     "redacted": (chat(2, 1, 0, [text("user", "__REDACTED__")], HELLO), CONTENT_ON),
     "dropped attributes": (chat(2, 1, 0, ASKED, HELLO, droppedAttributesCount=3), LIMIT_UP),
+    "a dropped kind": (
+        span(2, 1, 0, 1, openinference_call(**{"openinference.span.kind": None}), droppedAttributesCount=1),
+        LIMIT_UP,
+    ),
     "a cut prompt": (chat(2, 1, 0, json.dumps(ASKED)[:50], HELLO), LIMIT_UP),
     "a cut system prompt": (chat(2, 1, 0, ASKED, HELLO, {"gen_ai.system_instructions": '[{"ty'}), LIMIT_UP),
     "a cut request": (
@@ -267,6 +273,7 @@ def test_an_incomplete_step_is_explained_and_gives_no_training_row(agent, admin,
     send(agent, incomplete, span(1, 0, 0, 2))
     run = top_run()
     assert advice in transcript(admin, run)
+    assert "Incomplete span" in admin.pages.get(f"/annotate/runs/{run.id}/").text
     index = run.messages.get(role="assistant").index
     labels.label(admin, run, index, correction={"role": "assistant", "content": "Better."})
     for format in TRAINING_FORMATS:
@@ -298,6 +305,7 @@ RECORDED = [
 def send_recording(agent, corpus, name):
     content_type = PROTOBUF if name.endswith(".pb") else "application/json"
     assert post(agent, (corpus / "otlp" / name).read_bytes(), content_type).content in (b"", b"{}")
+    wait(minutes=1)  # On a busy machine, the request leaves some of its traces to the sweep.
 
 
 @pytest.mark.parametrize(
