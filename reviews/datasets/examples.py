@@ -18,7 +18,7 @@ from reviews.models.annotations import SETTLED, Comparison, Preference
 from runs.models import Driver, Invocation
 from runs.protocol import state_keys
 from runs.protocol.errors import Invalid
-from runs.protocol.gaps import GAP_KEY
+from runs.protocol.gaps import GAP_KEY, Gap
 from runs.protocol.strict_json import Json
 
 _ROW_KINDS = ("good turn", "bad turn", "pair")
@@ -66,6 +66,10 @@ def why_no_prompt(transcript: Transcript, step: Step, options: Options) -> str:
     """Why no row can hold what the model was given at this step, or blank if one can."""
     run = transcript.run
     driver = run.driver_state.get(state_keys.AS_EXPORTED, {}).get("run", {}).get("driver", run.driver)
+    if step.body.get(GAP_KEY) == Gap.UNREAD_LINE:
+        return "steps at or after a line of their log that could not be read"
+    if step.index in transcript.partial_steps:
+        return "steps that hold only part of a reply"
     if step.body.get(GAP_KEY):
         return "steps whose trace was cut short or holds no content"
     if not transcript.is_whole(step):

@@ -8,6 +8,7 @@ from runs.agui.history import SERVER_CONFIRMATION, is_server_confirmation
 from runs.protocol import strict_json
 from runs.protocol.chat import content_text
 from runs.protocol.errors import Invalid
+from runs.protocol.replies import with_whole_replies
 from runs.protocol.strict_json import Json
 
 INSTRUCTION_ROLES = ("system", "developer")
@@ -63,11 +64,12 @@ def calls_in_text(message: Json) -> list[Call]:
 def as_model_saw(messages: list[Json]) -> list[Json]:
     """Without the calls that an Agent Framework server adds to its model's, and without their results.
 
-    Stored runs may hold them. Each repeats the arguments of the call that it asks about.
+    Stored runs may hold them. Each repeats the arguments of the call that it asks about. A reply that was
+    imported in parts is joined.
     """
     kept: list[Json] = []
     added_ids: list[Any] = []
-    for message in messages:
+    for message in with_whole_replies(messages):
         calls = objects_in(message.get("tool_calls"))
         added = [
             stored

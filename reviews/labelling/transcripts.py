@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from uuid import UUID
 
 from reviews.labelling import chat
 from runs.models import Driver, HitlRequest, Invocation, Message, ModelCall, Prompt, Via
 from runs.protocol import strict_json
 from runs.protocol.answers import NOT_ALLOWED_HERE, RequestType
+from runs.protocol.gaps import REST_KEY
 from runs.protocol.strict_json import Json
 
 Bodies = dict[str, list[Json]]  # The messages of runs, by the run's id.
@@ -92,6 +94,12 @@ class Transcript:
         }
         self._attach_decisions(steps)
         return steps
+
+    @cached_property
+    def partial_steps(self) -> set[int]:
+        """The indexes of the steps that hold only part of a reply, since its log was imported as it grew."""
+        neighbours = pairwise(self.steps.values())
+        return {step.index for pair in neighbours if pair[1].body.get(REST_KEY) for step in pair}
 
     @property
     def permissions(self) -> list[HitlRequest]:

@@ -14,7 +14,7 @@ from runs.protocol import limits, strict_json
 from runs.protocol.events import BlockEvent
 from runs.protocol.strict_json import Json
 from runs.protocol.trajectory import ImportedMessage
-from runs.protocol.transcript import blocks_of_turn, delegation_block_id, input_position
+from runs.protocol.transcript import blocks_of_turn, delegation_block_id, input_position, notice_of_log_gap
 
 
 def append_messages(
@@ -76,6 +76,9 @@ def store_transcript(run: Invocation, turns: Sequence[ImportedMessage]) -> tuple
             if event.parent_id:  # A call lasts until its result.
                 call = origins.setdefault(event.parent_id, Origin(index, None, at, at))
                 call.ended_at = max(at, call.started_at)
+        if notice := notice_of_log_gap(turn, f"m{index}"):
+            blocks.append(notice)
+            origins[notice.block_id] = Origin(index, None, at, at)
         for number, child in enumerate(turn.delegated):
             data = {"agent": child.agent, "name": child.agent, "status": "completed"}
             blocks.append(BlockEvent(delegation_block_id(index, number), data=data, kind="sub_agent"))

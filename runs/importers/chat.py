@@ -8,10 +8,10 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from runs.importers.times import time_in
-from runs.protocol.chat import check_tools, content_text
+from runs.protocol.chat import check_tools
 from runs.protocol.dialects import is_bookkeeping, read_message, role_of
 from runs.protocol.errors import Invalid
-from runs.protocol.parts import join_content
+from runs.protocol.replies import join_bodies
 from runs.protocol.strict_json import Json
 from runs.protocol.trajectory import ImportedMessage, Trajectory
 from runs.protocol.values import (
@@ -213,30 +213,28 @@ class Conversation:
 
 def join_replies(pieces: list[ImportedMessage]) -> list[ImportedMessage]:
     """One message for the pieces that share a `reply_id`. The pieces are left as they are."""
-    groups: list[list[ImportedMessage]] = []
-    reply: list[ImportedMessage] = []
-    for piece in pieces:
-        is_same = reply and (piece.reply_id, piece.is_context) == (reply[0].reply_id, reply[0].is_context)
-        # A reply's first call may be answered before its next is written.
-        if piece.reply_id and is_same and (groups[-1] is reply or piece.body.get("tool_calls")):
-            reply.append(piece)
-        else:
-            groups.append([piece])
-            reply = reply if piece.body["role"] == "tool" else groups[-1]
+    groups = ([pieces[at] for at in group] for group in group_replies(pieces))
     return [group[0] if len(group) == 1 else _joined(group) for group in groups]
 
 
+def group_replies(pieces: list[ImportedMessage]) -> list[list[int]]:
+    """The positions of each message's pieces."""
+    groups: list[list[int]] = []
+    reply: list[int] = []
+    for at, piece in enumerate(pieces):
+        first = pieces[reply[0]] if reply else None
+        is_same = first and (piece.reply_id, piece.is_context) == (first.reply_id, first.is_context)
+        # A reply's first call may be answered before its next is written.
+        if piece.reply_id and is_same and (groups[-1] is reply or piece.body.get("tool_calls")):
+            reply.append(at)
+        else:
+            groups.append([at])
+            reply = reply if piece.body["role"] == "tool" else groups[-1]
+    return groups
+
+
 def _joined(pieces: list[ImportedMessage]) -> ImportedMessage:
-    bodies = [piece.body for piece in pieces]
-    body = {key: value for each in bodies for key, value in each.items()}
-    contents = (each["content"] for each in bodies if each["content"])
-    lists = ([{"type": "text", "text": each}] if isinstance(each, str) else each for each in contents)
-    body["content"] = join_content([part for parts in lists for part in parts])
-    if "tool_calls" in body:
-        body["tool_calls"] = [call for each in bodies for call in each.get("tool_calls", ())]
-    if "reasoning_content" in body:
-        thoughts = (content_text(each.get("reasoning_content")) for each in bodies)
-        body["reasoning_content"] = "\n\n".join(filter(None, thoughts))
+    body = join_bodies([piece.body for piece in pieces])
     source = {key: value for piece in pieces for key, value in piece.source.items()}
     delegated = [child for piece in pieces for child in piece.delegated]
     return replace(pieces[0], body=body, source=source, delegated=delegated)

@@ -87,6 +87,8 @@ class _Reading:
 
     def take(self, record: Record) -> None:
         self.last_line = record.line
+        if self.problems and not self.log.has_gap:  # Only now is it known not to be a half-written last line.
+            self.log.note_gap()
         if self.is_full:
             return
         try:
@@ -109,6 +111,7 @@ class _Reading:
         yield from self.problems
         origin: Json = {"skipped_lines": dict(self.log.skipped)} if self.log.skipped else {}
         if self.problems:
+            self.log.note_gap()
             origin["unread_lines"] = [each.line for each in self.problems]
         if count := self.log.skipped.total():
             kinds = ", ".join(kind for kind, _ in self.log.skipped.most_common(3))

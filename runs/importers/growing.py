@@ -16,13 +16,14 @@ from django.db.models.functions import Greatest
 
 from runs.actions.locks import announce, lock, save_run
 from runs.actions.messages import add_transcript
-from runs.importers.chat import join_replies
+from runs.importers.chat import group_replies, join_replies
 from runs.importers.storing import TICK, columns_of, create_run, place_under, session_of
 from runs.models import Caller, Invocation, Session
 from runs.models.access import PEOPLE
 from runs.models.search import Facet
 from runs.protocol import state_keys, strict_json
 from runs.protocol.chat import arguments_of
+from runs.protocol.gaps import REST_KEY
 from runs.protocol.strict_json import Json
 from runs.protocol.trajectory import ImportedMessage, Trajectory
 from runs.protocol.transcript import delegation_block_id
@@ -93,7 +94,12 @@ def _extend(
     Facet.objects.filter(invocation=run).exclude(name=Facet.TOOL).delete()
     if run.root_id:  # Pruning judges a tree by its root.
         save_run(lock(Invocation(id=run.root_id)))
-    added = _append(run, trajectory.turns[known:], origin, by)
+    rest = {at for at in _reply_across(trajectory.turns, known) if at >= known}
+    new = [
+        replace(turn, body=turn.body | {REST_KEY: True}) if at in rest else turn
+        for at, turn in enumerate(trajectory.turns[known:], known)
+    ]
+    added = _append(run, new, origin, by)
     if not known:
         return Change(run)
     return Change(run, f"added {added:,} message{'s' * (added != 1)} to {run}" if added else f"updated {run}")
@@ -169,8 +175,14 @@ def _after(trajectory: Trajectory, shared: int) -> Trajectory:
     usage: Counter[str] = Counter(trajectory.usage)
     for turn in trajectory.turns[:shared]:
         usage.subtract(turn.source.get("usage", {}) if turn.reply_id else {})
-    context = [replace(turn, is_context=True, delegated=[]) for turn in trajectory.turns[:shared]]
-    return replace(trajectory, turns=context + trajectory.turns[shared:], usage=dict(+usage))
+    start = min(_reply_across(trajectory.turns, shared), default=shared)  # A step is a whole reply.
+    context = [replace(turn, is_context=True, delegated=[]) for turn in trajectory.turns[:start]]
+    return replace(trajectory, turns=context + trajectory.turns[start:], usage=dict(+usage))
+
+
+def _reply_across(pieces: list[ImportedMessage], cut: int) -> list[int]:
+    """The positions of the reply that has pieces both before `cut` and from it on, if there is one."""
+    return next((group for group in group_replies(pieces) if group[0] < cut <= group[-1]), []) if cut else []
 
 
 def _source_digest(key: str, origin: Json) -> str:

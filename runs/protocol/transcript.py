@@ -5,6 +5,7 @@ from typing import Any
 
 from runs.protocol.chat import arguments_of, content_text
 from runs.protocol.events import BlockEvent
+from runs.protocol.gaps import GAP_KEY, REST_KEY, Gap
 from runs.protocol.strict_json import Json
 from runs.protocol.trajectory import ImportedMessage
 
@@ -55,6 +56,16 @@ def blocks_of_turn(turn: ImportedMessage, name: str, calls: dict[str, BlockEvent
         )
         blocks.append(calls[tool_call["id"]])
     return blocks
+
+
+def notice_of_log_gap(turn: ImportedMessage, name: str) -> BlockEvent | None:
+    if turn.body.get(GAP_KEY) == Gap.UNREAD_LINE:
+        title = "An unreadable line of the log may belong to this step or its prompt."
+    elif turn.body.get(REST_KEY):
+        title = "This is the rest of the reply above, which was imported while it was being written."
+    else:
+        return None
+    return BlockEvent(f"{name}-gap", data={"title": title}, kind="trace_gap")
 
 
 def without_shared(event: BlockEvent, body: Json) -> tuple[Json, int]:

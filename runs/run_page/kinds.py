@@ -196,7 +196,7 @@ BUILT_IN = {
     "artifact": Kind(_artifact, _artifact_name),
     "error": Kind(_error, lambda item: "Error"),
     "guidance": Kind(_guidance, lambda item: "Guidance"),
-    "trace_gap": Kind(_trace_gap, lambda item: "Incomplete span"),
+    "trace_gap": Kind(_trace_gap, lambda item: "Incomplete step"),
 }
 _PROMPT = Kind(lambda item: _result(item) | {"speaker": speaker_of(item)}, lambda item: "")
 

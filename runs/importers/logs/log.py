@@ -15,6 +15,7 @@ from runs.importers.chat import Conversation
 from runs.protocol import limits, strict_json
 from runs.protocol.chat import content_text
 from runs.protocol.errors import Invalid, TooLarge
+from runs.protocol.gaps import GAP_KEY, Gap
 from runs.protocol.strict_json import Json
 from runs.protocol.trajectory import ImportedMessage, Trajectory
 from runs.protocol.values import as_number
@@ -31,6 +32,7 @@ class Thread(Conversation):
         self.log = log
         self.fields = Trajectory([], source_key=key, session_key=session)
         self.spent: dict[str, Json] = {}  # By `reply_id`, so that a repeated count replaces the first.
+        self.doubtful_from = 0 if log.has_gap else None  # The first turn that a lost line may have affected.
 
     def append(self, turn: ImportedMessage) -> None:
         self.log.count_size(turn.body)
@@ -59,8 +61,16 @@ class Thread(Conversation):
         # Programs wrap what they write in the user's role, such as a slash command, in tags.
         return self.fields.title or next((text for text in texts if not text.startswith("<")), "")
 
+    def note_gap(self) -> None:
+        if self.doubtful_from is None:
+            # The lost line may have been the rest of the reply just before it.
+            self.doubtful_from = len(self.turns) - bool(self.turns and self.turns[-1].reply_id)
+
     def finish(self) -> Trajectory:
         turns = list(self.turns)
+        for at in range(len(turns) if self.doubtful_from is None else self.doubtful_from, len(turns)):
+            if turns[at].body["role"] == "assistant" and not turns[at].is_context:
+                turns[at] = replace(turns[at], body=turns[at].body | {GAP_KEY: str(Gap.UNREAD_LINE)})
         while turns and _is_only_reasoning(turns[-1].body):  # The rest of that reply is yet to be written.
             turns.pop()
         usage: Counter[str] = Counter()
@@ -78,6 +88,7 @@ class Log:
     def __init__(self) -> None:
         self.threads: list[Thread] = []
         self.skipped: Counter[str] = Counter()
+        self.has_gap = False
         self._size = 0
 
     @staticmethod
@@ -93,6 +104,12 @@ class Log:
         self.count_size({})
         self.threads.append(thread := Thread(self, key, session))
         return thread
+
+    def note_gap(self) -> None:
+        """A line could not be read. It may have held a message of any thread."""
+        self.has_gap = True
+        for thread in self.threads:
+            thread.note_gap()
 
     def skip(self, kind: str) -> None:
         is_counted = kind in self.skipped or len(self.skipped) < KINDS_COUNTED

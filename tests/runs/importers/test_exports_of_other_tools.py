@@ -159,6 +159,22 @@ def test_a_langfuse_trace_is_one_run_without_the_repeated_history(admin):
     assert "has no generation" in outcome.problem
 
 
+def test_rows_of_langfuses_table_of_traces(admin):
+    row = {"timestamp": NOON.isoformat(), "bookmarked": False, "name": "courier", "sessionId": "s1"}
+    table = [
+        row | {"id": "t1", "input": json.dumps(chat()[:2]), "output": ANSWER},
+        row | {"id": "t2", "input": QUESTION, "output": {"late": False}, "observations": ["an-id"]},
+        row | {"id": "t3", "input": None, "output": None},
+    ]
+    first, second, empty = outcomes(admin, json.dumps(table))
+    one, other = (Invocation.objects.get(pk=each.run_id) for each in (first, second))
+    assert bodies(one) == [*chat()[:2], {"role": "assistant", "content": ANSWER}]
+    assert outline(other) == [f"user: {QUESTION}", 'assistant: {"late": false}']
+    assert (one.agent, one.created_at, one.session_id) == ("courier", NOON, other.session_id)
+    assert "no input or output" in empty.problem
+    assert [each.status for each in outcomes(admin, lines(*table[:2]))] == ["skipped"] * 2
+
+
 @pytest.mark.parametrize("name", ["inspect", "langfuse"])
 @settings(deadline=None, derandomize=True, suppress_health_check=list(HealthCheck), max_examples=20)
 @given(data=st.data())

@@ -23,7 +23,7 @@ from runs.models.uploads import Upload
 from runs.protocol import limits
 from runs.protocol.chat import check_message
 from tests.support.import_samples import lines, outcomes, outline, places, values
-from tests.support.labels import exported, label, rows
+from tests.support.labels import exported, label, report, rows
 
 LOGS = Path(__file__).parents[2] / "support" / "logs"
 START = datetime(2025, 3, 1, 8, tzinfo=UTC)
@@ -310,6 +310,74 @@ def test_a_half_written_line_is_a_note_and_a_broken_one_is_an_error(admin):
         "runs.jsonl:13: message.content",
     ]
     assert Invocation.objects.get(pk=kept.run_id).metadata["import"]["unread_lines"] == [12, 13]
+
+
+def training_rows(member):
+    """The rows of the member's runs once every step is labelled good."""
+    steps = Message.objects.filter(invocation__project=member.caller.project, role="assistant")
+    for step in steps.filter(is_context=False):
+        label(member, step.invocation, step.index, label="good")
+    return [(row["prompt"], row["completion"]) for row in rows(member, "sft")]
+
+
+@pytest.mark.parametrize(
+    ("name", "lost", "kept"),
+    [
+        ("claude-code", '"id": "t1"', 0),
+        ("claude-code", "Count the beds.", 1),
+        ("codex", '"custom_tool_call_output"', 0),
+        ("codex", "Thanks.", 6),
+        ("gemini-cli", "Write a note and read it.", 0),
+    ],
+)
+def test_steps_after_a_broken_line_give_no_rows_until_it_is_repaired(admin, outsider, name, lost, kept):
+    log = SESSIONS[name][0]
+    load(outsider, log)
+    right = training_rows(outsider)
+    outcomes(admin, "".join(lines(each)[:20] + "\n" if lost in lines(each) else lines(each) for each in log))
+    damaged = training_rows(admin)
+    assert len(damaged) == kept and all(row in right for row in damaged)
+    assert "line of their log that could not be read" in json.dumps(report(admin, "sft"))
+    last = admin.caller.project.invocations.filter(parent=None).latest("created_at")
+    assert "An unreadable line of the log" in admin.pages.get(last.get_absolute_url()).text
+    load(admin, log)
+    assert sorted(map(json.dumps, training_rows(admin))) == sorted(map(json.dumps, right))
+
+
+@pytest.mark.parametrize("cuts", [[5], [6], [7], [5, 6, 7]])
+def test_a_reply_that_was_imported_in_parts_gives_no_row_and_is_whole_in_later_prompts(admin, outsider, cuts):
+    load(outsider, CLAUDE[:15])
+    load(admin, *(CLAUDE[:cut] for cut in [*cuts, 15]))
+    assert training_rows(admin) == training_rows(outsider)[1:]
+    assert "only part of a reply" in json.dumps(report(admin, "sft"))
+    (whole,), (grown,) = rows(outsider, "openai-sft"), rows(admin, "openai-sft")
+    whole["messages"][1]["weight"] = 0
+    assert grown == whole
+    run = admin.caller.project.invocations.get(parent=None)
+    assert "the rest of the reply above" in admin.pages.get(run.get_absolute_url()).text
+
+
+def test_a_copy_that_differs_within_a_reply_has_the_whole_reply_as_its_step(admin):
+    load(admin, CLAUDE[:6], [*CLAUDE[:5], line(30, 3, "assistant", use("t9", "Grep"), "r1")])
+    assert sorted(map(outline, top_runs())) == [
+        ["(user: Read both.)", "assistant: Reading. Grep"],
+        ["user: Read both.", "assistant: Reading. Read"],
+    ]
+
+
+def test_the_parents_history_in_a_codex_sub_agents_file_is_context_and_costs_nothing(admin):
+    parent, (header, *own) = SESSIONS["codex"]
+    copied = parent[:30]
+    header = header | {"payload": header["payload"] | {"subagent_history_start_ordinal": len(copied) + 1}}
+    load(admin, parent, [each | {"ordinal": at} for at, each in enumerate([header, *copied, *own])])
+    child = top_runs()[0].children.get()
+    assert "(assistant: I will write the note. apply_patch)" in outline(child)
+    assert [each for each in outline(child) if each.startswith("assistant")] == [
+        "assistant: exec_command",
+        "assistant: One.",
+    ]
+    (alone,) = read_runs(SESSIONS["codex"][1]).values()
+    assert (child.input, child.usage, len(top_runs())) == ("Count the files.", alone.usage, 2)
 
 
 @pytest.mark.parametrize("name", SESSIONS)
