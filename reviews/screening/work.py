@@ -9,12 +9,12 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
+from django.conf import settings
 from django.db import InterfaceError, OperationalError, connection
 from django.db.models import Count
 from django.utils import timezone
 
 from reviews.models.screening import BacktestCase, Screening, ScreeningJob
-from reviews.screening import opinions
 from reviews.screening.backtests import record_opinion
 from reviews.screening.opinions import Opinion, ask_opinion
 from reviews.screening.verdicts import apply_opinion
@@ -26,8 +26,11 @@ from runs.worker.lease_renewal import is_stopping
 
 logger = logging.getLogger(__name__)
 
-LEASE = timedelta(seconds=opinions.TIMEOUT_SECONDS + 30)
 MOST_ATTEMPTS = 3
+
+
+def _lease() -> timedelta:
+    return timedelta(seconds=settings.SAYSO_LEASE_SECONDS)
 
 
 class JobQueue:
@@ -36,6 +39,9 @@ class JobQueue:
     def __init__(self, model: Any, finish: Callable[[Any, Screening, Opinion], None], threads: int) -> None:
         self.model, self.finish, self.project_share = model, finish, threads // 2
         self._free_threads = threading.Semaphore(threads)
+        self._leased: set[tuple[int, int]] = (
+            set()
+        )  # The id and attempt of each job that this process works on.
 
     def start_thread(self) -> None:
         if self._due().exists() and self._free_threads.acquire(blocking=False):
@@ -44,8 +50,19 @@ class JobQueue:
     def work(self, on_lease: Callable[[], None] = lambda: None) -> None:
         """Do jobs on this thread until none is due."""
         while not is_stopping() and (job := self._lease_next()):
-            on_lease()
-            self._do(job)
+            self._leased.add(lease := (job.pk, job.attempts))
+            try:
+                on_lease()
+                self._do(job)
+            finally:
+                self._leased.discard(lease)
+
+    def renew_leases(self) -> None:
+        """A lease is shorter than the model may take, so that a dead worker's jobs are taken over soon."""
+        half_spent = self.model.objects.filter(due_at__lte=timezone.now() + _lease() / 2)
+        for pk, attempts in list(self._leased):
+            if (job := half_spent.filter(pk=pk, attempts=attempts)).exists():
+                job.update(due_at=timezone.now() + _lease())
 
     def _run_thread(self) -> None:
         try:
@@ -69,7 +86,7 @@ class JobQueue:
             pk, attempts = found
             # The conditions let only one of several threads have it.
             unleased = self._due().filter(pk=pk, attempts=attempts)
-            if unleased.update(attempts=attempts + 1, due_at=timezone.now() + LEASE):
+            if unleased.update(attempts=attempts + 1, due_at=timezone.now() + _lease()):
                 rows = self.model.objects.select_related("screening", "request__invocation")
                 if job := rows.filter(pk=pk).first():
                     return job
@@ -108,6 +125,8 @@ def sweep_screening() -> None:
     """Pick up jobs whose message or worker was lost, and have idle inboxes open those that are slow."""
     if not Screening.objects.exists():
         return
+    NEW_REQUESTS.renew_leases()
+    BACKTESTS.renew_leases()
     start_screening()
     overdue = ScreeningJob.objects.filter(deferred_until__lte=timezone.now())
     for project_id in set(overdue.values_list("screening", flat=True)):

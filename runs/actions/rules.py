@@ -49,8 +49,8 @@ def judge(
     Callers hold the run's lock, so that the rules which decide are those in force when the call is stored.
     """
     runs = lineage(run)
-    rules = {rule.pk: rule for rule in rules_in_force(run.project_id, {each.session_id for each in runs})}
+    rules = rules_in_force(run.project_id, {each.session_id for each in runs})
     delegators = tuple(each.agent for each in runs[1:])
     call = Call(tool, arguments or {}, run.agent, delegators, run.token_name, working_folder(data), is_safe)
-    verdict = decide((rule.terms for rule in rules.values()), call)
-    return verdict, copy(rules[verdict.rule.id]) if verdict.rule else None
+    verdict = decide((rule.terms for rule in rules), call)
+    return verdict, next((copy(rule) for rule in rules if verdict.rule and rule.pk == verdict.rule.id), None)

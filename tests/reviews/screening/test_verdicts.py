@@ -220,6 +220,19 @@ def test_withdrawing_a_screened_approval_suspends_the_rule(rule, reviewer, agent
     assert fresh(rule).suspended_at
 
 
+def test_a_slow_model_keeps_its_lease(rule, screening, agent, settings, monkeypatch):
+    asked, leases = ask_refund(agent), []
+
+    def wait_long():
+        ScreeningJob.objects.update(due_at=timezone.now() + timedelta(seconds=1))
+        work.sweep_screening()
+        leases.append((ScreeningJob.objects.get().due_at - timezone.now()).total_seconds())
+
+    meanwhile(monkeypatch, wait_long)
+    assert screened(asked).is_approved
+    assert settings.SAYSO_LEASE_SECONDS / 2 < leases[0] <= settings.SAYSO_LEASE_SECONDS
+
+
 def test_a_job_outlives_its_worker_but_not_three(rule, screening, agent):
     lost, fatal = ask_refund(agent), ask_refund(agent)
     ScreeningJob.objects.update(attempts=1, due_at=timezone.now() + timedelta(minutes=1))
