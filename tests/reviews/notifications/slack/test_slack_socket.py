@@ -132,16 +132,19 @@ def test_a_killed_worker_loses_no_click_and_another_takes_over(
 
 
 @pytest.mark.any_mode
-def test_a_member_links_in_the_browser(site, slack, visit, admin):
+def test_a_member_links_in_the_browser(site, slack, visit, reviewer):
     site.start()
-    page = visit(admin, "/settings/slack/")
+    page = visit(reviewer, "/settings/slack/")
     until(lambda: current_connection() and current_connection().is_connected)
     page.get_by_role("button", name="Link my Slack user").click()
     expect(page.locator("#slack")).to_contain_text("To Sample workspace")
     command = page.locator("#secret").inner_text().removeprefix("/sayso ")
     wait_until_live(page)
     assert "confirm that you are UME" in words_of(slack.send(slack.command("UME", command), "slash_commands"))
-    page.get_by_role("button", name="Confirm: this is me").click()
+    confirm = page.get_by_role("button", name="Confirm: this is me")
+    expect(confirm).to_be_visible()
+    page.reload()
+    confirm.click()
     expect(page.locator("#slack")).to_contain_text("Linked to sample.ume")
     assert_accessible(page)
 
