@@ -20,6 +20,7 @@ from runs.actions.audit import audit
 from runs.models import Caller, Membership, Project, Role
 from runs.models.access import ADMINS, ANSWERERS, is_linked
 from runs.protocol import strict_json
+from runs.protocol.conditions import IN_QUOTES
 from runs.protocol.errors import Conflict, Invalid, NotFound
 from runs.protocol.strict_json import Json
 
@@ -131,6 +132,8 @@ def _lock_as_admin(by: Caller) -> None:
 
 def check_mapping(provider_group: str, grant: Grant, project: Project) -> None:
     strict_json.check_name(provider_group, "provider_group")
+    if IN_QUOTES.fullmatch(provider_group):
+        raise Invalid("is in quotes, so it would match nobody; leave them out", field="provider_group")
     if grant.role not in Role.values:
         raise Invalid(f"must be one of: {', '.join(Role.values)}", field="role")
     if any(group.project_id != project.pk for group in grant.review_groups):

@@ -88,6 +88,11 @@ def test_a_removal_ends_votes_claims_tokens_and_sessions(provider, admin, agent,
     assert AuditEntry.objects.filter(action__startswith="member.").latest("pk").actor == "sign-on"
 
 
+def test_a_group_pasted_with_its_quotes_is_refused(provider, admin):
+    refused = admin.pages.post("/settings/sign-on/", {"provider_group": '"ops"', "role": "reviewer"})
+    assert refused.status_code == 422 and "would match nobody" in refused.text
+
+
 def test_an_admin_maps_only_into_their_own_project(provider, admin, reviewer, outsider, finance):
     fields = {"provider_group": "staff", "role": "admin"}
     assert reviewer.pages.post("/settings/sign-on/", fields).status_code == 403
