@@ -1,10 +1,11 @@
 """An eval's settings, the cases that they select, and the size of the job."""
 
 import hashlib
+import os
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from reviews.datasets.options import Options, validate
 from reviews.datasets.report import Report, Unusable, counted
@@ -40,8 +41,10 @@ class Job(BaseModel):
     split: Literal["", "train", "test"] = Field("", description="One side of the snapshot. Default: both.")
 
     def digest(self) -> str:
-        settings = self.model_dump(mode="json", exclude={"api_key", "concurrency"})
-        return hashlib.sha256(strict_json.dumps(settings).encode()).hexdigest()
+        return hashlib.sha256(strict_json.dumps(self._identity()).encode()).hexdigest()
+
+    def _identity(self) -> Json:
+        return self.model_dump(mode="json", exclude={"api_key", "concurrency"})
 
 
 class NewEval(Job):
@@ -50,6 +53,15 @@ class NewEval(Job):
     api_key: str = Field("", repr=False, description="For that server, which never gets the site's key.")
     temperature: float | None = Field(None, ge=0, le=2, description="Default: the server's.")
     concurrency: int = Field(4, ge=1, le=32, description="The most model calls at once.")
+
+    @field_validator("model", "base_url", "api_key")
+    @classmethod
+    def _without_outer_spaces(cls, given: str) -> str:
+        return given.strip()
+
+    def _identity(self) -> Json:
+        """With the server that is really asked, so that one eval never mixes the replies of two."""
+        return super()._identity() | {"base_url": self.base_url or os.environ.get("OPENAI_BASE_URL", "")}
 
 
 class NoCases(Invalid):

@@ -41,7 +41,7 @@ class ScreeningForm(Form):
         label="API key (optional)",
         max_length=4000,
         required=False,
-        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        widget=forms.PasswordInput({"autocomplete": "new-password"}, render_value=True),
     )
 
     def clean_policy(self) -> str:
@@ -54,12 +54,27 @@ class ScreeningForm(Form):
         """An empty field keeps the stored key, which the page never shows."""
         return self.cleaned_data["api_key"] or None
 
+    def is_as_saved(self) -> bool:
+        """Apart from white space, which a browser may change."""
+        return not self.cleaned_data["api_key"] and all(
+            self.cleaned_data[name].split() == self.initial.get(name, "").split()
+            for name in ("policy", "model", "base_url")
+        )
+
 
 @page(ADMINS, methods=("GET", "POST"))
 def screening_page(request: PageRequest) -> HttpResponse:
     screening = screening_of(request.caller.project)
     form = ScreeningForm(request.POST or None, initial=vars(screening) if screening else None)
-    if form.is_valid():
+    if form.is_valid() and "backtest" in request.POST:
+        # Otherwise the figures would be read as those of the text on the screen.
+        if form.is_as_saved():
+            backtests.start_backtest(by=request.caller)
+            return _redirect_to_backtest()
+        form.add_error(
+            None, "Not run: a backtest tries the saved settings, and these differ. Save them first."
+        )
+    elif form.is_valid():
         try:
             set_screening(ScreeningDraft(**form.cleaned_data), by=request.caller)
         except Invalid as refused:
@@ -89,7 +104,11 @@ def backtest(request: PageRequest) -> HttpResponse:
         if not request.htmx:
             return redirect("screening")
         return render(request, "screening/backtest.html", _backtest(request))
-    (backtests.stop_backtest if "stop" in request.POST else backtests.start_backtest)(by=request.caller)
+    backtests.stop_backtest(by=request.caller)
+    return _redirect_to_backtest()
+
+
+def _redirect_to_backtest() -> HttpResponse:
     return redirect(reverse("screening") + "#screening-backtest")
 
 

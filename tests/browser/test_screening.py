@@ -47,6 +47,8 @@ def test_from_a_policy_to_a_run_that_goes_on_by_itself(site, visit, model, admin
     may_judge.set()
     expect(page.get_by_role("button", name="Run on 3")).to_be_visible()
     expect(page.get_by_text("amount=77")).to_be_visible()
+    page.get_by_role("button", name="Run on 3").click()
+    expect(page.get_by_text("Save them first")).to_be_visible()
     expect(page.get_by_label("Policy")).to_have_value("A draft.")
     assert_accessible(page)
 

@@ -134,6 +134,12 @@ class Command(BaseCommand):
 
 
 def _settings(given: dict[str, Any]) -> NewEval:
+    given = {name: value.strip() if isinstance(value, str) else value for name, value in given.items()}
+    for name in ("base_url", "snapshot", "split", "api_key_env"):
+        if (
+            given[name] == ""
+        ):  # In CI, a variable that is not set. The default is another server or other cases.
+            raise Invalid("is empty. Give it a value, or leave it out", field=f"--{name.replace('_', '-')}")
     if given["max_repeated"] < 0:
         raise Invalid("must be 0 or more", field="--max-repeated")
     api_key = os.environ.get(given["api_key_env"] or "", "").strip()

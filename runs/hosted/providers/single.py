@@ -22,6 +22,8 @@ def check_model_choice(model: str, base_url: str = "", api_key: str = "") -> Non
         check_address(base_url, field="base_url", example=example, credentials_go_in="the API key")
         if "?" in base_url or "#" in base_url:
             raise Invalid("may not hold a query, because paths are added to its end", field="base_url")
+        if base_url.rstrip("/").endswith("/chat/completions"):
+            raise Invalid("must end before /chat/completions, which is added to it", field="base_url")
     if not re.fullmatch(r"[!-~]{0,4000}", api_key):
         raise Invalid("must be at most 4,000 ASCII characters, with no spaces", field="api_key")
 

@@ -11,6 +11,7 @@ from django.core.management import CommandError, call_command
 
 from reviews.actions.restores import hold_unfinished
 from reviews.evals import runner, selection
+from reviews.evals.actions import continue_or_start
 from reviews.models.evals import Eval, EvalCase
 from runs.models import AuditEntry
 from runs.protocol.errors import Invalid
@@ -72,6 +73,27 @@ def test_the_commands_exit_status(admin, agent, reviewer, model, tmp_path):
     model.play(Status(404, "no such model"))
     status, found, said = command("--max-repeated", "9")
     assert (status, found) == (1, printed(failed=3)) and "no such model" in said
+
+
+def test_pasted_spaces_are_dropped_and_an_unset_variable_is_refused(admin, agent, reviewer, model):
+    run, *_ = three_decisions(agent, reviewer)
+    model.script = refunding(480)
+    pasted = ["--model", " m ", "--base-url", f" {model.url} ", "--agent", f" {run.agent}"]
+    assert command(*pasted)[1] == printed(repeated=2, kept=1)
+    run_eval(admin, model="m\n", base_url=f"{model.url} ")
+    assert [request["model"] for request in model.requests] == ["m"] * 6
+    for option in ("--base-url", "--snapshot", "--split", "--api-key-env"):
+        with pytest.raises(Invalid, match=f"{option}: is empty"):
+            command(option, "")
+
+
+def test_the_command_continues_only_on_the_same_server(admin, agent, reviewer, model, monkeypatch):
+    three_decisions(agent, reviewer)
+    new = selection.NewEval(model="candidate")
+    first = continue_or_start(new, by=admin.caller)
+    assert continue_or_start(new, by=admin.caller) == first
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{model.url}/other")
+    assert continue_or_start(new, by=admin.caller) != first
 
 
 def test_a_case_counts_once_under_its_worst_trial(admin, agent, reviewer, model):

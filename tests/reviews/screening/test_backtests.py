@@ -102,3 +102,14 @@ def test_a_case_sees_what_a_live_verdict_saw_and_nothing_later(screening, admin,
     assert [each["reviewer_said"] for each in third["decided_by_people"]] == ["Not 1."]
     assert [each["request"] for each in third["earlier_calls"]] == ["denied", "pending"]
     assert third["user_messages"][1:] == ["After 1.", "After 2."]
+
+
+def test_the_page_runs_it_only_on_the_settings_that_it_shows(missed, admin):
+    saved = turn_on(admin, policy="Safe: small refunds.\nUnsafe: the rest.")
+    form = {"model": saved["model"], "policy": saved["policy"].replace("\n", "\r\n"), "backtest": ""}
+    for name, draft in (("policy", "A draft."), ("model", "another-judge"), ("api_key", "typed-key")):
+        page = admin.pages.post("/settings/screening/", form | {name: draft})
+        assert page.status_code == 422 and "Save them first" in page.text and draft in page.text
+    assert admin.api.get("/screening").json() == saved and not BacktestCase.objects.exists()
+    assert admin.pages.post("/settings/screening/", form).status_code == 302
+    assert BacktestCase.objects.count() == 9

@@ -43,7 +43,8 @@ def test_what_cannot_work_is_refused_at_its_field(admin, wrong):
     [field] = wrong
     body = {"model": "judge", "policy": POLICY} | wrong
     assert admin.api.put("/screening", body).json()["error"]["message"].startswith(field)
-    page = admin.pages.post("/settings/screening/", body)
+    page = admin.pages.post("/settings/screening/", body | {"api_key": "typed-key"})
+    assert 'value="typed-key"' in page.text  # Or the corrected form would be saved without it.
     assert page.status_code == 422 and [*page.context["form"].errors] == [field]
 
 

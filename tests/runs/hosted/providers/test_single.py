@@ -47,6 +47,7 @@ def test_a_slow_reply_times_out(model):
         (["m", "localhost:1/v1"], "base_url"),
         (["m", "http://me:pass@localhost/v1"], "base_url"),
         (["m", "http://localhost/v1?key=1"], "base_url"),
+        (["m", "http://localhost/v1/chat/completions/"], "base_url"),
         (["m", "", "two words"], "api_key"),
     ],
 )
