@@ -113,6 +113,10 @@ def _store_cases(evaluation: Eval, selection: Selection) -> None:
         advice = (
             f"Left out: {left_out}." if left_out else "Decide a call or label a step, or widen the filters."
         )
+        if (agent := selection.options.agent) and not evaluation.project.invocations.filter(
+            agent=agent
+        ).exists():
+            advice = f"No run is of an agent named '{agent}'."
         raise NoCases(f"There are no cases: no turn that people judged matches. {advice}")
     _change(evaluation, selection=counted)
 
@@ -149,8 +153,10 @@ def resume_eval(evaluation: Eval, *, by: Caller) -> Eval:
     evaluation = _locked(evaluation, by, "resume an eval")
     if evaluation.is_running:
         raise Conflict("This eval is still running.")
+    if not evaluation.in_worker:  # A worker may have another model server, and has not the command's key.
+        raise Conflict("`sayso eval` started this eval. Run the same command again.", code="command_only")
     _forget_failures(evaluation)
-    _change(evaluation, state=EvalState.RUNNING, error="", in_worker=True, lease_until=timezone.now())
+    _change(evaluation, state=EvalState.RUNNING, error="", lease_until=timezone.now())
     audit("eval.resumed", evaluation, by=by)
     return evaluation
 
