@@ -1,6 +1,7 @@
 """OTLP/HTTP. It is at the site's root and has its own replies, so it is a plain view outside the API."""
 
 import logging
+import re
 
 from django.core.exceptions import RequestDataTooBig
 from django.db import Error as DatabaseFailure
@@ -14,11 +15,13 @@ from runs.importers.traces.building import receive
 from runs.models import Caller
 from runs.models.access import REPORTERS
 from runs.protocol import limits
-from runs.protocol.errors import Invalid, Refused, TooLarge
+from runs.protocol.errors import Invalid, NotFound, Refused, TooLarge
 
 logger = logging.getLogger(__name__)
 
 PATH = "/v1/traces"
+
+_SIGNAL_PATH = re.compile(r"/v1/(traces?|logs|metrics)/*$")
 
 
 class Unavailable(Refused):
@@ -51,6 +54,25 @@ def refusal(error: Refused, request_type: str) -> HttpResponse:
     headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
     return HttpResponse(
         otlp.refusal_body(error, content_type), content_type, status, headers=headers.get(status)
+    )
+
+
+def is_from_exporter(request: HttpRequest) -> bool:
+    """At any address. An exporter cannot show a page, so its errors must be in OTLP's form."""
+    return request.method == "POST" and (
+        request.content_type == otlp.PROTOBUF
+        or "otlp" in request.headers.get("User-Agent", "").lower()
+        or bool(_SIGNAL_PATH.search(request.path))
+    )
+
+
+def wrong_address(request: HttpRequest) -> NotFound:
+    found = _SIGNAL_PATH.search(request.path)
+    if found and (signal := found[1]) in ("logs", "metrics"):
+        return NotFound(f"Sayso takes traces, and no {signal}. Set OTEL_{signal.upper()}_EXPORTER=none.")
+    return NotFound(
+        f"Sayso takes traces only at {PATH}. Set OTEL_EXPORTER_OTLP_ENDPOINT to the site's root, "
+        f"with no path. An endpoint that is only for traces must end in {PATH}."
     )
 
 

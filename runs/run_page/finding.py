@@ -8,7 +8,9 @@ from uuid import UUID
 from django.db.models import Q, TextField
 from django.db.models.functions import Cast
 
+from runs.conversation.messages import block_url
 from runs.models import Block, HitlRequest, ModelCall
+from runs.protocol.strict_json import Json
 from runs.run_page.tree import Item, build_tree
 from runs.run_page.window import Key, Window, key_of, last_window
 
@@ -48,6 +50,13 @@ def next_error(window: Window, later: list[int]) -> Key | None:
         if block.kind == "error" or data.get("is_error") or data.get("status") in ("failed", "error"):
             return key_of(block)
     return None
+
+
+def incomplete_steps(window: Window) -> Json:
+    """How many steps a trace or a log left incomplete, in any window, and a link to the first."""
+    notices = Block.objects.filter(invocation_id__in=window.runs, kind="trace_gap").order_by("pk")
+    first = notices.values_list("invocation_id", "block_id").first()
+    return {"url": block_url(*first, window.run.id), "count": notices.count()} if first else {}
 
 
 def last_failed_call(run_ids: Iterable[UUID]) -> ModelCall | None:

@@ -15,6 +15,7 @@ from runs.conversation.values import (
     seconds_of,
     value_text,
 )
+from runs.models import Driver
 from runs.protocol import guidance
 from runs.protocol.strict_json import Json
 from runs.run_page.calls import describe_call, tool_name_of
@@ -65,11 +66,11 @@ def _agent_name(item: Item) -> str:
 
 def _sub_agent(item: Item) -> Json:
     child = item.child_run
+    # A traced run shows its input as a block of its own.
+    child_input = child.input if child and child.driver != Driver.TRACED else None
     return {
         "name": _agent_name(item),
-        "task": clip(
-            first_filled(item.data, "task", "task_context", "input") or (child and child.input), 600
-        ),
+        "task": clip(first_filled(item.data, "task", "task_context", "input") or child_input, 600),
         "error": clip(child.error if child else item.data.get("error"), 600),
         "output": "" if child else clip(first_filled(item.data, "output", "result"), 1000),
     }

@@ -10,7 +10,7 @@ from runs.conversation.values import clip, content_of, rows_of, value_text
 from runs.models import Driver, State
 from runs.protocol.strict_json import Json
 from runs.run_page.facts import read_facts
-from runs.run_page.finding import last_failed_call
+from runs.run_page.finding import incomplete_steps, last_failed_call
 from runs.run_page.parts import Part
 from runs.run_page.transcript import Transcript
 from runs.run_page.transient import TransientBlocks
@@ -60,6 +60,8 @@ class Page:
         here = {hitl_request.id for hitl_request in window.requests}
         elsewhere = [hitl_request for hitl_request in window.waiting if hitl_request.id not in here]
         yield self._region("elsewhere", elsewhere, elsewhere=elsewhere)
+        if run.driver in (Driver.TRACED, Driver.IMPORTED):
+            yield self._region("incomplete", dict(window.cursor), partial(incomplete_steps, window))
         yield self._region("controls", state, may_retry=run.runs_in_worker and not run.parent_id)
         agents = sorted({each.agent for each in window.runs.values() if not each.has_ended})
         is_team = len(window.runs) > 1
@@ -94,7 +96,9 @@ class Page:
 
     def _input(self) -> Part:
         """The run's input. Empty if one of the first blocks repeats it, as in an imported run."""
-        text = value_text(self.window.run.input)
+        run = self.window.run
+        # A traced run's input is always a block, which follows the history that the run inherited.
+        text = "" if run.driver == Driver.TRACED else value_text(run.input)
         first = [(block.actor or {}, block.data) for block in list(self.window.blocks.values())[:4]]
         if any(actor.get("role") == "user" and content_of(data) == text for actor, data in first):
             text = ""

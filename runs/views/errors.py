@@ -1,4 +1,4 @@
-"""Error responses: a page, plain text for htmx, or JSON for the API."""
+"""Error responses: a page, plain text for htmx, JSON for the API, or a status for an OTLP exporter."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.template.loader import render_to_string
 
+from runs.api import traces
 from runs.api.base import error_response
 from runs.protocol.errors import Forbidden, NotFound, Refused, TooMany
 
@@ -25,6 +26,8 @@ class ServerError(Refused):
 
 
 def refusal(request: HttpRequest, error: Refused) -> HttpResponse:
+    if traces.is_from_exporter(request):
+        return traces.refusal(error, request.content_type or "")
     if request.path.startswith("/api/"):
         return error_response(error)
     context = {"error": error, "title": TITLES.get(error.status, "That did not work")}
@@ -43,6 +46,8 @@ def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if traces.is_from_exporter(request):
+        return refusal(request, traces.wrong_address(request))
     return refusal(request, NotFound("There is nothing at this address."))
 
 
@@ -51,6 +56,8 @@ def server_error(request: HttpRequest) -> HttpResponse:
 
 
 def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
+    if traces.is_from_exporter(request):  # It posted to a page, such as the site's root.
+        return refusal(request, traces.wrong_address(request))
     error = Forbidden(f"The form could not be verified ({reason}) Reload the page and try again.")
     return refusal(request, error)
 

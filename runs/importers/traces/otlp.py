@@ -22,7 +22,7 @@ PROTOBUF, JSON = "application/x-protobuf", "application/json"
 
 _STATUS_ERROR = 2
 _PARENT_IS_REMOTE = 0x200
-_RPC_CODES = {401: 16, 403: 7, 413: 8, 429: 8, 503: 14}
+_RPC_CODES = {401: 16, 403: 7, 404: 5, 413: 8, 429: 8, 500: 13, 503: 14}
 _RPC_INVALID_ARGUMENT = 3
 
 

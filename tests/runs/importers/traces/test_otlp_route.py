@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from django.db import OperationalError
+from django.test import Client
 from google.rpc.status_pb2 import Status
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
@@ -103,6 +104,26 @@ def test_bad_spans_are_counted_and_the_others_kept(agent, monkeypatch):
 
     monkeypatch.setattr(limits, "SPANS_PER_BATCH", 2)
     assert post(agent, request).status_code == 413
+
+
+def test_a_wrong_address_tells_the_exporter_what_to_set(db):
+    client = Client(enforce_csrf_checks=True)
+    wrong = ("/v1/traces/", "/v1/traces/v1/traces", "/api/v1/traces", "/api/v1/v1/traces", "/v1/trace")
+    advice = dict.fromkeys(wrong, "OTEL_EXPORTER_OTLP_ENDPOINT to the site's root")
+    advice |= {"/v1/logs": "OTEL_LOGS_EXPORTER=none", "/v1/traces/v1/metrics": "OTEL_METRICS_EXPORTER=none"}
+    for path, setting in advice.items():
+        reply = client.post(path, {}, "application/json")
+        assert (reply.status_code, setting in reply.json()["message"]) == (404, True), path
+    for path, setting in (advice | dict.fromkeys(("/", "/traces"), "must end in /v1/traces")).items():
+        reply = client.post(path, b"\n\0", PROTOBUF)
+        assert (reply.status_code, setting in Status.FromString(reply.content).message) == (404, True), path
+    assert client.post("/", {}, "application/json", headers={"User-Agent": "OTel-OTLP-Exporter"}).json()
+    assert "Reload the page" in client.post("/").text
+
+
+def test_a_wrong_host_name_tells_the_exporter_what_to_set(client, db, settings):
+    settings.ALLOWED_HOSTS = ["localhost"]
+    assert "SAYSO_URL" in client.post("/v1/traces", {}, "application/json").json()["message"]
 
 
 def test_it_takes_an_agents_token(agent, reviewer, client):

@@ -92,6 +92,7 @@ def test_acknowledged_spans_survive_a_kill_and_an_open_page_follows_late_ones(si
     page = visit(admin, until(Invocation.objects.first).get_absolute_url())
     wait_until_live(page)
     expect(page.locator("#slot-transcript")).to_contain_text("holds no content")
+    expect(page.locator("#slot-incomplete")).to_contain_text("1 step is incomplete")
     send_in_chunks(*spans)
     expect(page.locator("#slot-title")).to_contain_text("Completed")
     expect(page.locator("#slot-transcript")).to_contain_text("Sub-agent · auditor")

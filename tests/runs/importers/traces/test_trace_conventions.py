@@ -1,12 +1,18 @@
 """What runs the conventions' spans give."""
 
+import html
 import json
 import re
 
 import pytest
 
+from reviews.datasets.options import Options
+from reviews.datasets.report import Report
+from reviews.datasets.selection import load_judged
+from reviews.evals.cases import cases_of
 from runs.importers.traces.otlp import PROTOBUF
 from runs.models import Invocation, TracePart, TraceSpan
+from runs.run_page.window import WINDOW
 from runs.search.index import catch_up
 from tests.support import labels
 from tests.support.run_page import transcript
@@ -279,6 +285,30 @@ def test_an_incomplete_step_is_explained_and_gives_no_training_row(agent, admin,
     for format in TRAINING_FORMATS:
         assert labels.rows(admin, format) == []
     assert "cut short or holds no content" in json.dumps(labels.report(admin, "sft"))
+
+    # Only a whole step, labelled in the same way, is a case for an eval.
+    send(agent, chat(1, 0, 0, ASKED, HELLO, trace="a" * 32))
+    whole = Invocation.objects.exclude(pk=run.pk).get()
+    labels.label(admin, whole, 2, correction={"role": "assistant", "content": "Better."})
+    cases = cases_of(load_judged([run, whole]), Options(), Report("", ""))
+    assert [case.run for case in cases] == [whole]
+    assert "incomplete, and" not in admin.pages.get(whole.get_absolute_url()).text
+
+
+def test_a_long_history_comes_first_and_the_top_says_that_a_later_step_is_incomplete(agent, admin):
+    history = [text(("user", "assistant")[at % 2], f"Turn {at}.") for at in range(WINDOW + 11)]
+    send(agent, chat(1, 0, 0, history, HELLO, droppedAttributesCount=3))
+    page = admin.pages.get(top_run().get_absolute_url()).text
+    assert re.findall(r"Turn (\d+)\.", page.partition('id="run-content"')[2])[:2] == ["0", "1"]
+    assert "1 step is incomplete, and stays out" in page
+    link = html.unescape(re.search(r'href="([^"]+)">See why', page)[1])
+    assert LIMIT_UP not in page
+    assert LIMIT_UP in admin.pages.get(link).text
+
+
+def test_a_sub_agents_task_is_shown_once(agent, admin):
+    send(agent, *refund_spans())
+    assert transcript(admin, top_run()).count("Audit A-1.") == 1
 
 
 def test_secrets_are_masked(agent, admin):
