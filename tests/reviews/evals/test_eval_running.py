@@ -47,6 +47,15 @@ def printed(**found):
     return zeros | found | {"cases": sum(found.values())}
 
 
+def test_only_its_command_continues_a_commands_eval(admin, agent, reviewer, model):
+    three_decisions(agent, reviewer)
+    assert "No run is of an agent named 'suport'" in command("--agent", "suport")[2]
+    command()
+    (ended,) = admin.api.get("/evals").json()["items"]
+    refused = admin.api.post(f"/evals/{ended['id']}/resume")
+    assert refused.status_code == 409 and "same command" in refused.text
+
+
 def test_the_commands_exit_status(admin, agent, reviewer, model, tmp_path):
     status, found, said = command()
     assert (status, found) == (1, printed()) and "There are no cases" in said
