@@ -6,6 +6,7 @@ from django.utils import timezone
 from runs.models.calls import ToolCall
 from runs.models.fields import ExactJSON, Name, SafeText
 from runs.models.invocations import Invocation
+from runs.models.masking import ANY, Masked, masks
 
 
 class Chunk(models.Model):
@@ -23,7 +24,8 @@ class ChangeSet(models.Model):
     chunks = models.ManyToManyField(Chunk, related_name="change_sets", help_text="It keeps these stored.")
 
 
-class WorkspaceSnapshot(models.Model):
+@masks(note=ANY)
+class WorkspaceSnapshot(Masked):
     """An entry in the history of a session's copy of a folder. It holds only what changed."""
 
     class Kind(models.TextChoices):

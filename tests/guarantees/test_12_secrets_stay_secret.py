@@ -284,6 +284,7 @@ NOT_MASKED = {
     "actor": "a speaker's name and role",
     "messages": "no reader is shown it",
     "location": "an address",
+    "folder": "a path from the agent's declaration",
     "call_blocks": "ids",
     "driver_state": "no reader is shown it",
     "state": "no reader is shown it",
