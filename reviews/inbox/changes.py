@@ -4,6 +4,7 @@ from collections import Counter
 from functools import cached_property
 
 from runs.hosted.workspace.proposals import approved_changes, proposal_of
+from runs.hosted.workspace.tools import APPLY
 from runs.models import HitlRequest
 from runs.models.masking import unmasked
 from runs.protocol.errors import Invalid
@@ -27,7 +28,26 @@ class ProposedChanges:
         files: list[ShownFile] = []
         while len(files) < len(self.paths):
             files += show_files(self.request.invocation, self.changes, len(files), QUESTION)
+        refused = self._left_out_before()
+        for file in files:
+            if file.diff.path in refused:
+                file.diff.marks.append("left out before")
         return files
+
+    def _left_out_before(self) -> set[str]:
+        """The paths that a reviewer kept out of the session's earlier approvals, and has not let in since."""
+        earlier = HitlRequest.objects.filter(
+            invocation__session=self.request.invocation.session_id,
+            tool_name=APPLY,
+            created_at__lt=self.request.created_at,
+        )
+        paths: set[str] = set()
+        for each in earlier.order_by("created_at"):
+            if each.shows_changes and each.is_approved:
+                shown = ProposedChanges(each)
+                if shown.snapshot.folder == self.snapshot.folder:
+                    paths = paths.difference(shown.paths) | {shown.paths[at] for at in shown.left_out}
+        return paths
 
     @property
     def totals(self) -> list[tuple[str, int, str]]:

@@ -127,11 +127,21 @@
   const valuesIn = (form, part) => JSON.stringify(all(`${part} [name]`, form).map(({ name, value, checked }) => [name, value, checked]));
   const isEdited = (form) => valuesIn(form, "[data-edit]") !== states.get(form).unedited;
 
+  // The boxes may be far off the screen, so the bar repeats them.
+  function showLeftOut(form) {
+    const line = form.querySelector("[data-left-out]");
+    if (!line) return;
+    const names = all("[name=leave_out]:checked", form).map((box) => box.closest(".changes-file").querySelector("code").textContent);
+    const more = names.length > 3 ? ` and ${names.length - 3} more` : "";
+    line.textContent = names.length ? `Left out: ${names.slice(0, 3).join(", ")}${more}` : "Nothing is left out.";
+  }
+
   function showMode(form) {
     const edited = isEdited(form);
     if (edited && form.dataset.mode === "read") form.dataset.mode = "edit";
     all("[data-discard]", form).forEach((button) => (button.hidden = !edited));
     form.querySelector("[data-back]").hidden = edited && form.dataset.mode === "edit";
+    showLeftOut(form);
     const typed = `deny:${form.elements.denial?.value}`;
     all("[value^='deny:']", form).forEach((button) => button.classList.toggle("primary", button.value === typed));
   }
@@ -142,7 +152,7 @@
     const nameOf = (field) => (field.labels[0]?.textContent ?? field.ariaLabel ?? "").trim();
     // Identifiers are seldom edited, and a stray key would corrupt one.
     const safe = fields.find((field) => mode !== "edit" || !(IDENTIFIER.test(nameOf(field)) || field.matches("select, .plan-task input")));
-    const first = safe ?? fields[0] ?? (mode === "edit" ? form.elements.leave_out?.[0] : null) ?? form.closest("[tabindex]");
+    const first = safe ?? fields[0] ?? form.closest("[tabindex]");
     first.focus({ preventScroll: !fields.length });
     if (mode === "edit" && safe?.matches(".fields-number")) first.select();
     else if (fields.length) first.setSelectionRange?.(first.value.length, first.value.length);
@@ -156,8 +166,14 @@
     form.dataset.mode = button.dataset.toMode;
     showMode(form);
     if ("back" in button.dataset) form.closest("[tabindex]").focus({ preventScroll: true });
+    else if (form.dataset.mode === "edit" && form.elements.leave_out) form.querySelector("[name=leave_out]").focus();
     else focusMode(form);
     if (form.dataset.answer in sessionStorage) save(form);
+  });
+
+  // After a click on "Leave out", the space bar must scroll on through the diff, and not undo the tick.
+  on("click", ({ target, detail: isPointer }) => {
+    if (isPointer && target.name === "leave_out") formOf(target).closest("[tabindex]").focus({ preventScroll: true });
   });
 
   on("input", ({ target }) => {

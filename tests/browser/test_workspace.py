@@ -36,8 +36,12 @@ def test_a_reviewer_reads_the_steps_and_approves_the_diff_once(browser, tmp_path
 
         page.get_by_role("checkbox", name="Leave out rates.conf.bak").check()
         expect(page.get_by_role("button", name="Approve with edits")).to_be_visible()
+        page.keyboard.press("Space")  # It scrolls, and changes no box.
+        expect(page.locator("[data-left-out]")).to_have_text("Left out: rates.conf.bak")
         page.reload()
         expect(page.get_by_role("checkbox", name="Leave out rates.conf.bak")).to_be_checked()
+        page.keyboard.press("Space")
+        expect(page.locator("[data-left-out]")).to_have_text("Left out: rates.conf.bak")
         assert ">=" not in (project / "shipping.sh").read_text()
         page.locator(".changes-file").last.evaluate("file => file.scrollIntoView()")
         ready(page)

@@ -32,6 +32,7 @@ class Revert:
 
     run: Invocation  # The session's unfinished top-level run.
     target: WorkspaceSnapshot
+    later: list[WorkspaceSnapshot]  # The steps and reverts after the target, which are undone with it.
     latest_number: int
     changes: Changes
     withdrawn: list[HitlRequest]
@@ -62,7 +63,7 @@ def plan_revert(run: Invocation, target: WorkspaceSnapshot) -> Revert:
     undone = list(history.snapshots_of(root, EDITS, target.folder).filter(number__gte=target.number))
     if not (changes := invert(history.net_changes(undone))):
         raise Conflict("The files are already as they were then.")
-    return Revert(root, target, undone[-1].number, changes, _unused_requests(calls))
+    return Revert(root, target, undone[1:], undone[-1].number, changes, _unused_requests(calls))
 
 
 def revert(plan: Revert, *, by: Caller) -> WorkspaceSnapshot:

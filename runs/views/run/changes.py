@@ -78,7 +78,11 @@ def revert(request: PageRequest, run: Invocation) -> HttpResponse:
     plan = reverts.plan_revert(run, target)
     title, url = reverts.title_of(target, run), reverse("run_changes", args=[plan.run.id])
     withdrawn = ", ".join(each.tool_name for each in plan.withdrawn)
+    later = ", ".join(reverts.title_of(each, run) for each in plan.later[:10])
+    if len(plan.later) > 10:
+        later += f" and {len(plan.later) - 10:,} more"
     effects = [
+        later and f"This also undoes what came after it: {later}.",
         f"In the agent's copy: {mask_for(run)(describe(plan.changes))}.",
         withdrawn and f"The request for {withdrawn} is cancelled, and the run is paused until you resume it.",
         "The agent is told. The real folder does not change, and you can undo this.",

@@ -78,6 +78,7 @@ def test_one_approval_writes_exactly_the_diff_that_it_shows(coder, reviewer, pro
 
 def test_files_that_were_left_out_are_shown_again_and_written_ones_are_not(coder, reviewer, project):
     run = coder.run(EDIT, apply(), apply(leave_out=["./docs/"]), apply(), apply())
+    assert "left out before" not in reviewer.pages.get(pending(run).get_absolute_url()).text
     assert "every change out" in send(reviewer, pending(run), leave_out=[0, 1, 2]).text
     assert send(reviewer, pending(run), leave_out=[3]).status_code == 422
     send(reviewer, pending(run), lists_files=1, leave_out=[1, 2])
@@ -88,8 +89,9 @@ def test_files_that_were_left_out_are_shown_again_and_written_ones_are_not(coder
     for names, cause in [([], "must keep './docs/'"), (["./docs/", "old.lg"], "not among the changed files")]:
         with pytest.raises(Invalid, match=cause):
             decide(reviewer, pending(run), "approve", arguments={"summary": "x", "leave_out": names})
-    send(reviewer, pending(run))
-    send(reviewer, pending(run))
+    for _ in ("old.log", "docs/new.md"):
+        assert "1 left out before" in reviewer.pages.get(pending(run).get_absolute_url()).text
+        send(reviewer, pending(run))
     assert tool_messages(run)[-3:] == [
         "Wrote to the real folder: old.log (deleted).",
         "Wrote to the real folder: docs/new.md (added).",

@@ -217,6 +217,17 @@ def test_a_revert_that_was_planned_for_other_files_is_refused(coder, reviewer):
 
 
 @pytest.mark.slow
+def test_a_revert_names_the_later_steps_and_asks_again_if_there_are_more(coder, reviewer):
+    run = coder.run(write("app.py", "1"), write("app.py", "2"), ASK, write("app.py", "3"), ASK)
+    url = reverse("run_revert", args=[run.id])
+    asked = reviewer.pages.post(url, {"snapshot": steps_of(run)[0].number})
+    assert "This also undoes what came after it: step 2." in asked.text
+    decide(reviewer, pending(run), "respond", value="yes")
+    again = reviewer.pages.post(url, dict(asked.context["fields"]))
+    assert again.status_code == 428 and "came after it: step 2, step 4." in again.text
+    assert len(steps_of(run)) == 3
+
+
 def test_a_fork_gets_the_files_of_its_step_and_outlives_its_source(coder, reviewer, admin, model, project):
     source = coder.run(write("app.py", "first"), write("app.py", "second"), ASK)
     revert(reviewer, source, steps_of(source)[0])
