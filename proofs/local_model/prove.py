@@ -139,4 +139,4 @@ def test_screening_reads_a_real_models_replies(llama, site, admin, agent):
     api.post("/screening/backtest").raise_for_status()
     backtest = until(lambda: (now := api.get("/screening/backtest").json())["waiting"] == 0 and now, 600)
     print(backtest)
-    assert [backtest[name] for name in ("cases", "failed", "approved")] == [2, 0, 1]
+    assert [backtest[name] for name in ("cases", "failed", "approved", "out_of_reach")] == [2, 0, 1, 1]
