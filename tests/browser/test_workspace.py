@@ -16,7 +16,7 @@ def test_a_reviewer_reads_the_steps_and_approves_the_diff_once(browser, tmp_path
     with Demo(SAYSO, tmp_path) as demo:
         project = tmp_path / "demo" / "sample-project"
         visit = Visitors(browser, demo)
-        page = visit(None, demo.link)
+        page = visit(None, demo.link, viewport={"width": 1440, "height": 1400})  # The whole diff is seen.
         wait_until_live(page)
         page.get_by_role("link").filter(has_text="Apply changes:").click(timeout=120_000)
         expect(page.locator(".changes-file")).to_have_count(4)
@@ -43,7 +43,6 @@ def test_a_reviewer_reads_the_steps_and_approves_the_diff_once(browser, tmp_path
         page.keyboard.press("Space")
         expect(page.locator("[data-left-out]")).to_have_text("Left out: rates.conf.bak")
         assert ">=" not in (project / "shipping.sh").read_text()
-        page.locator(".changes-file").last.evaluate("file => file.scrollIntoView()")
         ready(page)
         page.get_by_role("button", name="Approve with edits").click()
         demo.process.wait_until(lambda: ">=" in (project / "shipping.sh").read_text())
