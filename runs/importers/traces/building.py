@@ -26,7 +26,7 @@ from runs.importers.traces.grouping import TOP, Group, group_spans, in_order
 from runs.importers.traces.otlp import Batch
 from runs.importers.traces.receiving import store_batch
 from runs.importers.traces.spans import Kind, Span
-from runs.importers.traces.writing import as_datetime, write_run
+from runs.importers.traces.writing import RunUpdate, as_datetime
 from runs.models import Caller, Driver, Invocation, Session, State, Trace, fast_sql
 from runs.models.access import REPORTERS
 from runs.models.masking import unmasked
@@ -118,6 +118,19 @@ class _Plan:
         self.stored: dict[uuid.UUID, Invocation] = {}
         self.parent_ids: set[uuid.UUID | None] = set()
         self.names = {group.key: self._agent_name(group) for group in self.top.all()}
+        self.updates = {
+            group.key: self._find_update(group)
+            for group in self.top.all()
+            if group.children or group.key == TOP or not self._has_same_spans(group)
+        }
+
+    def _has_same_spans(self, group: Group) -> bool:
+        return self.trace.layout.get(group.key, {}).keys() == {span.id for span in group.spans}
+
+    def _find_update(self, group: Group) -> RunUpdate:
+        nested = [self._nested_block(child) for child in group.children]
+        frozen = self.layout.get(group.key, {}) if self.is_labelled else None
+        return RunUpdate(self._id_of(group), self.dialogues[group.key], nested, frozen)
 
     def write(self) -> Invocation:
         """Hold the locks of the trace and its run."""
@@ -178,16 +191,16 @@ class _Plan:
             if columns["ended_at"]:
                 columns["ended_at"] = max(columns["ended_at"], columns["created_at"])
         # A span never changes, so a trace with many agents writes only those that have new ones.
-        built = trace.layout.get(group.key, {})
-        has_same_spans = built.keys() == {span.id for span in group.spans} and run_id in self.stored
+        has_same_spans = self._has_same_spans(group) and run_id in self.stored
         is_leaf = not group.children and run_id not in self.parent_ids
         if has_same_spans and is_leaf and all(getattr(run, name) == value for name, value in columns.items()):
-            self.layout[group.key] = built
+            self.layout[group.key] = trace.layout.get(group.key, {})
             return run
-        nested = [self._nested_block(child) for child in group.children]
-        frozen = self.layout.get(group.key, {}) if self.is_labelled else None
-        written = write_run(run, columns, dialogue, nested, self.parts, frozen)
-        self.layout[group.key] = {span.id: written.get(span.id) for span in group.spans}
+        update = self.updates.get(group.key)
+        if update is None or update.seq != run.seq:
+            update = self._find_update(group)
+        update.write(run, columns, self.parts)
+        self.layout[group.key] = {span.id: update.dialogue.written.get(span.id) for span in group.spans}
         for child in group.children:
             self._write(child, session, run)
         return run

@@ -149,9 +149,19 @@ def test_a_database_error_asks_for_a_retry(agent, monkeypatch, owner, name):
     assert top_run().state == "completed"
 
 
+def test_a_growing_trace_is_compared_before_the_lock_is_taken(transactional_db, agent, monkeypatch):
+    locked, compare = [], building.RunUpdate
+    monkeypatch.setattr(
+        building, "RunUpdate", lambda *given: locked.append(connection.in_atomic_block) or compare(*given)
+    )
+    send(agent, chat(2, 1, 1, ASKED, asks(LOOKUP, AUDIT)))
+    send(agent, chat(3, 1, 3, CHECKED, text("assistant", "Done.")))
+    assert locked == [False, False] and top_run().model_calls.count() == 2
+
+
 def test_the_sweep_builds_a_run_that_its_request_could_not(agent, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(building, "write_run", None)
+        patch.setattr(building, "RunUpdate", None)
         send(agent, *refund_spans())
     assert not Invocation.objects.exists()
     wait(minutes=1)
