@@ -26,16 +26,22 @@
     setTimeout(showGuard, GUARD_MS + 10);
   }
 
-  // The start or the end of what is being approved, if it has never been on the screen.
+  // The start or the end of what is being approved, or a file of a diff, if it has never been on the screen.
   function unseenEdge(form) {
     const state = states.get(form);
-    const parts = state && !(state.sawStart && state.sawEnd) ? shown("[data-judged]", form) : [];
+    const parts = state && !state.sawAll ? shown("[data-judged]", form) : [];
     if (!parts.length) return null;
     const scroller = form.closest(".inbox-request, .run-scroll").getBoundingClientRect();
     const floor = Math.min(form.querySelector(".inbox-bar").getBoundingClientRect().top, scroller.bottom);
     state.sawStart ||= parts[0].getBoundingClientRect().top > scroller.top - 16;
     state.sawEnd ||= parts.at(-1).getBoundingClientRect().bottom < floor + 16;
+    state.unseenFiles = (state.unseenFiles ?? all(".changes-file", form)).filter((file) => {
+      const { top } = file.getBoundingClientRect();
+      return file.isConnected && (top < scroller.top - 16 || top > floor - 32);
+    });
     if (!state.sawStart) return [parts[0], "start"];
+    if (state.unseenFiles.length) return [state.unseenFiles[0], "start"];
+    state.sawAll = state.sawEnd;
     return state.sawEnd ? null : [parts.at(-1), "end"];
   }
 

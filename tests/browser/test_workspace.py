@@ -23,6 +23,16 @@ def test_a_reviewer_reads_the_steps_and_approves_the_diff_once(browser, tmp_path
         expect(page.locator("#detail")).to_contain_text("1 deleted")
         assert_accessible(page)
 
+        hurried = page.context.new_page()
+        hurried.set_viewport_size({"width": 1440, "height": 420})
+        hurried.goto(page.url)
+        for file in hurried.locator(".changes-file").all()[1:3]:  # Pressing again does not skip the middle.
+            ready(hurried)
+            hurried.get_by_role("button", name="Approve").first.click()
+            expect(file).to_be_in_viewport()
+        expect(hurried.get_by_text("there was more to see").first).to_be_visible()
+        hurried.close()
+
         watcher = page.context.new_page()
         watcher.goto(page.get_by_role("link", name="Open the run").get_attribute("href"))
         wait_until_live(watcher)

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from django.db import OperationalError
+from django.db import OperationalError, connection
 from django.test import Client
 from google.rpc.status_pb2 import Status
 from hypothesis import HealthCheck, Phase, given, settings
@@ -22,7 +22,11 @@ from tests.support.people import Member
 from tests.support.processes import ROOT
 from tests.support.traces import (
     ASKED,
+    AUDIT,
+    CHECKED,
+    LOOKUP,
     as_protobuf,
+    asks,
     body,
     chat,
     everything,
