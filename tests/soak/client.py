@@ -8,6 +8,7 @@ from collections import Counter
 import httpx
 
 RUN_SECONDS = 300  # A run that takes longer is stuck.
+POLL_SECONDS = 1.0
 
 
 class Client:
@@ -52,7 +53,7 @@ class Client:
         run_id = self.send("POST", "/invocations", {"agent": agent, "input": key})["id"]
         deadline = time.monotonic() + RUN_SECONDS
         while True:
-            time.sleep(0.5)
+            time.sleep(POLL_SECONDS)
             if (run := self.send("GET", f"/invocations/{run_id}"))["state"] == "completed":
                 return run
             assert time.monotonic() < deadline and run["state"] not in ("failed", "aborted"), run
