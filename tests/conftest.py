@@ -34,6 +34,7 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     has_named_files = config.args_source == pytest.Config.ArgsSource.ARGS
     tier = config.getoption("tier") or ("all" if has_named_files else "quick")
+    mode = "scaled" if django_settings.SAYSO_SCALED else "embedded"
     chosen, left_out = [], []
     for item in items:
         if {"site", "browser"} & set(item.fixturenames):
@@ -41,6 +42,7 @@ def pytest_collection_modifyitems(config, items):
         is_slow = item.get_closest_marker("slow") is not None
         is_wanted = tier in ("all", "slow" if is_slow else "quick")
         is_repeat = django_settings.SAYSO_SCALED and not has_named_files and not _depends_on_mode(item)
+        is_wanted &= all(marker.args == (mode,) for marker in item.iter_markers("only_mode"))
         (chosen if is_wanted and not is_repeat else left_out).append(item)
     config.hook.pytest_deselected(items=left_out)
     items[:] = chosen

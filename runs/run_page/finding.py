@@ -55,8 +55,10 @@ def next_error(window: Window, later: list[int]) -> Key | None:
 def incomplete_steps(window: Window) -> Json:
     """How many steps a trace or a log left incomplete, in any window, and a link to the first."""
     notices = Block.objects.filter(invocation_id__in=window.runs, kind="trace_gap").order_by("pk")
-    first = notices.values_list("invocation_id", "block_id").first()
-    return {"url": block_url(*first, window.run.id), "count": notices.count()} if first else {}
+    if (first := notices.values_list("invocation_id", "block_id").first()) is None:
+        return {}
+    run_id, block_id = first
+    return {"url": block_url(run_id, block_id, window.run.id), "count": notices.count()}
 
 
 def last_failed_call(run_ids: Iterable[UUID]) -> ModelCall | None:

@@ -8,7 +8,6 @@ import pytest
 from asgiref.sync import async_to_sync
 from axes.models import AccessAttempt
 from channels.testing import HttpCommunicator, WebsocketCommunicator
-from django.conf import settings as django_settings
 from django.core.management import call_command
 from django.db import connection, transaction
 from django.db.models import QuerySet
@@ -114,7 +113,7 @@ def closing_connection(work):
         connection.close()
 
 
-@pytest.mark.skipif(not django_settings.SAYSO_SCALED, reason="SQLite has one writer at a time")
+@pytest.mark.only_mode("scaled")  # SQLite has one writer at a time.
 def test_an_entry_that_commits_late_is_not_skipped(transactional_db, admin, agent):
     has_written, may_commit, collector = Event(), Event(), Collector(admin.api)
     asked = ask(external_run(agent))

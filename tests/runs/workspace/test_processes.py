@@ -42,9 +42,8 @@ def test_a_command_runs_again_from_its_snapshot_after_kill_9(coder, site, review
 
 @pytest.mark.slow
 @pytest.mark.any_mode
+@pytest.mark.only_mode("embedded")  # `sayso backup` is for SQLite.
 def test_a_backup_holds_the_snapshots(coder, site, settings, project, outside, model, tmp_path):
-    if settings.SAYSO_SCALED:
-        pytest.skip("`sayso backup` is for embedded mode")
     run = coder.run(shell(r"printf '\0\377' > app.py"), apply())
     assert site.run("backup", tmp_path / "backup.zip").returncode == 0
     agents = AGENTS.format(project=str(project), outside=str(outside))
