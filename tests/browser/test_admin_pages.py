@@ -18,7 +18,7 @@ def test_an_admin_is_warned_of_stranded_work_and_finds_the_changes_in_the_audit(
     site.start()
     page = visit(admin, "/settings/queues/", viewport={"width": 390, "height": 760})
     sections = page.get_by_role("navigation", name="Sections").get_by_role("link")
-    expect(sections).to_have_count(7)
+    expect(sections).to_have_count(8)
     for link in sections.all():
         expect(link).to_be_in_viewport(ratio=0.99)
 
