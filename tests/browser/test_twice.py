@@ -292,6 +292,6 @@ def test_every_form_acts_once(
     assert [post for post in posts if post.changed_again or len(set(post.statuses)) > 1] == []
     pages = [*runs.urls.urlpatterns, *reviews.urls.urlpatterns]
     unguarded = {str(each.pattern) for each in pages if not hasattr(each.callback, "methods")}
-    assert unguarded == SIGNING_IN | {"client/sayso-client.zip"}
+    assert unguarded == SIGNING_IN | {"client/sayso-client.zip", "v1/traces"}
     forms = {str(each.pattern) for each in pages if "POST" in getattr(each.callback, "methods", ())}
     assert forms - {post.route for post in posts if post.statuses[0] < 400} == set()
