@@ -16,7 +16,7 @@ from runs.protocol.parts import ARGUMENT_KEYS, is_response_item
 from runs.protocol.strict_json import Json, check_json
 from runs.protocol.values import wrong
 
-CHUNK = 64 * 1024
+CHUNK = 2**20  # Most records fit, and so are parsed once.
 RECORD_CHARACTERS = 128 * 2**20
 LFS_POINTER = "version https://git-lfs"
 CUT_SHORT = "not valid JSON: the file ends in the middle of this record"
@@ -65,11 +65,13 @@ class Scanner:
     def __init__(self, stream: IO[str]) -> None:
         self.stream, self.text, self.at = stream, "", 0
         self.line, self.column = 1, 0
+        self._last_peek: tuple[int, tuple[Any, int]] | None = None  # The first record is read twice.
 
     def fill(self) -> bool:
         # Doubling keeps the repeated attempts on a long record linear in its length.
         more = self.stream.read(max(CHUNK, len(self.text) - self.at))
         self.text, self.at = self.text[self.at :] + more, 0
+        self._last_peek = None
         return bool(more)
 
     def move_to(self, position: int) -> None:
@@ -89,7 +91,9 @@ class Scanner:
         while True:
             try:
                 start = _SPACE.match(self.text, self.at + offset).end()  # type: ignore[union-attr]
-                return _decoder.raw_decode(self.text, start)
+                if self._last_peek is None or self._last_peek[0] != start:
+                    self._last_peek = start, _decoder.raw_decode(self.text, start)
+                return self._last_peek[1]
             except json.JSONDecodeError as error:
                 # The window may end inside a string, a number, an escape or a word such as `false`.
                 may_continue = error.msg.startswith("Unterminated") or error.pos > len(self.text) - 16

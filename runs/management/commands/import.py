@@ -1,3 +1,4 @@
+import gc
 import json
 import sys
 from argparse import ArgumentParser
@@ -35,6 +36,7 @@ class Command(BaseCommand):
         parser.add_argument("--project", default=DEFAULT_PROJECT)
 
     def handle(self, *args: Any, paths: list[str], format: str | None, project: str, **options: Any) -> None:
+        gc.freeze()  # Otherwise each full collection would walk all of Django, for a tenth of the time.
         if not paths and sys.stdin.isatty():
             raise CommandError("Name a file or a folder, or pipe records in.")
         self.by, chosen = Caller.system(find_project(project)), format_named(format) if format else None
