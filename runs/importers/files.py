@@ -19,7 +19,7 @@ from runs.importers.records import Record, as_record, read_records
 from runs.importers.registry import detect_format, known_formats
 from runs.importers.storing import import_run
 from runs.importers.traces import files as traces
-from runs.models import Caller, Invocation
+from runs.models import Caller, Invocation, fast_sql
 from runs.protocol.errors import Invalid, Refused
 from runs.protocol.strict_json import Json, storable
 from runs.search.index import index_now
@@ -141,7 +141,7 @@ def _import_record(record: Record, name: str, format: Format | None, by: Caller)
     note = storable(f"{name}: {'; '.join(notes)}") if notes else ""
     if run is None:
         return Outcome("skipped", note=note)
-    for each in (run, *run.descendants.all()):
+    for each in (run, *fast_sql.rows(Invocation, root=run.pk)):
         index_now(each)
     return Outcome("imported", run.pk, _warning(run.metadata, origin, name), note)
 
