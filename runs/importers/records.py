@@ -16,7 +16,7 @@ from runs.protocol.parts import ARGUMENT_KEYS, is_response_item
 from runs.protocol.strict_json import Json, check_json
 from runs.protocol.values import wrong
 
-CHUNK = 2**20  # Most records fit, and so are parsed once.
+CHUNK = 256 * 1024  # Most records fit, and so are parsed once.
 RECORD_CHARACTERS = 128 * 2**20
 LFS_POINTER = "version https://git-lfs"
 CUT_SHORT = "not valid JSON: the file ends in the middle of this record"
