@@ -15,7 +15,7 @@ from benchmarks.coding_runs import Source, write_runs
 from tests.support.deployment import Deployment
 from tests.support.processes import ROOT
 
-ROUNDS = 3
+ROUNDS = 9
 MOST_SEARCH_MS = 1500
 # The commonest beginnings of words in the runs.
 SEARCHES = {
