@@ -41,7 +41,8 @@ class Revert:
 def title_of(snapshot: WorkspaceSnapshot, run: Invocation) -> str:
     """How a step or a revert is named to someone who is looking at `run`."""
     if snapshot.kind == Kind.REVERT:
-        return f"the revert by {snapshot.author}"
+        position = history.snapshots_of(run, [Kind.REVERT]).filter(number__lte=snapshot.number).count()
+        return f"revert {position} by {snapshot.author}"
     if not snapshot.step:
         return "a step before the fork"
     owner = snapshot.invocation

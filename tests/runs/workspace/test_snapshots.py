@@ -180,6 +180,8 @@ def test_a_revert_tells_the_model_and_can_be_undone(coder, reviewer, annotator, 
     assert AuditEntry.objects.filter(action="run.reverted").count() == 1
 
     revert(reviewer, run, steps_of(run)[-1])
+    titles = [reverts.title_of(each, run) for each in steps_of(run)[-2:]]
+    assert titles == [f"revert {number} by {reviewer.caller.name}" for number in (1, 2)]
     with pytest.raises(Conflict, match="already as they were"):
         reverts.plan_revert(run, steps_of(run)[-2])
     decide(reviewer, pending(run), "respond", value="yes")
