@@ -56,6 +56,10 @@
 
   // Asking first
 
+  // A page that asks is the reply to a POST, so Back or a reload would offer to send that again.
+  const backTo = document.getElementById("confirmation")?.dataset.backTo;
+  if (backTo) history.replaceState(null, "", backTo);
+
   function askFirst({ text, sourceElement: source, request }) {
     if (document.getElementById("confirmation")) return;
     const dialog = make("dialog", { innerHTML: text });

@@ -238,6 +238,8 @@ def use_workspace(me, coder):
     run = coder.run(write("app.py", "new"), apply())
     me.at(f"/runs/{run.id}/changes/").confirm("Revert to before this").confirm("Undo this revert")
     expect(me.page.locator(".changes-file")).to_contain_text("+new")
+    me.page.go_back()  # Not to the question, which the browser would offer to send again.
+    expect(me.page.get_by_role("heading", name="All changes")).to_be_visible()
 
 
 def use_labels(me, admin, agent):
