@@ -47,10 +47,13 @@ def route_to_approvers(hitl_request: HitlRequest) -> None:
         _assign(hitl_request, group, None)
 
 
-def assigned_to(user: User) -> Q:
-    """A filter on requests: those given to this person, or to a group of theirs."""
-    to_a_group = Q(assignment__user=None, assignment__group__in=Group.objects.filter(members=user))
-    return Q(assignment__user=user) | to_a_group
+def assigned_to(user: User, via: str = "assignment__") -> Q:
+    """A filter on requests: those given to this person, or to a group of theirs.
+
+    With an empty `via`, it is a filter on assignments.
+    """
+    to_a_group = Q(**{f"{via}user": None, f"{via}group__in": Group.objects.filter(members=user)})
+    return Q(**{f"{via}user": user}) | to_a_group
 
 
 @transaction.atomic

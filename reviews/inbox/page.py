@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
@@ -13,13 +13,14 @@ from django.utils import timezone
 
 from reviews.actions.claims import claim, live_claims, release
 from reviews.actions.quorum import approvable_by
+from reviews.actions.routing import assigned_to
 from reviews.inbox.answer_form import AnswerForm
 from reviews.inbox.context import Context
 from reviews.inbox.filters import OUTCOMES, RISKS, Filters
 from reviews.inbox.listing import Listing
 from reviews.inbox.request_status import RequestStatus
 from reviews.inbox.request_text import RequestText
-from reviews.models.groups import Assignment, Group, Queue
+from reviews.models.groups import Assignment, Queue
 from reviews.models.screening import ScreeningJob
 from runs.models import Caller, HitlRequest
 from runs.protocol.strict_json import Json
@@ -103,9 +104,7 @@ def _candidates(waiting: QuerySet[HitlRequest], skipped: list[str], by: Caller) 
     # Opening a request claims it, which would keep a screened rule from allowing it a moment later.
     free = _without(free, _deferred_jobs())
     unskipped, to_people = free.exclude(id__in=skipped), Assignment.objects.exclude(user=None)
-    to_groups = Q(user=None, group__isnull=False)
-    to_others = Assignment.objects.filter(Q(user__isnull=False) | to_groups).exclude(user=by.user)
-    to_others = to_others.exclude(to_groups & Q(group__in=Group.objects.filter(members=by.user)))
+    to_others = Assignment.objects.exclude(user=None, group=None).exclude(assigned_to(by.user, via=""))
     for assignments in (to_others, to_people):
         yield from _without(unskipped, assignments).values_list("id", flat=True)[:CANDIDATES]
     still_free = free.filter(id__in=skipped).values_list("id", flat=True)
