@@ -28,6 +28,7 @@ class Workspace:
     read_only: Sequence[str | os.PathLike[str]] = ()
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     exclude: Sequence[str] = ()
+    allow_secrets: Sequence[str] = ()
     timeout: float = 300
     max_output_bytes: int = 2**20
     max_file_bytes: int = 100 * 2**20
@@ -39,11 +40,12 @@ class Workspace:
     def __post_init__(self) -> None:
         self.folder = _absolute(self.path, "A workspace's path")
         who = f"Workspace '{self.path}':"
-        for option in ("read_only", "exclude"):
+        for option in ("read_only", "exclude", "allow_secrets"):
             if not isinstance(getattr(self, option), list | tuple):
                 raise TypeError(f"{who} {option} must be a list.")
-        if not all(isinstance(pattern, str) for pattern in self.exclude):
-            raise TypeError(f"{who} each item of exclude must be a string.")
+        for option in ("exclude", "allow_secrets"):
+            if not all(isinstance(glob, str) for glob in getattr(self, option)):
+                raise TypeError(f"{who} each item of {option} must be a string.")
         if not isinstance(self.env, Mapping):
             raise TypeError(f"{who} env must be a dict.")
         for name, value in self.env.items():

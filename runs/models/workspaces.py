@@ -51,7 +51,7 @@ class WorkspaceSnapshot(Masked):
     step = models.PositiveIntegerField(default=0, help_text="Its run's step. 0 if a fork inherited it.")
     call = models.ForeignKey(ToolCall, models.SET_NULL, null=True, blank=True, related_name="snapshots")
     author = Name(help_text="Who reverted.")
-    note = SafeText(help_text="How far a revert went back, or why writing was undone.")
+    note = SafeText(help_text="What a copy withheld, how far a revert went back, or why writing was undone.")
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:

@@ -14,7 +14,16 @@ from django.conf import settings
 from runs.actions.due_rows import for_each_due
 from runs.models.invocations import WORKING
 from runs.models.workspaces import WorkspaceSnapshot
-from runs.workspace.changes import Change, Changes, Entry, is_folder, is_in_git, name_of, parents_of
+from runs.workspace.changes import (
+    Change,
+    Changes,
+    Entry,
+    is_folder,
+    is_in_git,
+    list_names,
+    name_of,
+    parents_of,
+)
 from runs.workspace.folders import Folder
 from runs.workspace.history import Kind
 from runs.workspace.store import changes_of, read_chunks
@@ -22,9 +31,10 @@ from runs.workspace.store import changes_of, read_chunks
 
 class FolderChanged(Exception):
     def __init__(self, paths: list[str]) -> None:
-        more = f" and {len(paths) - 20:,} more" if len(paths) > 20 else ""
-        names = ", ".join(map(name_of, sorted(paths)[:20]))
-        super().__init__(f"These changed in the real folder after it was copied: {names}{more}.")
+        names = list_names(paths)
+        super().__init__(
+            f"These changed in the real folder after it was copied, or were not copied: {names}."
+        )
 
 
 def protection_of(folder: str) -> Callable[[str], bool]:

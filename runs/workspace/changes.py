@@ -119,6 +119,11 @@ def verb_for(change: Change) -> str:
     return "added" if change.before is None else "deleted" if change.after is None else "changed"
 
 
+def list_names(paths: Iterable[str], most: int = 20) -> str:
+    names = sorted(map(name_of, paths))
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
 def describe(changes: Changes, most: int = 20) -> str:
     """One line for a model, such as `a.py (changed), b.py (added)`."""
     paths = listed(changes)

@@ -7,16 +7,16 @@ import stat
 import subprocess
 import time
 from collections.abc import Callable, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from runs.agent.workspace import Workspace
 from runs.models.workspaces import WorkspaceSnapshot
-from runs.workspace.changes import FILE, FOLDER, LINK, Change, Changes, Entry, name_of
+from runs.workspace.changes import FILE, FOLDER, LINK, Change, Changes, Entry, name_of, parents_of
 from runs.workspace.errors import OverLimit, Unusable
 from runs.workspace.folders import MAX_DEPTH, TOO_DEEP, Folder
 from runs.workspace.sandbox import Result, private_folders, run_command, sandbox_user
+from runs.workspace.selection import holds_credentials, matches
 from runs.workspace.store import read_chunks
 
 _OWNER_NEEDS = {FILE: stat.S_IRUSR, FOLDER: stat.S_IRWXU, LINK: 0}
@@ -42,20 +42,24 @@ class Copy:
     def number(self) -> int:
         return self.snapshot.number if self.snapshot else 0
 
-    def fill_from(self, workspace: Workspace, check: Callable[[], None]) -> Changes:
-        """Copy the real folder, without Sayso's own files, pipes, sockets and devices."""
+    def fill_from(self, workspace: Workspace, check: Callable[[], None]) -> tuple[Changes, list[str]]:
+        """Copy the real folder, without Sayso's own files, pipes, sockets and devices.
+
+        Also returns the paths that it withheld, because they may hold credentials.
+        """
         own = {_identity(path.stat()) for path in private_folders()}
-        patterns = [pattern.removeprefix("./").rstrip("/") for pattern in workspace.exclude]
         paths: list[str] = []
+        withheld: list[str] = []
         size = 0
 
         def visit(path: str, status: os.stat_result) -> bool:
             nonlocal size
-            name = path.rpartition("/")[2]
-            is_excluded = any(
-                fnmatchcase(path if "/" in each else name, each.lstrip("/")) for each in patterns
-            )
-            if is_excluded or _identity(status) in own:
+            if matches(path, workspace.exclude) or _identity(status) in own:
+                return False
+            if holds_credentials(source, path, status) and not any(
+                matches(each, workspace.allow_secrets) for each in (path, *parents_of(path))
+            ):
+                withheld.append(path)
                 return False
             size += status.st_size if stat.S_ISREG(status.st_mode) else 0
             paths.append(path)
@@ -75,7 +79,7 @@ class Copy:
             for path in reversed(copied):
                 if copied[path].kind == FOLDER or _widen(copied[path]) != copied[path]:
                     target.set_mode(path, copied[path].mode)
-        return self.find_changes(workspace)[0]
+        return self.find_changes(workspace)[0], withheld
 
     def catch_up(self, changes: Changes, snapshot: WorkspaceSnapshot) -> None:
         """Write what changed between its own snapshot and a later one."""

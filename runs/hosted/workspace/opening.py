@@ -6,6 +6,7 @@ from runs.hosted.run_context import RunContext
 from runs.workspace import history
 from runs.workspace.applying import describe_failure
 from runs.workspace.cache import checked_out
+from runs.workspace.changes import list_names
 from runs.workspace.errors import Abandoned, OverLimit, Unusable
 from runs.workspace.folders import Folder
 from runs.workspace.history import Kind
@@ -52,12 +53,12 @@ def _copy_folder(context: RunContext, workspace: Workspace) -> None:
     with checked_out(run, folder, context.lease.lost.is_set) as copy:
         if copy.number:
             return
-        changes = copy.fill_from(workspace, check_lease)
+        changes, withheld = copy.fill_from(workspace, check_lease)
         with Folder(copy.path) as files:
             draft = save_draft(run, folder, changes, files.chunk)
         with context.events.held() as run:
             if is_first := not history.latest_number(run, folder):
-                history.commit(run, draft, Kind.COPY)
+                history.commit(run, draft, Kind.COPY, note=list_names(withheld, most=100))
         if not is_first:
             raise _CopiedMeanwhile
         copy.snapshot = draft

@@ -40,7 +40,8 @@ LeaveOut = Annotated[list[str], Field(description="Files or folders whose change
 def shell(command: Argument) -> None:
     """Run a bash command in your private copy of the project, at {mount}, and get its output. There is no
     network and no input. Only the files in {mount} outlast the command: its processes, its variables and /tmp
-    do not. It is stopped after {timeout:g} seconds."""
+    do not. It is stopped after {timeout:g} seconds. Files of credentials, such as .env and private keys, may
+    have been left out of the copy. Do not recreate them: if you need one, tell the user."""
 
 
 def read_file(path: Argument) -> None:

@@ -234,6 +234,7 @@ def test_rules_can_gate_the_tools(coder, admin, reviewer):
         (lambda: Team(name="a", sub_agents=["b"], workspace=Workspace(".")), "Give the workspace to"),
         (lambda: Workspace(""), "must be the path of a folder"),
         (lambda: Workspace(".", read_only="/opt"), "read_only must be a list"),
+        (lambda: Workspace(".", allow_secrets=".env"), "allow_secrets must be a list"),
         (lambda: Workspace(".", read_only=["/"]), "cannot name it"),
         (lambda: Workspace(".", env={"A": 1}), "env must map"),
         (lambda: Workspace(".", timeout=0), "timeout must be a number above 0"),
