@@ -100,12 +100,11 @@ def turn_off(request: PageRequest) -> HttpResponse:
 
 @page(ADMINS, methods=("GET", "POST"))
 def backtest(request: PageRequest) -> HttpResponse:
-    if request.method == "GET":
-        if not request.htmx:
-            return redirect("screening")
-        return render(request, "screening/backtest.html", _backtest(request))
-    backtests.stop_backtest(by=request.caller)
-    return _redirect_to_backtest()
+    if request.method == "POST":
+        backtests.stop_backtest(by=request.caller)
+    if not request.htmx:
+        return _redirect_to_backtest()
+    return render(request, "screening/backtest.html", _backtest(request))
 
 
 def _redirect_to_backtest() -> HttpResponse:

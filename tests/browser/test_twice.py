@@ -230,7 +230,11 @@ def use_runs(me, admin, agent):
 
 def use_screening(me):
     me.at("/settings/screening/", policy="Small refunds are safe.", model="judge").press("Turn screening on")
-    me.press("Run on").press("Stop").confirm("Turn off")
+    me.press("Run on").page.locator("[name=policy]").fill("A draft.")
+    me.press("Stop")
+    expect(me.page.locator("#start-backtest")).to_be_visible()
+    expect(me.page.locator("[name=policy]")).to_have_value("A draft.")
+    me.confirm("Turn off")
 
 
 def use_workspace(me, coder):
