@@ -180,7 +180,8 @@ class AnnotationRecord(BaseModel):
     created_at: Timestamp
     updated_at: Timestamp
     history: list[ChangeRecord]
-    # Written only where they are set. Files of the first release have neither.
+    # Written only where they are set. Files of the first release have none.
+    rated_messages: Index | None = None
     batch_scores: dict[Name, dict[str, bool | int | float | str]] = {}
     label_before_correction: Literal["", "good", "neutral"] | None = None
 

@@ -1,12 +1,14 @@
 """Reads a run's decisions, labels and ratings, and gives each step to `row_rule.judge_step`."""
 
 from collections.abc import Callable
+from math import inf
 from statistics import fmean
 
 from reviews.datasets.options import Options
 from reviews.datasets.selection import JudgedRun, grouped
 from reviews.labelling import chat
 from reviews.labelling.row_rule import GOOD, Opinion, RequestOutcome, StepLabel, Verdict, judge_step
+from reviews.labelling.transcripts import Step
 from reviews.models.annotations import Annotation
 from runs.models import Driver, HitlRequest
 from runs.protocol.strict_json import Json
@@ -18,15 +20,26 @@ def verdicts_on(judged: JudgedRun, options: Options, mask: Callable[[Json], Json
         left_out = "turns of an eval's candidate, which count only in comparisons"
         return {index: Verdict(source=left_out) for index in judged.transcript.steps}
     annotations = grouped(judged.annotations, "message_index")
-    from_rating = _from_rating(judged, annotations[None], options)
+    rated = [each for each in annotations[None] if each.rating is not None]
+    rated = [each for each in rated if each.is_settled] or rated
+    from_rating = _from_rating(judged, rated, options)
+    # A live run, a trace or a log can grow after it was rated.
+    rated_until = min((each.rated_messages for each in rated if each.rated_messages is not None), default=inf)
+
+    def otherwise(step: Step) -> Verdict | None:
+        if step.body.get("weight") == 0:  # An imported file says so of a turn that is not one to learn.
+            return None
+        if step.index >= rated_until:
+            return Verdict(source="steps added after their run's rating")
+        return from_rating
+
     return {
         index: judge_step(
             step.body,
             step.as_edited() if step.calls else None,
             [outcome_of_request(each, judged) for each in step.requests],
             [_opinion(each) for each in annotations[index]],
-            # An imported file gives a turn weight 0 to say that it is not one to learn.
-            otherwise=None if step.body.get("weight") == 0 else from_rating,
+            otherwise=otherwise(step),
             include=options.include,
             mask=mask,
         )
@@ -48,10 +61,8 @@ def _opinion(annotation: Annotation) -> Opinion:
     return Opinion(mark, annotation.author, annotation.is_settled, annotation.note)
 
 
-def _from_rating(judged: JudgedRun, annotations: list[Annotation], options: Options) -> Verdict | None:
+def _from_rating(judged: JudgedRun, rated: list[Annotation], options: Options) -> Verdict | None:
     """A run's rating is no judgement of any one step, so it counts only when asked for."""
-    rated = [each for each in annotations if each.rating is not None]
-    rated = [each for each in rated if each.is_settled] or rated
     reward = judged.run.metadata.get("reward") if judged.run.driver == Driver.IMPORTED else None
     if rated:
         if options.min_rating is None:

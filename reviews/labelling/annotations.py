@@ -24,7 +24,7 @@ from runs.protocol.strict_json import Json
 
 SCORES_PER_ANNOTATION = 100
 # Columns that the history does not show, and the field that it shows in their place.
-_SHOWN_AS = {"label_before_correction": "label", "batch_scores": "scores"}
+_SHOWN_AS = {"label_before_correction": "label", "batch_scores": "scores", "rated_messages": "rating"}
 
 
 class Change(BaseModel):
@@ -63,6 +63,8 @@ def annotate(run: Invocation, change: Change, *, by: Caller, save_key: str = "")
     annotation = Annotation.objects.filter(**key).first() or Annotation(project=by.project, **key)
     if changes_of_save(run, rater, save_key):
         return annotation
+    if "rating" in values and change.message_index is None:
+        values["rated_messages"] = None if change.rating is None else run.messages.count()
     if "scores" in values:
         values |= _merged_scores(annotation, change, by)
     label = StepLabel(

@@ -36,6 +36,9 @@ class Annotation(Masked):
     label = models.CharField(max_length=10, choices=Label, blank=True)
     first_mistake = models.BooleanField(default=False)
     rating = models.FloatField(null=True, blank=True)
+    rated_messages = models.PositiveIntegerField(
+        null=True, blank=True, help_text="How many messages the run had when it was rated. Null if unknown."
+    )
     scores = ExactJSON(default=dict, help_text="The latest answer to each question, by its name.")
     batch_scores = ExactJSON(default=dict, help_text="The answers to each batch's rubric, by `Batch.key`.")
     note = SafeText()

@@ -413,6 +413,19 @@ def test_a_sub_agent_whose_file_is_missing_has_a_page_and_no_training_row(admin)
     assert len(rows(admin, "sft", min_rating=1)) == run.messages.filter(role="assistant").count()
 
 
+def test_a_rating_does_not_cover_the_steps_that_a_log_gains_afterwards(admin, outsider):
+    load(admin, CLAUDE[:11])
+    label(admin, top_runs()[0], rating=1)
+    rated = rows(admin, "sft", min_rating=1)
+    load(admin, CLAUDE[:15])
+    label(admin, top_runs()[0], note="A note is no new rating.")
+    assert len(rows(admin, "sft", min_rating=1)) == len(rated) > 0
+    outcomes(outsider, exported(admin, "trajectories"))
+    assert len(rows(outsider, "sft", min_rating=1)) == len(rated)
+    label(admin, top_runs()[0], rating=1)
+    assert len(rows(admin, "sft", min_rating=1)) > len(rated)
+
+
 def test_a_run_that_moved_between_homes_still_grows(admin, outsider):
     load(admin, CLAUDE[:11])
     outcomes(outsider, exported(admin, "trajectories"))
