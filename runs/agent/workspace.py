@@ -46,6 +46,8 @@ class Workspace:
         for option in ("exclude", "allow_secrets"):
             if not all(isinstance(glob, str) for glob in getattr(self, option)):
                 raise TypeError(f"{who} each item of {option} must be a string.")
+            # A glob starts at the folder, so a pasted full path would silently match nothing.
+            setattr(self, option, [_below(self.folder, glob) for glob in getattr(self, option)])
         if not isinstance(self.env, Mapping):
             raise TypeError(f"{who} env must be a dict.")
         for name, value in self.env.items():
@@ -62,6 +64,11 @@ class Workspace:
         for folder in self.read_only_folders:
             if folder in ("/", "/dev", "/tmp") or Path(folder).parts[1] in (MOUNT[1:], "proc"):
                 raise ValueError(f"{who} the sandbox has its own {folder}, so read_only cannot name it.")
+
+
+def _below(folder: str, glob: str) -> str:
+    full = os.path.expanduser(glob)  # noqa: PTH111 - pathlib would drop a leading `./`
+    return full.removeprefix(folder) if full.startswith(f"{folder}/") else glob
 
 
 def _absolute(path: object, what: str) -> str:

@@ -31,10 +31,7 @@ from runs.workspace.store import changes_of, read_chunks
 
 class FolderChanged(Exception):
     def __init__(self, paths: list[str]) -> None:
-        names = list_names(paths)
-        super().__init__(
-            f"These changed in the real folder after it was copied, or were not copied: {names}."
-        )
+        super().__init__(f"These changed in the real folder after it was copied: {list_names(paths)}.")
 
 
 def protection_of(folder: str) -> Callable[[str], bool]:

@@ -16,7 +16,7 @@ from runs.workspace.changes import FILE, FOLDER, LINK, Change, Changes, Entry, n
 from runs.workspace.errors import OverLimit, Unusable
 from runs.workspace.folders import MAX_DEPTH, TOO_DEEP, Folder
 from runs.workspace.sandbox import Result, private_folders, run_command, sandbox_user
-from runs.workspace.selection import holds_credentials, matches
+from runs.workspace.selection import holds_credentials, matches, repositories_holding
 from runs.workspace.store import read_chunks
 
 _OWNER_NEEDS = {FILE: stat.S_IRUSR, FOLDER: stat.S_IRWXU, LINK: 0}
@@ -52,13 +52,15 @@ class Copy:
         withheld: list[str] = []
         size = 0
 
+        def is_allowed(path: str) -> bool:
+            return any(matches(each, workspace.allow_secrets) for each in (path, *parents_of(path)))
+
         def visit(path: str, status: os.stat_result) -> bool:
             nonlocal size
+            check()
             if matches(path, workspace.exclude) or _identity(status) in own:
                 return False
-            if holds_credentials(source, path, status) and not any(
-                matches(each, workspace.allow_secrets) for each in (path, *parents_of(path))
-            ):
+            if holds_credentials(source, path, status) and not is_allowed(path):
                 withheld.append(path)
                 return False
             size += status.st_size if stat.S_ISREG(status.st_mode) else 0
@@ -70,8 +72,11 @@ class Copy:
             if _identity(os.fstat(source.descriptor)) in own:
                 raise Unusable(f"{workspace.folder} is Sayso's own home or TMPDIR. Name another workspace.")
             source.walk(visit)
+            histories = repositories_holding(workspace.folder, withheld).intersection(paths)
+            histories = {each for each in histories if not is_allowed(each)}
+            withheld += histories
             copied = {}
-            for path in paths:
+            for path in (each for each in paths if histories.isdisjoint([each, *parents_of(each)])):
                 check()
                 if (entry := source.entry(path)) and entry.kind in _OWNER_NEEDS:
                     target.put(path, _widen(entry), source.chunks(path))

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from runs.actions.requests import Question
@@ -14,8 +15,18 @@ from runs.protocol.errors import Invalid
 from runs.protocol.strict_json import Json
 from runs.workspace import history
 from runs.workspace.applying import protection_of
-from runs.workspace.changes import Changes, leave_out, listed, name_of, parents_of, without_privileges
+from runs.workspace.changes import (
+    Changes,
+    is_folder,
+    leave_out,
+    list_names,
+    listed,
+    name_of,
+    parents_of,
+    without_privileges,
+)
 from runs.workspace.diffs import PAGE_FILES, PAGE_LINES, diffs_of, fill_page
+from runs.workspace.folders import Folder
 from runs.workspace.history import Kind
 from runs.workspace.store import changes_of, save_draft
 
@@ -34,6 +45,11 @@ def propose(run: Invocation, folder: str, names: Sequence[str]) -> Proposal:
     if not (paths := listed(changes)):
         cause = "every change is left out" if writable else "the copy has no changes that can be written"
         raise Invalid(f"There is nothing to apply: {cause}. Nobody was asked.")
+    if taken := _added_but_present(folder, changes):
+        raise Invalid(
+            f"The real folder already has these, and they were not copied, so they cannot be written: "
+            f"{list_names(taken)}. Nobody was asked. Name them in leave_out, and tell the user."
+        )
     # What is approved must fit on the page on which it is approved.
     if len(paths) > PAGE_FILES or len(fill_page(diffs_of(changes, paths))) < len(paths):
         top = sorted({name_of(path).partition("/")[0] for path in paths})
@@ -43,6 +59,14 @@ def propose(run: Invocation, folder: str, names: Sequence[str]) -> Proposal:
             f"with leave_out. They are in: {', '.join(top[:30])}."
         )
     return Proposal(save_draft(run, folder, changes), len(listed(unapplied)) - len(listed(writable)))
+
+
+def _added_but_present(folder: str, changes: Changes) -> list[str]:
+    """A reviewer would see such a file as new, and the approval could only fail."""
+    added = {path: after for path, (before, after) in changes.items() if not (before or is_folder(after))}
+    with suppress(OSError), Folder(folder) as real:  # Writing reports a folder that cannot be read.
+        return [path for path, after in added.items() if real.entry(path) not in (None, after)]
+    return []
 
 
 def ask_about(call: ToolCall, proposal: Proposal, question: Question) -> Question:

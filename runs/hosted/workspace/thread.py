@@ -19,7 +19,7 @@ from runs.protocol.events import BlockEvent
 from runs.workspace import applying, history
 from runs.workspace.applying import FolderChanged
 from runs.workspace.cache import checked_out
-from runs.workspace.changes import Changes, describe, name_of
+from runs.workspace.changes import Changes, describe, list_names, name_of
 from runs.workspace.copies import Copy
 from runs.workspace.errors import Abandoned, OverLimit, Unusable
 from runs.workspace.folders import Folder
@@ -134,6 +134,7 @@ class WorkspaceThread(ToolThread):
                         raise Abandoned
                     time.sleep(0.1)
                 record = self._write(folder, changes)
+                kept = [each for each, (_, after) in changes.items() if after is None and folder.status(each)]
         except FolderChanged as error:
             return Outcome(f"Nothing was written. {error} {_AFTER_CONFLICT}", "failed")
         except OSError as error:
@@ -143,6 +144,8 @@ class WorkspaceThread(ToolThread):
         if record.kind == Kind.UNDONE:
             return Outcome(f"Nothing was written. {record.note}", "failed")
         text = f"Wrote to the real folder: {describe(changes)}."
+        if kept:
+            text += f"\nThese folders stay, as they hold files that your copy lacks: {list_names(kept)}."
         if left := {path: each for path, each in changes_of(proposal).items() if path not in changes}:
             text += f"\nThe reviewer left these out, so they are only in your copy: {describe(left)}."
         return Outcome(text)
