@@ -29,7 +29,7 @@ from runs.search.passages import Part
 ROWS_PER_STEP = 250
 BLOCKS_AT_ONCE, CHARACTERS_AT_ONCE = 2_000, 2_000_000
 METADATA_VALUES = 100
-SWEEP_SECONDS = 0.2
+SWEEP_SECONDS, SWEEP_RUNS = 0.2, 100
 SEARCH_SECONDS = 2.0
 QUIET_FOR = timedelta(seconds=10)
 
@@ -46,9 +46,10 @@ def index_later(run: Invocation) -> None:
 def index_quiet_runs() -> None:
     global _next_unfinished_check
     deadline = time.monotonic() + SWEEP_SECONDS
-    if _index_all("index ended run", _ended(), deadline) and time.monotonic() > _next_unfinished_check:
+    is_done = _index_all("index ended run", _ended(), deadline, most=SWEEP_RUNS)
+    if is_done and time.monotonic() > _next_unfinished_check:
         quiet = _unfinished().filter(active_at__lt=timezone.now() - QUIET_FOR)
-        if _index_all("index quiet run", quiet, deadline):
+        if _index_all("index quiet run", quiet, deadline, most=SWEEP_RUNS):
             _next_unfinished_check = time.monotonic() + QUIET_FOR.total_seconds()
 
 
@@ -163,16 +164,27 @@ def _unfinished() -> QuerySet[Invocation]:
     return Invocation.objects.filter(state__in=UNFINISHED).exclude(indexed__active_at=F("active_at"))
 
 
-def _index_all(job: str, runs: QuerySet[Invocation], deadline: float, project: Project | None = None) -> bool:
+def _index_all(
+    job: str,
+    runs: QuerySet[Invocation],
+    deadline: float,
+    project: Project | None = None,
+    most: int | None = None,
+) -> bool:
+    """Returns whether none is left. Listing a backlog can use up the time, so one step is always taken."""
+    failures = failures_of(job)
     # The project is checked here: in the query, it would make SQLite walk all of the project's runs.
-    owners, failures = dict(runs.values_list("pk", "project")), failures_of(job)
+    listed = most and most + len(failures)
+    owners = dict(runs.values_list("pk", "project")[:listed])
     waiting = deque(run for run in failures.ready(list(owners)) if not project or owners[run] == project.pk)
-    while waiting and time.monotonic() < deadline:
+    while waiting:
         run_id = waiting.popleft()
         with failures.caught(run_id), suppress(IntegrityError):  # It was deleted meanwhile.
             if (run := fast_sql.row(Invocation, id=run_id)) and not index_step(run):
                 waiting.append(run_id)
-    return not waiting
+        if time.monotonic() >= deadline:
+            break
+    return not waiting and len(owners) != listed
 
 
 def _store(

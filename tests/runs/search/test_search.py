@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from runs.models import Invocation
 from runs.models.fulltext import parse_terms
-from runs.models.search import Passage
+from runs.models.search import IndexProgress, Passage
 from runs.search import filters, index
 from runs.search.hits import find_hits
 from tests.support.import_samples import chat, imported
@@ -120,6 +120,17 @@ def test_requests_are_found_and_their_secrets_are_not(agent, reviewer):
     reviewer.api.post(f"/requests/{request.hitl_id}/answer", {"decision": "deny", "reason": "Wrong cluster"})
     assert hits(agent, "cluster")[0].url == f"/runs/{run.pk}/?request={request.pk}"
     assert found(agent, "hunter22") == []
+
+
+@pytest.mark.parametrize(("seconds", "left"), [(0, [4, 3, 2]), (600, [3, 1, 0])])
+def test_each_sweep_shrinks_a_backlog_and_lists_only_part_of_it(agent, monkeypatch, seconds, left):
+    monkeypatch.setattr(index, "SWEEP_SECONDS", seconds)
+    monkeypatch.setattr(index, "SWEEP_RUNS", 2)
+    for _ in range(5):
+        agent.api.post(f"/invocations/{external_run(agent).pk}/finish", {"state": "completed"})
+    for count in left:
+        index.index_quiet_runs()
+        assert IndexProgress.objects.filter(is_due=True).count() == count
 
 
 def test_events_and_answers_write_no_index_and_the_sweep_catches_up(agent, reviewer, monkeypatch):
