@@ -73,7 +73,8 @@ def list_requests(request: ApiRequest, query: Query[RequestFilter]) -> Json:
     if query.status == models.Status.PENDING:  # An index holds just those, in order.
         rows = rows.filter(UNRESOLVED)
     return paginate(
-        rows.prefetch_related("invocation", "callback"),
+        # Prefetching a foreign key joins its values with OR, and SQLite refuses a thousand of those.
+        rows.select_related("invocation").prefetch_related("callback"),
         query,
         ("created_at", "id"),
         lambda page: [show_request(row, request.auth) for row in page],
