@@ -78,9 +78,12 @@ class Copy:
             copied = {}
             for path in (each for each in paths if histories.isdisjoint([each, *parents_of(each)])):
                 check()
-                if (entry := source.entry(path)) and entry.kind in _OWNER_NEEDS:
-                    target.put(path, _widen(entry), source.chunks(path))
-                    copied[path] = entry
+                try:
+                    if (entry := source.entry(path)) and entry.kind in _OWNER_NEEDS:
+                        target.put(path, _widen(entry), source.chunks(path))
+                        copied[path] = entry
+                except FileNotFoundError:  # The folder is in use, and someone has just deleted the file.
+                    target.remove(path)
             for path in reversed(copied):
                 if copied[path].kind == FOLDER or _widen(copied[path]) != copied[path]:
                     target.set_mode(path, copied[path].mode)

@@ -78,10 +78,10 @@ class Folder:
         waiting = self.names_in("")
         while waiting:
             path = waiting.pop()
-            if (status := self.status(path)) and visit(path, status) and stat.S_ISDIR(status.st_mode):
-                if path.count("/") >= MAX_DEPTH:
-                    raise OverLimit(TOO_DEEP)
-                with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError):
+                if (status := self.status(path)) and visit(path, status) and stat.S_ISDIR(status.st_mode):
+                    if path.count("/") >= MAX_DEPTH:
+                        raise OverLimit(TOO_DEEP)
                     waiting += [f"{path}/{name}" for name in self.names_in(path)]
 
     def status(self, path: str) -> os.stat_result | None:
