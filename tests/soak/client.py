@@ -8,7 +8,7 @@ from collections import Counter
 import httpx
 
 RUN_SECONDS = 300  # A run that takes longer is stuck.
-POLL_SECONDS = 1.0
+POLL_SECONDS = 2.0  # Polls compete with the runs for the server.
 
 
 class Client:

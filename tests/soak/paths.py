@@ -177,7 +177,7 @@ class Tips(Payments):
         return envelope["envelope_id"] in self.slack.acknowledged
 
     def messages_about(self, key):
-        posted = (each for each in self.slack.messages if "approve" in buttons_of(each))
+        posted = (each for each in self.slack.messages[-100:] if "approve" in buttons_of(each))
         return [each for each in posted if key in words_of(each)]
 
     def check(self, keys):
