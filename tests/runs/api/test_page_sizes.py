@@ -79,3 +79,10 @@ def test_rows_beyond_the_page_are_not_loaded(admin, monkeypatch):
         assert tracemalloc.get_traced_memory()[1] < 40 * 400_000 / 2
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.slow
+def test_the_longest_page_of_requests_may_span_as_many_runs(agent):
+    for _ in range(1000):
+        ask(external_run(agent), "confirm", data={"action": "Go"})
+    assert len(agent.api.get("/requests", {"limit": 1000}).json()["items"]) == 1000

@@ -105,3 +105,16 @@ def test_a_file_that_was_not_copied_is_never_replaced_or_deleted(coder, reviewer
     assert tool_messages(run)[-1].endswith("files that your copy lacks: docs.")
     assert (project / ".env").read_text() == (project / "docs/.env").read_text() == PASSWORD
     assert not (project / "docs/guide.md").exists()
+
+
+@pytest.mark.parametrize("reader", ["chunk", "entry", "chunks"])
+def test_a_file_that_is_deleted_during_the_copy_is_skipped(coder, project, monkeypatch, reader):
+    read = getattr(Folder, reader)
+
+    def delete_and_read(folder, path, *more):
+        if path == "old.log":
+            (project / path).unlink(missing_ok=True)
+        return read(folder, path, *more)
+
+    monkeypatch.setattr(Folder, reader, delete_and_read)
+    assert coder.results(shell("ls")) == ["app.py\ndocs\n"]
