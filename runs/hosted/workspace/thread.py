@@ -134,7 +134,7 @@ class WorkspaceThread(ToolThread):
                         raise Abandoned
                     time.sleep(0.1)
                 record = self._write(folder, changes)
-                kept = [each for each, (_, after) in changes.items() if after is None and folder.status(each)]
+                kept = _deleted_but_present(folder, changes)
         except FolderChanged as error:
             return Outcome(f"Nothing was written. {error} {_AFTER_CONFLICT}", "failed")
         except OSError as error:
@@ -174,6 +174,12 @@ class WorkspaceThread(ToolThread):
             history.commit(run, record, Kind.WRITING, call=self.call)
         applying.finish_writing(folder, record)
         return record
+
+
+def _deleted_but_present(folder: Folder, changes: Changes) -> list[str]:
+    with suppress(OSError):  # The writing is over, so an error here must not be reported as its failure.
+        return [path for path, (_, after) in changes.items() if after is None and folder.status(path)]
+    return []
 
 
 def _shortened(outcome: Outcome, most: int) -> Outcome:
